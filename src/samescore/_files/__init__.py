@@ -1,0 +1,51 @@
+"""The one way in for users' files, as people really save them.
+
+Open each file, say which columns you want and as what, and take the chunks:
+
+    table = open_table("dev.tsv", Options(), wanted=["guess", "label"])
+    fields = {"prediction": Field(table, "guess", "auto"), "target": Field(table, "label", "labels")}
+    for chunk in stream(fields):
+        try:
+            evaluator.add(chunk["prediction"], chunk["target"])
+        except RowError as error:
+            raise chunk.restate(error) from None  # "dev.tsv, line 408: prediction is ..."
+    print(table.notes)  # what was skipped or assumed; complete once the stream has ended
+
+Fields may come from several tables. Their rows are then paired in order, or by the column that `join=` names.
+`read` gives all rows as one chunk, and `read_whole` gives every column of a table as a list. `open_lines`
+opens line-aligned text as a table of one column. The path "-" is standard input. A table can be read many times.
+
+A field's kind fixes its type in every chunk:
+
+    text        list of str, verbatim
+    references  list of lists of str, from columns of text or of lists of text; nulls are left out
+    numbers     float64 (N,); a list column or several columns give (N, C)
+    sequences   list of float64 arrays of any length
+    labels      int64 (N,) if every label of every such field is a whole number, else list of str;
+                lists of labels give (N, L), or a list of rows if their lengths differ
+    auto        numbers for several columns or one that holds a fraction (sequences if ragged), else labels
+    ids         int64 (N,) if the whole column is whole numbers, else list of str
+    keys        list of str, for slices
+
+`Field.survey()` says how a whole column is spelled, for a caller that has to choose a kind.
+"""
+
+from samescore._files.columns import Survey
+from samescore._files.fields import Field, Kind, read_whole
+from samescore._files.formats import open_lines, open_table
+from samescore._files.stream import Chunk, read, stream
+from samescore._files.table import Options, Table
+
+__all__ = [
+    "Chunk",
+    "Field",
+    "Kind",
+    "Options",
+    "Survey",
+    "Table",
+    "open_lines",
+    "open_table",
+    "read",
+    "read_whole",
+    "stream",
+]

@@ -1,0 +1,160 @@
+"""Parquet and NumPy files, whose columns have types of their own. Nothing is ever unpickled."""
+
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any, NamedTuple, cast
+
+import numpy as np
+from numpy.lib import format as npy
+
+from samescore._errors import InputError
+from samescore._files.source import Source
+from samescore._files.table import BLOCK_CELLS, Block, Options, Table
+
+ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
+
+
+class _Array(NamedTuple):
+    member: str | None  # its name in an .npz
+    shape: tuple[int, ...]
+    fortran: bool
+    dtype: np.dtype[Any]
+
+
+class Arrays(Table):
+    """An .npy file is one column, and an .npz has one for each array. The first axis is the row."""
+
+    unit = "index"
+    typed = True
+
+    def __init__(self, source: Source, options: Options, members: Sequence[str] | None) -> None:
+        super().__init__(source, options)
+        self._arrays = []
+        for member in [None] if members is None else members:
+            with self._open(member) as (_, array):
+                self._arrays.append(array)
+        if members is None:
+            self.number_columns(1)
+            return
+        scalars = [str(array.member).removesuffix(".npy") for array in self._arrays if not array.shape]
+        if scalars:
+            self.note("scalars", f"left out {', '.join(map(repr, scalars))}: a single value is no column.")
+        self._arrays = [array for array in self._arrays if array.shape]
+        self.columns = [str(array.member).removesuffix(".npy") for array in self._arrays]
+
+    @contextmanager
+    def _open(self, member: str | None) -> Iterator[tuple[IO[bytes], _Array]]:
+        """An array's header, and its file at the first row."""
+        try:
+            with ExitStack() as stack:
+                file = cast("IO[bytes]", stack.enter_context(self.source.open()))
+                if member is not None:
+                    file = stack.enter_context(stack.enter_context(zipfile.ZipFile(file)).open(member))
+                old = npy.read_magic(file) == (1, 0)
+                array = _Array(
+                    member, *(npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+                )
+                if min((*array.shape, array.dtype.itemsize)) < 0:
+                    raise ValueError("its shape is negative")
+                yield file, array
+        except InputError:
+            raise
+        except (ValueError, TypeError, SyntaxError, tokenize.TokenError, *ZIP_FAULTS) as error:
+            raise InputError(f"{self.name} is damaged or cut short: {error}.") from None
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        arrays = [self._arrays[index] for index in indices]
+        for index, array in zip(indices, arrays, strict=True):
+            name = f"{self.name}, array {self.columns[index]!r}" if self.has_header else self.name
+            if array.dtype.hasobject:
+                raise InputError(
+                    f"{name} holds pickled objects, which could run code if loaded. Save numbers or strings: "
+                    "array.astype(float) or array.astype(str)."
+                )
+            if array.dtype.kind not in "biufUS" or not array.shape or 0 in array.shape[1:]:
+                raise InputError(
+                    f"{name} has dtype {array.dtype} and shape {array.shape}, where rows of numbers or "
+                    "strings are needed."
+                )
+            if array.shape[0] != arrays[0].shape[0]:
+                first = self.columns[indices[0]]
+                raise InputError(
+                    f"{name} has {array.shape[0]:,} rows, but {first!r} has {arrays[0].shape[0]:,}."
+                )
+        step = max(1, BLOCK_CELLS // max(math.prod(array.shape[1:]) for array in arrays))
+        start = 0
+        for cells in zip(*(self._rows(array, step) for array in arrays), strict=True):
+            yield Block(range(start, start + len(cells[0])), list(cells))
+            start += step
+
+    def _rows(self, array: _Array, step: int) -> Iterator[np.ndarray[Any, Any]]:
+        count, *shape = array.shape
+        row_bytes = math.prod(shape) * array.dtype.itemsize
+
+        def take(rows: int) -> np.ndarray[Any, Any]:
+            data = file.read(rows * row_bytes)
+            if len(data) < rows * row_bytes:
+                raise EOFError("it ends before its last row")
+            return np.frombuffer(data, array.dtype).reshape(rows, *shape, order="F" if array.fortran else "C")
+
+        with self._open(array.member) as (file, _):
+            if array.member is None and not self.source.packed and count * row_bytes > self.source.size:
+                raise EOFError("it ends before its last row")
+            self.source.check_unpacked(count * row_bytes)
+            # A Fortran array is stored by column, so no row is complete before the end of the file.
+            whole = take(count) if array.fortran else None
+            for start in range(0, count, step):
+                rows = take(min(step, count - start)) if whole is None else whole[start : start + step]
+                rows = rows[:, 0] if shape == [1] else rows
+                yield np.strings.decode(rows, "utf-8") if rows.dtype.kind == "S" else rows
+
+
+class Parquet(Table):
+    unit = "row"
+    typed = True
+
+    def __init__(self, source: Source, options: Options) -> None:
+        super().__init__(source, options)
+        with self._open() as file:
+            self.columns = file.schema_arrow.names
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        import pyarrow as pa
+        from pyarrow import parquet
+
+        try:
+            with self.source.open() as data:
+                yield parquet.ParquetFile(data, buffer_size=1 << 20, pre_buffer=False)
+        except (pa.ArrowException, UnicodeError) as error:
+            raise InputError(f"{self.name} is damaged or cut short: {error}") from None
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        import pyarrow as pa
+
+        def plain(cells: Any) -> Any:
+            cells.validate(full=True)
+            if pa.types.is_dictionary(cells.type):
+                return plain(cells.dictionary_decode())
+            if pa.types.is_decimal(cells.type) or pa.types.is_temporal(cells.type):
+                return cells.cast("string")
+            return cells.cast("string") if pa.types.is_large_string(cells.type) else cells
+
+        names = [self.columns[index] for index in indices]
+        start = 1
+        with self._open() as file:
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+            self.source.check_unpacked(sum(group.total_byte_size for group in groups))
+            # Lists and long texts make rows large, and the batches smaller.
+            parts = [group.column(number) for group in groups[:1] for number in range(group.num_columns)]
+            parts = [part for part in parts if part.path_in_schema.split(".")[0] in names]
+            cells = sum(max(part.num_values, part.total_uncompressed_size // 16) for part in parts)
+            step = max(1, BLOCK_CELLS * groups[0].num_rows // cells) if cells else 1024
+            for batch in file.iter_batches(step, columns=names, use_threads=False):
+                if count := batch.num_rows:
+                    yield Block(range(start, start + count), [plain(batch[name]) for name in names])
+                    start += count

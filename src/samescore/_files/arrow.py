@@ -1,0 +1,100 @@
+"""Shortcuts for cells in Arrow or NumPy arrays. Each returns None unless it is sure to agree with `cells`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samescore._files.cells import Notation
+from samescore._files.table import Cells
+
+
+def to_list(cells: Cells) -> list[Any]:
+    if isinstance(cells, list):
+        return cells
+    values: list[Any] = cells.tolist()
+    return values
+
+
+def to_numpy(array: Any) -> NDArray[Any]:
+    """A view of Arrow numbers without nulls. Arrow's own `to_numpy` would import pandas."""
+    dtype = np.dtype({"double": "f8", "float": "f4", "halffloat": "f2"}.get(str(array.type), str(array.type)))
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
+
+
+def is_strings(cells: Cells) -> bool:
+    return str(getattr(cells, "type", "")) == "string" and not cells.null_count
+
+
+def string_bytes(strings: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+    """Where each string starts, followed by where the last ends, and the bytes of all."""
+    _, offsets, data = strings.buffers()
+    starts = np.frombuffer(offsets, np.int32, len(strings) + 1, strings.offset * 4)
+    return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+
+
+def stored_numbers(cells: Cells) -> NDArray[Any] | None:
+    """Cells that the file stores as numbers, or as lists of them that all have one length."""
+    if isinstance(cells, list):
+        return None
+    if isinstance(cells, np.ndarray):
+        return cells if cells.dtype.kind in "iuf" else None
+    import pyarrow as pa
+
+    if cells.null_count:
+        return None
+    if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
+        return to_numpy(cells)
+    if isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        lengths = to_numpy(cells.value_lengths())
+        if lengths.min() == lengths.max() > 0 and (items := stored_numbers(cells.flatten())) is not None:
+            return items.reshape(len(cells), lengths[0], *items.shape[1:])
+    return None
+
+
+def plain_integers(cells: Cells) -> NDArray[np.int64] | None:
+    """Strings of up to 18 digits, without signs or leading zeros."""
+    if not is_strings(cells):
+        return None
+    starts, data = string_bytes(cells)
+    if not len(data) or data.min() < ord("0") or data.max() > ord("9"):
+        return None
+    lengths = np.diff(starts)
+    if lengths.min() < 1 or lengths.max() > 18:
+        return None
+    if len(data) == len(cells):
+        return (data - ord("0")).astype(np.int64)
+    if np.any((data.take(starts[:-1]) == ord("0")) & (lengths > 1)):
+        return None
+    return to_numpy(cells.cast("int64"))
+
+
+def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None:
+    """Strings that are numbers with the file's decimal mark and nothing else."""
+    if not is_strings(cells):
+        return None
+    import pyarrow as pa
+
+    if notation.mark == ",":
+        starts, data = string_bytes(cells)
+        if np.any(data == ord(".")):
+            return None
+        pointed = np.where(data == ord(","), np.uint8(ord(".")), data)
+        cells = pa.StringArray.from_buffers(len(cells), pa.py_buffer(starts), pa.py_buffer(pointed))
+    try:
+        # A cast that fails is slow, so a few cells go first.
+        cells[:8].cast("float64")
+        return to_numpy(cells.cast("float64"))
+    except pa.ArrowInvalid:
+        return None
+
+
+def distinct(cells: Cells) -> tuple[list[Any], NDArray[Any] | None]:
+    """Values and, for each cell, its index among them; or all cells and None."""
+    if is_strings(cells):
+        encoded = cells.dictionary_encode()
+        return encoded.dictionary.tolist(), to_numpy(encoded.indices)
+    if (numbers := stored_numbers(cells)) is not None and numbers.ndim == 1:
+        values, codes = np.unique(numbers, return_inverse=True)
+        return values.tolist(), codes
+    return to_list(cells), None

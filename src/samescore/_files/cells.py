@@ -1,0 +1,140 @@
+"""What one cell means: as a number, a whole number, a label or text."""
+
+import json
+import math
+import re
+import unicodedata
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+# "padded" is a whole number with leading zeros: 7 as a label, but "007" as an id.
+Spelling = Literal["whole", "padded", "boolean", "fraction", "text", "empty"]
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_PLAIN = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)", re.I | re.A)
+_GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
+_EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_BOOLEANS = {"true": 1, "false": 0}
+
+
+class CellError(Exception):
+    """A cell is not of the wanted kind. The message continues a sentence: "is empty."."""
+
+
+@dataclass(frozen=True)
+class Notation:
+    """A file's decimal mark, if known. It settles only what a cell leaves open, such as 1,234.
+
+    >>> Notation().number("1.234,5"), Notation().number("0,25"), Notation(",").number("1,234")
+    (1234.5, 0.25, 1.234)
+    """
+
+    mark: str | None = None
+    declared: bool = False
+
+    def number(self, cell: Any) -> float:
+        if isinstance(cell, str):
+            if (value := self._parse(cell)) is not None:
+                return value
+        elif isinstance(cell, int | float) and cell == cell:
+            with suppress(OverflowError):
+                return float(cell)
+        raise CellError("is empty." if is_empty(cell) else f"is {shown(cell)}, which is not a number.")
+
+    def _parse(self, cell: str) -> float | None:
+        text = cell.strip()
+        if self.mark != "," and _PLAIN.fullmatch(text):
+            return float(text)
+        text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
+        if either := _EITHER.fullmatch(text):
+            if either[1] == (self.mark or "."):
+                return float(text.replace(",", "."))
+            if not self.declared:
+                raise CellError(
+                    f"is {shown(cell)}, where {either[1]!r} may mark decimals or thousands. "
+                    "Give the decimal mark: --decimal . or --decimal ,"
+                )
+        if grouped := _GROUPED.fullmatch(text):
+            return float(f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}")
+        if not (self.declared and self.mark == "."):
+            text = text.replace(",", ".")
+        return float(text) if _PLAIN.fullmatch(text) else _BOOLEANS.get(text.lower())
+
+    def spelling(self, cell: Any) -> Spelling:
+        if is_empty(cell):
+            return "empty"
+        if isinstance(cell, bool):
+            return "boolean"
+        if isinstance(cell, int):
+            return "whole" if abs(cell) < 2**63 else "text"
+        if isinstance(cell, float):
+            return "whole" if cell.is_integer() and abs(cell) <= 2**53 else "fraction"
+        if not isinstance(cell, str):
+            return "text"
+        text = cell.strip()
+        if _INTEGER.fullmatch(text):
+            digits = text.lstrip("+-")
+            return "text" if int(digits) >= 2**63 else "padded" if digits[0] == "0" != digits else "whole"
+        if text.lower() in _BOOLEANS:
+            return "boolean"
+        try:
+            value = self._parse(text)
+        except CellError:
+            return "fraction"
+        # Without a mark or a sign, 12e45 is more likely a hash than a number, and "inf" a word.
+        if value is None or (text.isascii() and text.isalnum()):
+            return "text"
+        return self.spelling(float(value))
+
+    def whole(self, cell: Any) -> int:
+        """The value of a cell that is spelled as a whole number or a boolean."""
+        if isinstance(cell, int) or (isinstance(cell, str) and _INTEGER.fullmatch(cell.strip())):
+            return int(cell)
+        return int(self.number(cell))
+
+    def key(self, cell: Any) -> str:
+        """One spelling for what people mean as one value: " 1.0" is "1", and accents are composed."""
+        spelling = self.spelling(cell)
+        if spelling == "empty":
+            return ""
+        return (
+            str(self.whole(cell)) if spelling == "whole" else unicodedata.normalize("NFC", text(cell).strip())
+        )
+
+    def label(self, cell: Any) -> str:
+        if is_empty(cell):
+            raise CellError("is empty.")
+        return self.key(cell)
+
+
+def text(cell: Any) -> str:
+    """A cell as text. A number gets its shortest spelling, since a spreadsheet stores 12 as 12.0."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        raise CellError("is null or missing, where text is needed.")
+    if isinstance(cell, list | dict | bytes):
+        raise CellError(f"is {shown(cell)}, where one text is needed.")
+    return json.dumps(cell) if isinstance(cell, bool) else str(cell).removesuffix(".0")
+
+
+def as_list(cell: Any) -> list[Any] | None:
+    """The items of a list, or of text that spells a list of numbers as JSON or NumPy would; else None."""
+    if isinstance(cell, list):
+        return cell
+    if isinstance(cell, str) and (bare := cell.strip()).startswith("[") and bare.endswith("]"):
+        items = bare[1:-1].replace(",", " ").split()
+        if all(_PLAIN.fullmatch(item) or item.lower() == "nan" for item in items):
+            return items
+    return None
+
+
+def is_empty(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str) else cell is None or cell != cell
+
+
+def shown(cell: Any) -> str:
+    """A cell for a message: quoted, with control characters escaped, and short."""
+    whole = repr(cell[:80] if isinstance(cell, str | list) else cell)
+    return whole if len(whole) <= 60 else f"{whole[:57]}..."

@@ -1,0 +1,156 @@
+"""Turn one block of a column's cells into values of one kind. A bad cell raises a `RowError`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from samescore._errors import RowError
+from samescore._files import arrow
+from samescore._files.cells import CellError, Notation, Spelling, as_list, is_empty, shown, text
+from samescore._files.table import Block, Cells, counted
+
+_MAX_WORDS = 10_000
+
+
+@dataclass
+class Survey:
+    """How a whole column is spelled.
+
+    `spellings` has those of its cells, or of its lists' items, each with the number of the first such row.
+    `lengths` has the lengths of its lists, and None if some cell is not a list.
+    """
+
+    rows: int = 0
+    spellings: dict[Spelling, int] = field(default_factory=dict)
+    lengths: set[int | None] = field(default_factory=set)
+    words: set[str] = field(default_factory=set)
+
+    @property
+    def whole(self) -> bool:
+        """Whether it holds only whole numbers and booleans."""
+        return not self.spellings.keys() & {"fraction", "text"}
+
+    @property
+    def fractional(self) -> bool:
+        return "fraction" in self.spellings
+
+    @property
+    def lists(self) -> bool:
+        return bool(self.lengths - {None})
+
+    @property
+    def ragged(self) -> bool:
+        return len(self.lengths - {None}) > 1
+
+    def add(self, block: Block, position: int, notation: Notation) -> None:
+        cells = block.cells[position]
+        self.rows += len(cells)
+        stored = arrow.stored_numbers(cells)
+        numbers = arrow.plain_integers(cells) if stored is None else stored
+        if numbers is None:
+            numbers = arrow.plain_floats(cells, notation)
+            # Only a fraction settles the matter; "007" and "12e45" need a closer look.
+            if numbers is not None and np.all(numbers == np.trunc(numbers)):
+                numbers = None
+        if numbers is not None and numbers.size and np.abs(numbers).max() <= 2**53:
+            self.lengths.add(numbers.shape[1] if numbers.ndim > 1 else None)
+            fraction = numbers.dtype.kind == "f" and np.any(numbers != np.trunc(numbers))
+            self.spellings.setdefault("fraction" if fraction else "whole", block.numbers[0])
+            return
+        values, codes = arrow.distinct(cells)
+        for index, cell in enumerate(values):
+            items = as_list(cell)
+            self.lengths.add(None if items is None else len(items))
+            for item in [cell] if items is None else _leaves(items):
+                spelling = notation.spelling(item)
+                if spelling not in self.spellings:
+                    self.spellings[spelling] = block.numbers[_row(index, codes)]
+                if spelling in ("text", "boolean") and len(self.words) < _MAX_WORDS and isinstance(item, str):
+                    self.words.add(item[:100])
+
+
+def _leaves(items: list[Any]) -> list[Any]:
+    return [leaf for item in items for leaf in (_leaves(item) if isinstance(item, list) else [item])]
+
+
+def _row(index: int, codes: NDArray[Any] | None) -> int:
+    return index if codes is None else int(np.argmax(codes == index))
+
+
+def _each(values: list[Any], convert: Callable[[Any], Any], codes: NDArray[Any] | None = None) -> list[Any]:
+    converted: list[Any] = []
+    try:
+        converted.extend(map(convert, values))
+    except CellError as error:
+        raise RowError("cells", _row(len(converted), codes), str(error)) from None
+    return converted
+
+
+def _each_distinct(cells: Cells, convert: Callable[[Any], Any], dtype: type) -> NDArray[Any]:
+    values, codes = arrow.distinct(cells)
+    converted: NDArray[Any] = np.array(_each(values, convert, codes), dtype)
+    return converted if codes is None else converted[codes]
+
+
+def _items(cell: Any, convert: Callable[[Any], Any], length: int | None = None) -> list[Any]:
+    items = as_list(cell)
+    if items is None:
+        raise CellError("is empty." if is_empty(cell) else f"is {shown(cell)}, where a list is needed.")
+    if length is not None and len(items) != length:
+        raise CellError(f"has {counted(len(items), 'item')}, where the first row has {length}.")
+    try:
+        return list(map(convert, items))
+    except CellError as error:
+        raise CellError(f"has an item that {error}") from None
+
+
+def _nested(cell: Any, convert: Callable[[Any], Any], shape: tuple[int, ...]) -> Any:
+    return _items(cell, lambda item: _nested(item, convert, shape[1:]), shape[0]) if shape else convert(cell)
+
+
+def shape_of(cells: Cells) -> tuple[int, ...]:
+    """The shape of the first cell: () unless it is a list."""
+    if isinstance(cells, np.ndarray):
+        return cells.shape[1:]
+    items = as_list(arrow.to_list(cells[:1])[0])
+    return () if items is None else (len(items), *(shape_of(items) if items else ()))
+
+
+def texts(cells: Cells) -> list[str]:
+    return arrow.to_list(cells) if arrow.is_strings(cells) else _each(arrow.to_list(cells), text)
+
+
+def references(cells: Cells) -> list[list[str]]:
+    def convert(cell: Any) -> list[str]:
+        return [text(item) for item in (cell if isinstance(cell, list) else [cell]) if item is not None]
+
+    return _each(arrow.to_list(cells), convert)
+
+
+def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[np.float64]:
+    quick = arrow.stored_numbers(cells)
+    quick = arrow.plain_floats(cells, notation) if quick is None else quick
+    if quick is not None and quick.shape[1:] == shape and not np.isnan(quick).any():
+        return quick.astype(np.float64)
+    return _each_distinct(cells, lambda cell: _nested(cell, notation.number, shape), np.float64)
+
+
+def wholes(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[np.int64]:
+    """For a column whose survey found only whole numbers."""
+    quick = arrow.stored_numbers(cells)
+    quick = arrow.plain_integers(cells) if quick is None else quick
+    if quick is not None and quick.shape[1:] == shape and not np.isnan(quick).any():
+        return quick.astype(np.int64)
+    return _each_distinct(cells, lambda cell: _nested(cell, notation.whole, shape), np.int64)
+
+
+def strings(cells: Cells, convert: Callable[[Any], str]) -> list[str]:
+    return arrow.to_list(_each_distinct(cells, convert, object))
+
+
+def sequences(cells: Cells, convert: Callable[[Any], Any], dtype: type | None) -> list[Any]:
+    rows = _each(arrow.to_list(cells), lambda cell: _items(cell, convert))
+    return rows if dtype is None else [np.array(row, dtype) for row in rows]

@@ -1,0 +1,208 @@
+"""Wanted columns and their kinds. Types are settled for whole columns, before the first chunk is read."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+
+from samescore._errors import InputError, RowError
+from samescore._files import arrow, columns
+from samescore._files.cells import CellError, shown
+from samescore._files.columns import Survey
+from samescore._files.table import Block, Cells, Column, Table, fold
+
+Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys"]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column or several of a table, read as one kind. None stands for the table's only column."""
+
+    table: Table
+    column: Column | Sequence[Column] | None
+    kind: Kind
+
+    @cached_property
+    def indices(self) -> list[int]:
+        table = self.table
+        if self.column is None:
+            if len(table.columns) != 1:
+                listed = ", ".join(map(shown, table.columns[:20]))
+                raise InputError(f"{table.name} has {len(table.columns)} columns ({listed}). Name one.")
+            return [0]
+        wanted = [self.column] if isinstance(self.column, str | int) else self.column
+        if len(wanted) != 1 and self.kind not in ("references", "numbers", "labels", "auto"):
+            raise InputError(f"{table.name}: {len(wanted)} columns were named where one is needed.")
+        return [table.index(column) for column in wanted]
+
+    def survey(self) -> Survey:
+        """How the first of its columns is spelled. This reads the table once, and is remembered."""
+        _survey([self])
+        found: Survey = self.table.surveys[self.indices[0]]
+        return found
+
+
+def _survey(fields: Sequence[Field]) -> None:
+    for table in dict.fromkeys(field.table for field in fields):
+        wanted = {index for field in fields if field.table is table for index in field.indices}
+        if surveys := {index: Survey() for index in wanted - table.surveys.keys()}:
+            for block in table.blocks(list(surveys)):
+                for position, survey in enumerate(surveys.values()):
+                    survey.add(block, position, table.notation)
+            table.surveys.update(surveys)
+
+
+def _settled(field: Field) -> Kind:
+    if field.kind != "auto":
+        return field.kind
+    if len(field.indices) > 1:
+        return "numbers"
+    survey = field.survey()
+    return "labels" if not survey.fractional else "sequences" if survey.ragged else "numbers"
+
+
+def _labels_are_whole(fields: Sequence[Field]) -> bool:
+    """Whether labels can be integers. They are compared with each other, so all share one type."""
+    found = [(field.table, index, field.table.surveys[index]) for field in fields for index in field.indices]
+    whole = all(survey.whole for _, _, survey in found)
+    spelled: dict[str, str] = {}
+    for table, index, survey in found:
+        column = shown(table.columns[index])
+        if whole and "boolean" in survey.spellings:
+            table.note(f"booleans {index}", f"true and false in column {column} were read as 1 and 0.")
+        if not survey.whole and any("whole" in other.spellings for _, _, other in found):
+            first = survey.spellings.get("text", survey.spellings.get("fraction"))
+            table.note(
+                f"labels {index}",
+                f"labels are compared as text, since column {column} is not all whole numbers "
+                f"(from {table.unit} {first} on).",
+            )
+        for word in [] if whole else sorted(map(table.notation.key, survey.words)):
+            if (other := spelled.setdefault(fold(word).rstrip("."), word)) != word:
+                table.note("alike", f"{shown(other)} and {shown(word)} count as different labels.")
+    return whole
+
+
+class Reader:
+    """Reads one field from the blocks of its table."""
+
+    def __init__(self, field: Field, kind: Kind, whole: bool) -> None:
+        self.table, self.indices, self._kind, self._whole = field.table, field.indices, kind, whole
+        self._shapes: dict[int, tuple[int, ...]] = {}
+
+    def read(self, numbers: Any, cells: Mapping[int, Cells]) -> Any:
+        parts = []
+        for index in self.indices:
+            try:
+                parts.append(self._column(index, cells[index]))
+            except RowError as error:
+                place, name = self.table.place(numbers[error.row]), self.table.columns[index]
+                column = shown(name) if self.table.has_header else name
+                raise InputError(f"{place}: column {column} {error.problem}") from None
+        if self._kind == "references":
+            rows = [list(chain(*row)) for row in zip(*parts, strict=True)]
+            if [] in rows:
+                raise InputError(f"{self.table.place(numbers[rows.index([])])}: there is no reference.")
+            return rows
+        if len(parts) == 1:
+            return parts[0]
+        if isinstance(parts[0], list):
+            return [list(row) for row in zip(*parts, strict=True)]
+        return np.stack(parts, axis=1)
+
+    def _column(self, index: int, cells: Cells) -> Any:
+        notation = self.table.notation
+        match self._kind:
+            case "text":
+                return columns.texts(cells)
+            case "references":
+                return columns.references(cells)
+            case "keys":
+                return columns.strings(cells, notation.key)
+            case "sequences":
+                return columns.sequences(cells, notation.number, np.float64)
+        if index not in self._shapes:
+            single = len(self.indices) == 1 and self._kind != "ids"
+            self._shapes[index] = columns.shape_of(cells) if single else ()
+        shape = self._shapes[index]
+        if self._kind == "numbers":
+            return columns.numbers(cells, notation, shape)
+        if not self._whole:
+            # Among text labels, "[1]" is one more label; only a column of nothing but lists is lists.
+            if shape and None not in self.table.surveys[index].lengths:
+                return columns.sequences(cells, notation.label, None)
+            return columns.strings(cells, notation.label)
+        if shape and self.table.surveys[index].ragged:
+            return columns.sequences(cells, notation.whole, np.int64)
+        return columns.wholes(cells, notation, shape)
+
+
+def readers(fields: Mapping[str, Field]) -> dict[str, Reader]:
+    for field in fields.values():
+        _ = field.indices  # a missing column is reported before any reading
+    _survey(
+        [
+            field
+            for field in fields.values()
+            if field.kind in ("labels", "ids") or (field.kind == "auto" and len(field.indices) == 1)
+        ]
+    )
+    kinds = {name: _settled(field) for name, field in fields.items()}
+    whole = {
+        "labels": _labels_are_whole([fields[name] for name in fields if kinds[name] == "labels"]),
+        "ids": all(
+            field.survey().spellings.keys() <= {"whole", "empty"}
+            for field in fields.values()
+            if field.kind == "ids"
+        ),
+    }
+    return {name: Reader(field, kinds[name], whole.get(kinds[name], False)) for name, field in fields.items()}
+
+
+def converted(table: Table, wanted: Sequence[Reader]) -> Iterator[Block]:
+    """The table's blocks, with each reader's values in place of raw cells."""
+    indices = list(dict.fromkeys(index for reader in wanted for index in reader.indices))
+    for numbers, raw in table.blocks(indices):
+        cells = dict(zip(indices, raw, strict=True))
+        yield Block(numbers, [reader.read(numbers, cells) for reader in wanted])
+
+
+def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, list[Any]]:
+    """Every column as a list of Python values, under its header.
+
+    JSON, Parquet and arrays keep their own types. In other files a column that holds nothing but numbers
+    becomes ints or floats, unless `verbatim` names it, and any other column is text.
+    """
+    kept = {table.index(column) for column in verbatim}
+    indices = range(len(table.columns))
+    values: list[list[Any]] = [[] for _ in indices]
+    for block in table.blocks(indices):
+        for column, cells in zip(values, block.cells, strict=True):
+            column.extend(arrow.to_list(cells))
+    if not values or not values[0]:
+        raise no_rows(table)
+    named: dict[str, list[Any]] = {}
+    for index, (name, column) in enumerate(zip(table.columns, values, strict=True)):
+        convert = None if table.typed else columns.texts if index in kept else partial(_typed, table)
+        named[name if name and name not in named else str(index + 1)] = convert(column) if convert else column
+    return named
+
+
+def _typed(table: Table, column: list[Any]) -> list[Any]:
+    notation, spellings = table.notation, set()
+    for cell in column:
+        spellings.add(notation.spelling(cell))
+        if not spellings <= {"whole", "fraction"}:
+            return columns.texts(column)
+    convert: Callable[[Any], float] = notation.number if "fraction" in spellings else notation.whole
+    try:
+        return list(map(convert, column))
+    except CellError:
+        return columns.texts(column)
+
+
+def no_rows(table: Table) -> InputError:
+    return InputError(f"{table.name} has no rows of data.")

@@ -1,0 +1,208 @@
+"""Tables that are rows of cells, as in CSV files and sheets: where the header is, and which rows are data."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from samescore._errors import InputError
+from samescore._files.cells import Notation, is_empty, shown
+from samescore._files.table import Block, Column, Table, Tally, counted, fold, is_number
+
+Row = tuple[int, list[Any]]  # its number in the file, and its cells
+HEAD_ROWS = 300
+MAX_TITLE_ROWS = 50
+
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.I)
+_DECIMAL = {mark: re.compile(rf"\s*[+-]?[0-9]+[{mark}][0-9]+(e[+-]?[0-9]+)?\s*", re.I) for mark in ".,"}
+_THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
+
+
+def filled(cells: Sequence[Any]) -> int:
+    """The length of a row without its trailing empty cells."""
+    length = len(cells)
+    while length and is_empty(cells[length - 1]):
+        length -= 1
+    return length
+
+
+def names_found(cells: Sequence[Any], wanted: Iterable[Column]) -> int:
+    names = {fold(str(column)) for column in wanted if not is_number(column)}
+    return len(names & {fold(str(cell)) for cell in cells}) if names else 0
+
+
+def _is_numeric(cell: Any) -> bool:
+    return Notation().spelling(cell) in ("whole", "padded", "fraction", "boolean")
+
+
+def _numeric_columns(rows: Sequence[list[Any]]) -> set[int]:
+    votes: Counter[int] = Counter()
+    for cells in rows[:40]:
+        for index, cell in enumerate(cells[:200]):
+            if not is_empty(cell):
+                votes[index] += 1 if _is_numeric(cell) else -2
+    return {index for index, vote in votes.items() if vote > 0}
+
+
+def _is_header(cells: list[Any], below: Sequence[list[Any]]) -> bool | None:
+    """Whether a row names the columns of the rows below it, or None if that cannot be told."""
+    numeric = [
+        index for index in _numeric_columns(below) if index < len(cells) and not is_empty(cells[index])
+    ]
+    numbers = sorted(index for index in numeric if _is_numeric(cells[index]))
+    if len(numbers) > 1 and [str(cells[i]).strip() for i in numbers] == list(map(str, range(len(numbers)))):
+        # pandas heads unnamed columns 0, 1, 2..., which shows only if those below hold fractions.
+        spellings = {Notation().spelling(row[i]) for row in below for i in numbers if i < len(row)}
+        if "fraction" in spellings and not any(row[numbers[0] :][:1] == [cells[numbers[0]]] for row in below):
+            return None
+    if numeric:
+        return True if not numbers else False if len(numbers) == len(numeric) else None
+    names = [cell for cell in cells if not is_empty(cell)]
+    recurs = any(
+        cell == other and cell in names for row in below for cell, other in zip(cells, row, strict=False)
+    )
+    return False if recurs or len(set(names)) < len(names) or any(map(_is_numeric, names)) else None
+
+
+def find_header(rows: Sequence[list[Any]], wanted: Sequence[Column]) -> tuple[int, bool | None]:
+    """The first row of the table proper among rows that are not empty, and whether it is a header.
+
+    >>> find_header([["Results"], ["guess", "truth"], ["1", "0"], ["1", "1"]], [])
+    (1, True)
+    """
+    found = [names_found(cells, wanted) for cells in rows[:MAX_TITLE_ROWS]]
+    width = Counter(map(filled, reversed(rows))).most_common(1)[0][0]
+    if max(found):
+        named = [index for index, count in enumerate(found) if count == max(found)]
+        return next((index for index in named if filled(rows[index]) >= width), named[0]), True
+    # Rows are taken for titles only if they are narrower than the table, and a header clearly follows.
+    first = next(index for index, cells in enumerate(rows) if filled(cells) >= width)
+    if 0 < first < MAX_TITLE_ROWS and _is_header(rows[first], rows[first + 1 :]):
+        return first, True
+    return 0, _is_header(rows[0], rows[1:])
+
+
+def _decimal_mark(rows: Sequence[list[Any]], likely: str | None) -> str | None:
+    """The comma, if the rows hold decimal commas and no sure decimal point."""
+    cells = [cell for row in rows for cell in row[:200] if isinstance(cell, str)]
+    commas, points = ([cell for cell in cells if _DECIMAL[mark].fullmatch(cell)] for mark in ",.")
+    if not commas or not all(map(_THOUSANDS.fullmatch, points)):
+        return None
+    return "," if (likely == "," and not points) or not all(map(_THOUSANDS.fullmatch, commas)) else None
+
+
+@dataclass
+class Quirks:
+    """The odd rows met in one reading of a table."""
+
+    empty: Tally = field(default_factory=Tally)
+    short: Tally = field(default_factory=Tally)
+    long: Tally = field(default_factory=Tally)
+    headers: Tally = field(default_factory=Tally)
+
+
+class Grid(Table):
+    """A table whose rows may be titles, empty, too short or too long."""
+
+    first_number = 0  # of the first row that may be data
+    surplus_advice = ""
+
+    def lay_out(self, head: Sequence[Row], wanted: Sequence[Column], likely_mark: str | None = None) -> None:
+        """Find the header and the decimal mark among the first rows."""
+        head = [row for row in head if filled(row[1])]
+        if not head:
+            raise InputError(f"{self.name} is empty.")
+        rows = [cells for _, cells in head]
+        start, header = (0, False) if self.options.header is False else find_header(rows, wanted)
+        if self.options.header or (header is None and not all(map(is_number, wanted))):
+            header = True
+        if header is None:
+            raise InputError(
+                f"{self.place(head[0][0])}: {shown(rows[0])} may be a header or data. "
+                "Say which, with --header or --no-header."
+            )
+        if header:
+            self.columns = [str(cell).strip().removesuffix(".0") for cell in rows[start]]
+            del self.columns[filled(self.columns) :]
+            self.first_number = head[start][0] + 1
+        else:
+            self.number_columns(max(map(filled, rows)))
+        if start:
+            self.note(
+                "title", f"skipped {counted(start, 'row')} above the header on {self.unit} {head[start][0]}."
+            )
+        elif self.options.header is None and all(map(is_number, wanted)):
+            taken = "a header; --no-header" if header else "data, not a header; --header"
+            self.note("header", f"{self.unit} {head[0][0]} was read as {taken} overrides that.")
+        body = rows[start + header :]
+        self._header = rows[start] if header else None
+        self._numeric = _numeric_columns([cells for cells in body if filled(cells) <= len(self.columns)])
+        self._width = len(self.columns) if header else Counter(map(filled, rows)).most_common(1)[0][0]
+        self._width = max(self._width, 0 if header else Counter(map(len, rows)).most_common(1)[0][0])
+        if self.options.decimal is None:
+            self.notation = Notation(_decimal_mark(body, likely_mark))
+
+    def block(
+        self, rows: Iterable[Row], indices: Sequence[int], quirks: Quirks, last: bool
+    ) -> Iterator[Block]:
+        """The block of those rows that are data, if any are."""
+        numbers, kept, width = [], [], len(self.columns)
+        reach = max(indices, default=0)
+        for number, cells in rows:
+            if number < self.first_number:
+                continue
+            # A lone "" is how CSV writers spell an empty cell in a table of one column.
+            if (not cells or is_empty(cells[0])) and not filled(cells) and (width > 1 or cells != [""]):
+                quirks.empty.add(number)
+                continue
+            if cells == self._header:
+                quirks.headers.add(number)
+                if self._numeric:
+                    continue
+            if len(cells) > self._width and filled(cells) > self._width:
+                self._check_surplus(number, cells, reach)
+                quirks.long.add(number)
+            if len(cells) < width:
+                if len(cells) < self._width:
+                    quirks.short.add(number)
+                cells = cells + [""] * (width - len(cells))
+            numbers.append(number)
+            kept.append(cells)
+        if last and kept and self._is_total(kept[-1]):
+            self.note("total", f"skipped the totals on {self.unit} {numbers.pop()}.")
+            kept.pop()
+        if kept:
+            yield Block(np.array(numbers), [[cells[index] for cells in kept] for index in indices])
+
+    def note_quirks(self, quirks: Quirks) -> None:
+        self.note_rows(
+            "skipped {} without any value",
+            quirks.empty,
+        )
+        self.note_rows("read the missing last cells of {} as empty", quirks.short)
+        self.note_rows("found extra cells at the end of {}", quirks.long)
+        done = "skipped {} repeating the header" if self._numeric else "kept {} repeating the header as data"
+        self.note_rows(done, quirks.headers)
+
+    def _is_total(self, cells: list[Any]) -> bool:
+        """Whether a row says "Total" where the others have a number."""
+        return 0 in self._numeric and bool(_TOTAL.fullmatch(str(cells[0])))
+
+    def _check_surplus(self, number: int, cells: list[Any], reach: int) -> None:
+        """Refuse a row that is too long, unless the wanted cells are sure to be in their columns.
+
+        A stray delimiter moves all later cells, so a number that is in its column vouches for those before.
+        """
+        if self.options.ragged or not self.surplus_advice:
+            return
+        anchors = [index for index in self._numeric if index >= reach]
+        in_place = all(_is_numeric(cells[index]) for index in self._numeric if index < len(cells))
+        if anchors and in_place and not _is_numeric(cells[self._width]):
+            return
+        raise InputError(
+            f"{self.place(number)}: {counted(filled(cells), 'column')}, where "
+            f"{'the header has' if self.has_header else 'most rows have'} {self._width}. {self.surplus_advice}"
+        )

@@ -1,0 +1,19 @@
+"""Line-aligned text: one sample a line, empty lines included."""
+
+from collections.abc import Iterator, Sequence
+
+from samescore._files.source import Source
+from samescore._files.table import Block, Options, Table
+
+
+class Lines(Table):
+    """Only LF and CRLF end a line. A lone CR, U+0085 and U+2028 occur inside real segments."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        super().__init__(source, options)
+        self.number_columns(1)
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        for line, data in self.source.blocks():
+            lines = data.decode().replace("\r\n", "\n")[:-1].split("\n")
+            yield Block(range(line, line + len(lines)), [lines for _ in indices])

@@ -1,0 +1,279 @@
+"""JSON Lines and JSON: tables whose rows are objects."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from samescore._errors import InputError
+from samescore._files import delimited, source
+from samescore._files.source import Source, count_lines
+from samescore._files.table import Block, Column, Options, Table, Tally, fold, is_number
+
+MAX_DEPTH = 64
+MAX_DOCUMENT_BYTES = 256 << 20
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_SURROGATE = re.compile(r"\\ud[89a-f]", re.I)
+_Batch = tuple[Sequence[int], list[Any]]  # the rows' numbers and their values
+
+
+def _depth(data: bytes) -> int:
+    """How deep the brackets outside strings go."""
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    return int(np.cumsum((brackets & 2).astype(np.int8) - 1).max(initial=0))  # only [ and { have this bit
+
+
+def _at(record: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        record = record.get(key) if isinstance(record, dict) else None
+    return record
+
+
+class _Records(Table):
+    """Keys are columns, and "doc.label" reaches into an object. Rows that are not objects make one column."""
+
+    typed = True
+
+    @abstractmethod
+    def _batches(self) -> Iterator[_Batch]: ...
+
+    def _find_columns(self, wanted: Sequence[Column]) -> None:
+        """Take the keys of the first rows, and of later ones for as long as a wanted key is missing."""
+        paths: dict[str, tuple[str, ...]] = {}
+        missing = {fold(str(column)) for column in wanted if not is_number(column)}
+        nested = any("." in name for name in missing)
+
+        def visit(record: dict[str, Any], above: tuple[str, ...]) -> None:
+            for key, value in record.items():
+                name = ".".join((*above, key))
+                if not above or fold(name) in missing:
+                    paths.setdefault(name, (*above, key))
+                if nested and isinstance(value, dict):
+                    visit(value, (*above, key))
+
+        for _, records in self._batches():
+            if not paths and not isinstance(records[0], dict):
+                self._paths: list[tuple[str, ...]] = [()]
+                return self.number_columns(1)
+            for record in records:
+                if isinstance(record, dict) and (nested or not record.keys() <= paths.keys()):
+                    visit(record, ())
+            if missing <= set(map(fold, paths)):
+                break
+        if not paths:
+            raise InputError(f"{self.name} has no rows of data.")
+        self.columns, self._paths = list(paths), list(paths.values())
+        return None
+
+    def _block(self, batch: _Batch, indices: Sequence[int]) -> Block:
+        numbers, records = batch
+        if self.has_header and set(map(type, records)) != {dict}:
+            row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
+            raise InputError(f"{self.place(numbers[row])}: not a JSON object, as the first row is.")
+        cells = [
+            [record.get(path[0]) for record in records] if len(path) == 1 else [_at(r, path) for r in records]
+            for path in (self._paths[index] for index in indices)
+        ]
+        return Block(np.asarray(numbers), cells)
+
+    def _check_depth(self, data: bytes, place: str) -> None:
+        if _depth(data) > MAX_DEPTH:
+            raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels.")
+
+    def _parse(self, text: str, line: int) -> Any:
+        try:
+            value = json.loads(text)
+            if _SURROGATE.search(text):
+                json.dumps(value, ensure_ascii=False).encode()
+        except json.JSONDecodeError as error:
+            where = f"{self.name}, line {line + error.lineno - 1}, character {error.colno}"
+            raise InputError(f"{where}: not valid JSON ({error.msg.removesuffix(' at')}).") from None
+        except UnicodeError:
+            raise InputError(f"{self.name}, line {line}: a \\u escape holds half a character.") from None
+        except (ValueError, RecursionError):
+            raise InputError(
+                f"{self.name}, line {line}: a number is too long, or nesting too deep."
+            ) from None
+        return value
+
+
+class JsonLines(_Records):
+    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+        super().__init__(source, options)
+        self._find_columns(wanted)
+
+    def _batches(self) -> Iterator[_Batch]:
+        for line, data in self._checked():
+            if (batch := self._batch(data, line, Tally()))[1]:
+                yield batch
+
+    def _checked(self) -> Iterator[tuple[int, bytes]]:
+        for line, data in self.source.blocks(lone_cr=True):
+            if _depth(data) > MAX_DEPTH:
+                for number, row in enumerate(data.split(b"\n"), line):
+                    self._check_depth(row, self.place(number))
+                    self._parse(row.decode().strip() or "0", number)
+            yield line, data
+
+    def _batch(self, data: bytes, line: int, empty: Tally) -> _Batch:
+        numbers, records = [], []
+        for number, row in enumerate(data.decode()[:-1].split("\n"), line):
+            if row.strip():
+                numbers.append(number)
+                records.append(self._parse(row.removeprefix("\ufeff"), number))
+            else:
+                empty.add(number)
+        return numbers, records
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        empty = Tally()
+        for line, data in self._checked():
+            if len(data) >= delimited.ARROW_BYTES and (block := self._regular(data, line, indices)):
+                yield block
+            elif (batch := self._batch(data, line, empty))[1]:
+                yield self._block(batch, indices)
+        self.note_rows("skipped {} of nothing but white space", empty)
+
+    def _regular(self, data: bytes, line: int, indices: Sequence[int]) -> Block | None:
+        """The block as Arrow reads it, if each line is an object whose values have the types of the first."""
+        codes = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero(codes == ord("\n"))
+        last = codes[ends - 1 - (codes[ends - 1] == ord("\r"))]
+        if any(len(self._paths[index]) != 1 for index in indices) or np.any(last != ord("}")):
+            return None
+        if codes[0] != ord("{") or np.any(codes[ends[:-1] + 1] != ord("{")):
+            return None
+        import pyarrow as pa
+        from pyarrow import json as arrow_json
+
+        def type_of(value: Any) -> Any:
+            if isinstance(value, list) and value and (item := type_of(value[0])):
+                return pa.list_(item)
+            return {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}.get(type(value))
+
+        first = self._parse(data[: ends[0]].decode(), line)
+        types = {self.columns[index]: type_of(first.get(self.columns[index])) for index in indices}
+        if not all(types.values()):
+            return None
+        try:
+            table = arrow_json.read_json(
+                pa.BufferReader(data),
+                arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                arrow_json.ParseOptions(pa.schema(types.items()), unexpected_field_behavior="ignore"),
+            )
+            table.validate(full=True)
+        except pa.ArrowException:
+            return None
+        if table.num_rows != len(ends):
+            return None
+        cells = [table[self.columns[index]].chunk(0) for index in indices]
+        return Block(range(line, line + len(ends)), cells)
+
+
+class Json(_Records):
+    """A list of rows, which is streamed, or an object that holds the rows or the columns."""
+
+    unit = "item"
+
+    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+        super().__init__(source, options)
+        self._records: list[Any] | None = None
+        if not next(source.pieces(), b"").lstrip().startswith(b"["):
+            self._records = self._rows_of(self._document(), wanted)
+        self._find_columns(wanted)
+
+    def _document(self) -> Any:
+        data = bytearray()
+        for piece in self.source.pieces():
+            data += piece
+            if len(data) > MAX_DOCUMENT_BYTES:
+                raise InputError(
+                    f"{self.name}: a JSON object is read whole, and this one is over the limit of "
+                    f"{MAX_DOCUMENT_BYTES >> 20} MiB. Save it as JSON Lines."
+                )
+        self._check_depth(bytes(data), self.name)
+        return self._parse(data.decode(), 1) if data.strip() else []
+
+    def _rows_of(self, document: Any, wanted: Sequence[Column]) -> list[Any]:
+        if not isinstance(document, dict) or not document:
+            return [] if document in ([], {}) else [document]
+        values = list(document.values())
+        named = bool({fold(str(column)) for column in wanted} & set(map(fold, document)))
+        lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+        tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
+        names, rows = lists.get("columns", [0]), lists.get("data", [0])
+        if all(isinstance(name, str) for name in names) and all(isinstance(row, list) for row in rows):
+            return [dict(zip(names, row, strict=False)) for row in rows]  # pandas' "split"
+        if len(tables) == 1 and not named:
+            self.note("rows", f"its rows were taken from {tables[0]!r}.")
+            return lists[tables[0]]
+        if lists and (named or not wanted):
+            lengths = {len(value): key for key, value in lists.items()}
+            if len(lengths) > 1:
+                listed = " but ".join(f"{key!r} has {length:,}" for length, key in islice(lengths.items(), 2))
+                raise InputError(f"{self.name}: its lists are read as columns, and {listed} items.")
+            return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+        if all(isinstance(value, dict) for value in values):
+            if named:  # pandas' default: for each column, its values by row
+                keys = dict.fromkeys(chain.from_iterable(values))
+                return [{name: column.get(key) for name, column in document.items()} for key in keys]
+            return [{"id": key, **value} for key, value in document.items()]
+        return [document] if named else [{"id": key, "value": value} for key, value in document.items()]
+
+    def _batches(self) -> Iterator[_Batch]:
+        start = 1
+        for records in self._items() if self._records is None else [self._records]:
+            if records:
+                yield range(start, start + len(records)), records
+                start += len(records)
+
+    def _items(self) -> Iterator[list[Any]]:
+        """The items of the top list, parsed up to the last of its commas that each piece holds."""
+        rest, line, opening = b"", 1, b""
+        for piece in self.source.pieces():
+            rest += piece
+            self._check_depth(opening + rest, self.name)
+            if (cut := _last_comma(opening + rest) - len(opening)) > 0:
+                yield self._parse((opening + rest[:cut]).decode() + "]", line)
+                line, rest, opening = line + count_lines(rest[:cut]), rest[cut + 1 :], b"["
+            if len(rest) > source.MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self.name}, line {line}: an item is longer than the limit of "
+                    f"{source.MAX_LINE_BYTES >> 20} MiB."
+                )
+        yield self._parse((opening + rest).decode(), line)
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        return (self._block(batch, indices) for batch in self._batches())
+
+
+def _last_comma(data: bytes) -> int:
+    """The offset of the last comma that parts the items of the outermost list, or -1."""
+    codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
+    offsets = np.flatnonzero(np.isin(codes, list(b'",[]{}'), kind="table"))
+    offsets = offsets[~np.logical_xor.accumulate(codes[offsets] == ord('"'))]
+    marks = codes[offsets]
+    depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}")))
+    return int(offsets[(marks == ord(",")) & (depth == 1)].max(initial=-1))
+
+
+def open_json(source: Source, options: Options, wanted: Sequence[Column]) -> Table:
+    """JSON Lines if the first line is a whole value and more follows, whatever the file is called."""
+    first, _, rest = next(source.pieces(), b"").lstrip().partition(b"\n")
+    one_line = not rest.strip() and not first.startswith(b"[") and source.suffix != ".json"
+    if one_line or (b"}\r{" in first and not rest):
+        return JsonLines(source, options, wanted)
+    try:
+        whole = _depth(first) > MAX_DEPTH or json.loads(first) is not None
+    except ValueError:
+        whole = source.suffix != ".json" and len(first.strip()) > 1 and not first.startswith(b"[")
+    return (JsonLines if whole and rest.strip() else Json)(source, options, wanted)

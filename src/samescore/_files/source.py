@@ -1,0 +1,162 @@
+"""A file's bytes, wherever they come from, and its text as blocks of whole UTF-8 lines."""
+
+import codecs
+import gzip
+import io
+import re
+import shutil
+import sys
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from samescore._errors import InputError
+
+BLOCK_BYTES = 1 << 20
+MAX_LINE_BYTES = 32 << 20
+# Packed data may grow to the larger of these. Text packs about 4 to 1, and a column of one label 1,000 to 1.
+MAX_UNPACKED_BYTES = 256 << 20
+MAX_UNPACKED_RATIO = 200
+
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+class Source:
+    """Bytes that can be read any number of times. A pipe is first copied to a temporary file."""
+
+    def __init__(self, path: str | Path, encoding: str | None = None) -> None:
+        self.name = "standard input" if path == "-" else str(path)
+        self.path = Path(path)
+        self.notes: dict[str, str] = {}
+        self._encoding = encoding
+        self.suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
+        try:
+            if path == "-":
+                self._copy(sys.stdin.buffer)
+            elif not self.path.is_file():
+                with self.path.open("rb") as pipe:
+                    self._copy(pipe)
+            with self.path.open("rb") as file:
+                self.packed = file.read(2) == b"\x1f\x8b"
+            self.size = self.path.stat().st_size
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
+        with self.open() as unpacked:
+            self.start = unpacked.read(4096)
+
+    def _copy(self, pipe: IO[bytes]) -> None:
+        with tempfile.NamedTemporaryFile(prefix="samescore-", delete=False) as copy:
+            self.path = Path(copy.name)
+            weakref.finalize(self, self.path.unlink, missing_ok=True)
+            shutil.copyfileobj(pipe, copy)
+
+    @contextmanager
+    def open(self) -> Iterator[io.BufferedIOBase]:
+        try:
+            with gzip.open(self.path) if self.packed else self.path.open("rb") as file:
+                yield file
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{self.name} is damaged or cut short: {error}.") from None
+
+    def check_unpacked(self, size: int) -> None:
+        if size > max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * self.size):
+            raise InputError(
+                f"{self.name} unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB and over {MAX_UNPACKED_RATIO} "
+                "times its size, which is the limit. Save it uncompressed."
+            )
+
+    def pieces(self) -> Iterator[bytes]:
+        """The text as UTF-8 without a byte-order mark, cut anywhere between characters."""
+        encoding, decoder, line = self._known_encoding(), None, 1
+        with self.open() as file:
+            data = file.read(BLOCK_BYTES)
+            while True:
+                self.check_unpacked(file.tell())
+                if encoding is None and not data.isascii():
+                    data += file.read(3)  # so that a character cut in two counts as evidence
+                    encoding = self._guess_encoding(data)
+                if encoding is None:
+                    piece = data
+                else:
+                    decoder = decoder or codecs.getincrementaldecoder(encoding)()
+                    try:
+                        piece = decoder.decode(data, final=not data).encode()
+                    except UnicodeError as error:
+                        line += data[: getattr(error, "start", 0)].count(b"\n")
+                        raise InputError(
+                            f"{self.name}, line {line}: the text is not valid {encoding}. "
+                            "Name the file's encoding with --encoding."
+                        ) from None
+                if not data:
+                    return
+                yield piece.removeprefix(codecs.BOM_UTF8) if file.tell() == len(data) else piece
+                line += count_lines(piece)
+                data = file.read(BLOCK_BYTES)
+
+    def blocks(self, *, lone_cr: bool = False) -> Iterator[tuple[int, bytes]]:
+        """The number of a block's first line, and its whole lines, the last of them ending in LF.
+
+        With `lone_cr`, a file that starts without any LF is taken to end its lines with CR.
+        """
+        line, rest, from_cr = 1, b"", None
+        for piece in self.pieces():
+            if from_cr is None:
+                from_cr = lone_cr and b"\n" not in piece.rstrip() and b"\r" in piece.rstrip()
+            data = rest + (piece.replace(b"\r", b"\n") if from_cr else piece)
+            end = data.rfind(b"\n") + 1
+            if (data.find(b"\n") if end else len(data)) > MAX_LINE_BYTES:
+                raise InputError(
+                    f"{self.name}, line {line}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB."
+                )
+            if end:
+                yield line, data[:end]
+                line += count_lines(piece if not from_cr else data)
+            rest = data[end:]
+        if rest:
+            yield line, rest + b"\n"
+
+    def _known_encoding(self) -> str | None:
+        for mark, encoding in _MARKS.items():
+            if self.start.startswith(mark):
+                return encoding
+        if self._encoding:
+            return self._encoding
+        # Without a mark, UTF-16 shows in the zero byte of each space, digit and line end.
+        even, odd = self.start[0::2].count(0), self.start[1::2].count(0)
+        encoding = "utf-16-le" if odd > even else "utf-16-be"
+        many = max(even, odd) * 4 > len(self.start)
+        if (many or "\n".encode(encoding) in self.start) and max(even, odd) > 4 * min(even, odd):
+            self.notes["encoding"] = f"{self.name} was read as {encoding.upper()}; --encoding overrides that."
+            return encoding
+        return None
+
+    def _guess_encoding(self, data: bytes) -> str:
+        """UTF-8, unless the first bytes beyond ASCII look like a Western language in Windows-1252."""
+        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data)
+        stray = len(re.findall("[\udc80-\udcff]", text))
+        # Accents come singly. Runs of such bytes mean Cyrillic, Greek or East Asian text, in a code page that
+        # only the user can name; valid characters among them mean damaged UTF-8.
+        valid = len(text) - len(text.encode("ascii", "ignore")) - stray
+        if not stray or valid * 20 > stray or re.search(rb"[\xc0-\xff][\x80-\xff]{3}", data):
+            return "utf-8"
+        self.notes["encoding"] = (
+            f"{self.name} is not UTF-8, and was read as Windows-1252; --encoding overrides that."
+        )
+        return "cp1252"
+
+
+def count_lines(data: bytes) -> int:
+    """The number of LFs. `bytes.count` is several times slower."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))

@@ -1,0 +1,149 @@
+"""What every format's reader offers: named columns, raw cells in blocks, and the place of each row."""
+
+import codecs
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from samescore._errors import InputError, suggestion
+from samescore._files.cells import Notation, shown
+from samescore._files.source import Source
+
+# A list of Python values, a NumPy array or an Arrow array. The others are faster forms of the list.
+Cells = Any
+Column = str | int
+BLOCK_CELLS = 1 << 18
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What a user can say about a file. Each is the flag of the same name, and None means "find out"."""
+
+    delimiter: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    quotes: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+    ragged: bool = False
+
+    def __post_init__(self) -> None:
+        if self.delimiter is not None:
+            delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
+            if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
+                raise InputError(f"--delimiter is {self.delimiter!r}. Give one ASCII character, or 'tab'.")
+            object.__setattr__(self, "delimiter", delimiter)
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is {self.decimal!r}. Give '.' or ','.")
+        if self.encoding is not None:
+            try:
+                "".encode(self.encoding)
+                codecs.getincrementaldecoder(self.encoding)
+            except (LookupError, ValueError):
+                raise InputError(
+                    f"--encoding {self.encoding!r} is unknown. Examples are utf-8, cp1251 and shift_jis."
+                ) from None
+
+
+class Block(NamedTuple):
+    """Some rows: the number of each in its file (a line, a sheet's row, an index), and the wanted columns."""
+
+    numbers: Any
+    cells: list[Cells]
+
+
+class Table(ABC):
+    """An opened file. `columns` are its headers, or "1", "2"... where it has none."""
+
+    unit = "line"
+    typed = False  # whether the file itself tells numbers from text
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self.source = source
+        self.options = options
+        self.name = source.name
+        self.columns: list[str] = []
+        self.has_header = True
+        self.notation = Notation(options.decimal, declared=options.decimal is not None)
+        self.surveys: dict[int, Any] = {}
+
+    @abstractmethod
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        """All rows, in blocks that are not empty, with the cells of the columns at `indices`."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What has been skipped or assumed so far."""
+        return list(self.source.notes.values())
+
+    def note(self, topic: str, text: str) -> None:
+        """Keep one note a topic, however often the table is read."""
+        self.source.notes[topic] = f"{self.name}: {text}"
+
+    def note_rows(self, what: str, rows: "Tally") -> None:
+        if rows.count:
+            where = "at" if rows.count == 1 else "the first at"
+            self.note(what, f"{what.format(counted(rows.count, 'row'))}, {where} {self.unit} {rows.first}.")
+
+    def place(self, number: int) -> str:
+        return f"{self.name}, {self.unit} {number}"
+
+    def has(self, column: Column) -> bool:
+        return bool(self._matches(column))
+
+    def index(self, column: Column) -> int:
+        """Find a column by its header, else ignoring case and spaces, else by its number from 1."""
+        matches = self._matches(column)
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            numbers = " and ".join(str(index + 1) for index in matches[:5])
+            raise InputError(f"{self.name}: columns {numbers} are each named {column!r}. Give a number.")
+        if not self.has_header:
+            raise InputError(
+                f"{self.name} has no column {column!r}: it has {counted(len(self.columns), 'column')} and no "
+                "header. Give a column's number, from 1."
+            )
+        listed = ", ".join(map(shown, self.columns[:20])) + (", ..." if len(self.columns) > 20 else "")
+        hint = suggestion(str(column), (name.lower() for name in self.columns))
+        raise InputError(f"{self.name} has no column {column!r}.{hint} Its columns are {listed}.")
+
+    def _matches(self, column: Column) -> list[int]:
+        if isinstance(column, str):
+            exact = [index for index, name in enumerate(self.columns) if name == column]
+            loose = exact or [index for index, name in enumerate(self.columns) if fold(name) == fold(column)]
+            if loose or not is_number(column):
+                return loose
+        return [int(column) - 1] if 1 <= int(column) <= len(self.columns) else []
+
+    def number_columns(self, count: int) -> None:
+        self.columns, self.has_header = [str(number + 1) for number in range(count)], False
+
+
+@dataclass
+class Tally:
+    """How many rows had some quirk, and where it was first seen."""
+
+    count: int = 0
+    first: int = 0
+
+    def add(self, number: int) -> None:
+        self.first = self.first if self.count else number
+        self.count += 1
+
+
+def fold(name: str) -> str:
+    """A header without what people vary: `fold(" True Label") == fold("true_label")`."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def is_number(column: Column) -> bool:
+    return isinstance(column, int) or (column.strip().isdecimal() and len(column) < 10)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
