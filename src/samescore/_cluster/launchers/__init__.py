@@ -1,0 +1,45 @@
+"""From environment variables to a `Launch`. Each launcher's module has one `read`, which returns None
+unless that launcher started this process."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+
+from samescore._cluster.launch import LOOPBACK, Launch, Variables
+from samescore._cluster.launchers import lsf, openmpi, plain, pmi, slurm, torchrun, workers
+from samescore._errors import InputError
+
+# Variables are inherited, so the launcher that usually runs inside another comes first.
+_PRECEDENCE = (workers, torchrun, slurm, openmpi, pmi, lsf, plain)
+
+
+def detect(env: Mapping[str, str] | None = None) -> Launch:
+    """Which launcher started this process, and as which rank. Reads `env` (by default `os.environ`) only.
+
+    The first that applies wins: `samescore --workers`, torchrun, a Slurm step, Open MPI, PMI (MPICH, Intel
+    MPI), LSF's jsrun, plain RANK and WORLD_SIZE, one process. MASTER_ADDR and MASTER_PORT are kept where set.
+    An incomplete or contradictory environment is an `InputError` that names the variable.
+
+    >>> launch = detect({"SLURM_PROCID": "1", "RANK": "6", "WORLD_SIZE": "8", "LOCAL_RANK": "2"})
+    >>> launch.launcher, launch.rank, launch.size, launch.local_rank
+    ('torchrun', 6, 8, 2)
+    """
+    variables = Variables(os.environ if env is None else env)
+    for launcher in _PRECEDENCE:
+        if launch := launcher.read(variables):
+            return _completed(launch, variables)
+    notice = slurm.unused_allocation(variables) or lsf.unused_allocation(variables)
+    return Launch(launcher="local", reason="no launcher's variables are set", notice=notice)
+
+
+def _completed(launch: Launch, variables: Variables) -> Launch:
+    port = variables.number("MASTER_PORT")
+    if port is not None and port > 65535:
+        raise InputError(f"MASTER_PORT is {port}, but ports end at 65535.")
+    address = variables.get("MASTER_ADDR") or launch.address
+    launch = replace(launch, address=address, port=port or launch.port)
+    if launch.local_size == launch.size or launch.size == 1:
+        launch = replace(launch, address=address or LOOPBACK, local_size=launch.size)
+    if launch.local_rank is None and (launch.local_size == launch.size or address in (LOOPBACK, "localhost")):
+        launch = replace(launch, local_rank=launch.rank)
+    return launch

@@ -1,0 +1,92 @@
+"""The one conversation between ranks: all contribute, rank 0 combines, and all get the outcome or an error."""
+
+import contextlib
+from collections.abc import Callable
+
+from samescore._comm.communicator import Communicator
+from samescore._comm.failure import Failure
+from samescore._comm.meeting import Meeting, ledger_of
+from samescore._errors import InputError
+
+_OK, _FAILED, _SHARED = b"\0", b"\1", b"\2"
+
+
+def exchange(
+    comm: Communicator,
+    contribute: Callable[[], bytes],
+    combine: Callable[[list[bytes]], bytes],
+    *,
+    deadline: float,
+) -> bytes:
+    """Run `contribute` on every rank and `combine` on rank 0, and return what that gives on every rank.
+
+    If `contribute` raises, that rank raises its own exception, and the others a `RankError` with its number and
+    message, whose `__cause__` is the original if that was a `SameScoreError`. A `SameScoreError` from `combine`
+    is raised on every rank. The next exchange works after either.
+
+    A rank waits for the others for `deadline` seconds, counted from the end of its own contribution. After a
+    missed deadline or a lost rank, the ranks are out of step, and every later exchange fails at once.
+
+    >>> from samescore._comm import resolve
+    >>> exchange(resolve("local"), lambda: b"state", b"+".join, deadline=60)
+    b'state'
+    """
+    if comm.size == 1:
+        return combine([contribute()])
+    with Meeting(comm, deadline) as meeting:
+        try:
+            with meeting.at_work():
+                message = _OK + contribute()
+        except Exception as error:
+            meeting.blame_peer_for(error)
+            failure = Failure.of(error, meeting.own_number)
+            if not meeting.excuse(failure):
+                # This rank's own error says more than any that the attempt to pass it on may meet.
+                with contextlib.suppress(Exception):
+                    _converse(meeting, _FAILED + failure.encode().encode(), combine)
+            raise
+        meeting.attend()
+        return _converse(meeting, message, combine)
+
+
+def check_peers(comm: Communicator) -> None:
+    """Inside `contribute`, raise `RankError` if a peer is known to have failed, died or frozen. Takes microseconds."""
+    if comm.size > 1 and (meetings := ledger_of(comm).open):
+        meetings[-1].check()
+
+
+def has_heartbeat(comm: Communicator) -> bool:
+    """Whether a dead or frozen peer would be noticed, so that a living one can be waited for without a deadline."""
+    return comm.size == 1 or ledger_of(comm).watched
+
+
+def _converse(meeting: Meeting, message: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
+    messages = meeting.gather(message)
+    if meeting.comm.rank == 0:
+        try:
+            reply = _reply(messages, meeting.comm.size, combine)
+        except Exception as error:
+            meeting.broadcast(_SHARED + Failure.of(error, meeting.own_number).encode().encode())
+            raise
+        meeting.broadcast(reply)
+    else:
+        reply = meeting.broadcast(None)
+    status, body = reply[:1], reply[1:]
+    if status == _OK:
+        return body
+    failure = Failure.decode(body)
+    raise (status == _SHARED and failure.rebuilt()) or failure.for_peers()
+
+
+def _reply(messages: list[bytes] | None, size: int, combine: Callable[[list[bytes]], bytes]) -> bytes:
+    if messages is None or len(messages) != size:
+        came = "None" if messages is None else f"{len(messages)} messages"
+        raise InputError(
+            f"The communicator's gather gave rank 0 {came}, but must give one for each of {size} ranks."
+        )
+    messages = list(messages)
+    for rank, message in enumerate(messages):
+        if message[:1] != _OK:
+            return bytes(message)
+        messages[rank] = bytes(message[1:])
+    return _OK + combine(messages)

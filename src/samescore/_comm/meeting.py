@@ -1,0 +1,287 @@
+"""The waiting in an exchange: no wait outlasts a lost rank or the deadline, and each says whom it is for."""
+
+import contextlib
+import math
+import re
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import TypeVar
+
+from samescore._cluster import log
+from samescore._comm.communicator import Communicator, Transport
+from samescore._comm.escape import prepare_escape
+from samescore._comm.failure import Failure
+from samescore._comm.heartbeat import Heartbeat
+from samescore._comm.roster import Attendance, Roster, StoreRoster
+from samescore._comm.world import current_session
+from samescore._errors import RankError, SameScoreError
+
+_T = TypeVar("_T")
+_E = TypeVar("_E", bound=BaseException)
+
+# All in seconds.
+NOTICE_EVERY = 30.0
+_LINGER = 10.0  # A failed rank stays this long for the others to hear of it, since its exit may end the job.
+_NEWS_DELAY = 3.0  # A broken connection can be felt this much sooner than the heartbeat explains it.
+_LEAST_FOR_COMBINING = 1800.0  # The deadline is for ranks that never come, and not for rank 0 at its work.
+
+_BROKEN_CONNECTION = re.compile(r"gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
+
+
+@dataclass(eq=False)
+class Ledger:
+    """What lasts from one exchange to the next among the same ranks."""
+
+    members: Sequence[int]
+    roster: Roster | None = None
+    heartbeat: Heartbeat | None = None
+    group: str = "world"
+    count: int = 0
+    open: list["Meeting"] = field(default_factory=list)
+    broken: str | None = None
+
+    @property
+    def watched(self) -> bool:
+        # The heartbeat's hub leaves with rank 0, which a group without it may outlive.
+        return self.heartbeat is not None and 0 in self.members
+
+
+_ledgers: dict[int, Ledger] = {}
+
+
+def ledger_of(comm: Communicator) -> Ledger:
+    session = current_session()
+    heartbeat = session.heartbeat if session else None
+    if heartbeat and comm.size == heartbeat.size:
+        owner: object = heartbeat
+    else:
+        owner = comm.identity if isinstance(comm, Transport) else comm
+    if id(owner) not in _ledgers:
+        _ledgers[id(owner)] = _new_ledger(comm, heartbeat)
+        weakref.finalize(owner, _ledgers.pop, id(owner)).atexit = False
+    return _ledgers[id(owner)]
+
+
+def _new_ledger(comm: Communicator, heartbeat: Heartbeat | None) -> Ledger:
+    if heartbeat and comm.size == heartbeat.size:
+        return Ledger(range(comm.size), heartbeat, heartbeat)
+    if not isinstance(comm, Transport) or comm.members is None:
+        return Ledger(range(comm.size))
+    store = comm.store()
+    roster = None if store is None else StoreRoster(store, comm.rank, comm.members)
+    return Ledger(comm.members, roster, heartbeat, group=",".join(map(str, comm.members)))
+
+
+class Meeting:
+    """One rank's passage through one exchange."""
+
+    def __init__(self, comm: Communicator, deadline: float) -> None:
+        self.comm = comm
+        self._ledger = ledger = ledger_of(comm)
+        if ledger.broken:
+            raise RankError(f"The ranks are out of step since an earlier error: {ledger.broken}")
+        self.own_number = ledger.heartbeat.rank if ledger.heartbeat else ledger.members[comm.rank]
+        self._deadline = deadline
+        # An exchange inside another's contribution is numbered within it, as a rank that fails may skip it.
+        self._outer = ledger.open[-1] if ledger.open else None
+        counter = self._outer or ledger
+        self._name: str = (f"{self._outer._name}." if self._outer else "") + str(counter.count)
+        counter.count += 1
+        self.count = 0
+        self._attendance = ledger.roster.open(self._name) if ledger.roster else Attendance()
+        self._signed = False
+        self._verdict: RankError | None = None
+
+    def __enter__(self) -> "Meeting":
+        self._ledger.open.append(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        ledger = self._ledger
+        ledger.open.pop()
+        if error is not None and not isinstance(error, Exception):
+            self._give_up(error)
+        if not self._signed:
+            self._sign(None)
+        if ledger.roster:
+            ledger.roster.close(self._name)
+        if ledger.heartbeat and not ledger.broken and not self._outer:
+            ledger.heartbeat.finish(ledger.group)
+
+    @contextlib.contextmanager
+    def at_work(self) -> Iterator[None]:
+        """Around the contribution, during which the heartbeat may have to end a rank that is stuck."""
+        at_work = self._ledger.heartbeat.at_work if self._ledger.heartbeat else []
+        at_work.append(self._loss)
+        try:
+            yield
+        finally:
+            at_work.pop()
+
+    def check(self) -> None:
+        """Raise if a peer has failed or is gone."""
+        meeting: Meeting | None = self
+        while meeting and not meeting._attendance.failure:
+            meeting = meeting._outer
+        if meeting and (failure := meeting._attendance.failure):
+            meeting._verdict = self._verdict = failure.for_peers()
+            raise self._break(self._verdict) if failure.final else self._verdict
+        if loss := self._loss():
+            raise self._break(RankError(loss))
+        if self._attendance.unreachable and 0 in self._ledger.members and not self._attendance.everyone:
+            raise self._break(RankError("rank 0 has exited or died: the group's store on its host is gone."))
+
+    def blame_peer_for(self, error: Exception) -> None:
+        """Raise the reason, if `error` only echoes a peer's end, as when a model's own collective breaks."""
+        if not isinstance(error, SameScoreError) and _BROKEN_CONNECTION.search(str(error)):
+            self._await_news()
+
+    def excuse(self, failure: Failure) -> bool:
+        """Tell the others that this rank has failed. False if that takes the collectives."""
+        if self._verdict or self._ledger.broken:
+            return True
+        if not self._ledger.roster or self._attendance.unreachable:
+            return False
+        self._sign(failure)
+        attendance = self._attendance
+        for waited in self._ticks():
+            if attendance.everyone or attendance.unreachable or self._loss():
+                break
+            if waited > min(self._deadline, _LINGER):
+                break
+        return True
+
+    def attend(self) -> None:
+        """Sign the roster, and wait until every rank has."""
+        if self._ledger.roster:
+            self._sign(None)
+            self._wait(lambda: self._attendance.everyone or self._attendance.unreachable)
+        self.check()
+
+    def gather(self, message: bytes) -> list[bytes] | None:
+        messages = self._collective(lambda: self.comm.gather(message))
+        if not self._ledger.roster:
+            # Only so can the others tell a rank that never came from a rank 0 that takes long to combine.
+            self.broadcast(b"\0" if self.comm.rank == 0 else None)
+        self._attendance.everyone = True
+        return messages
+
+    def broadcast(self, message: bytes | None) -> bytes:
+        return bytes(self._collective(lambda: self.comm.broadcast(message)))
+
+    def _collective(self, call: Callable[[], _T]) -> _T:
+        """No transport lets a blocked call be interrupted, so a thread makes it, which can be left behind."""
+        outcome: list[tuple[_T] | Exception] = []
+
+        def run() -> None:
+            try:
+                outcome.append((call(),))
+            except Exception as error:
+                outcome.append(error)
+            self._attendance.changed.set()
+
+        if isinstance(self.comm, Transport) and not self.comm.allows_threads:
+            run()
+        else:
+            thread = threading.Thread(target=run, name="samescore-collective", daemon=True)
+            thread.start()
+            try:
+                self._wait(lambda: bool(outcome))
+            except BaseException as error:
+                self._ledger.broken = self._ledger.broken or str(error)
+                prepare_escape(stuck=True)
+                raise
+            thread.join()
+        result = outcome.pop()
+        if not isinstance(result, Exception):
+            return result[0]
+        self._await_news()
+        if isinstance(result, RankError):
+            raise self._give_up(result)
+        message = f"The exchange between the ranks broke off with {type(result).__name__}: {result}"
+        raise self._give_up(RankError(message + self._advice())) from result
+
+    def _wait(self, done: Callable[[], bool]) -> None:
+        attendance, ledger = self._attendance, self._ledger
+        every = min(NOTICE_EVERY, ledger.heartbeat.timeout) if ledger.heartbeat else NOTICE_EVERY
+        next_notice = every
+        for waited in self._ticks():
+            if done():
+                return
+            self.check()
+            if attendance.everyone:
+                limit = math.inf if ledger.watched else max(self._deadline, _LEAST_FOR_COMBINING)
+            else:
+                limit = self._deadline + (_NEWS_DELAY if ledger.roster and not attendance.absent else 0)
+            if waited > limit:
+                raise self._give_up(
+                    RankError(
+                        f"Gave up after {waited:.0f} s of waiting for {self._awaited()}. Every rank must make the "
+                        "same calls to init, evaluate and compute, even one that has no samples; "
+                        f"compute(local=True) waits for no one.{self._advice()}"
+                    )
+                )
+            if waited > next_notice:
+                # Each notice comes later than the last, so that hours of waiting do not fill the log.
+                next_notice += min(max(every, waited / 2), 20 * NOTICE_EVERY)
+                if self.comm.rank < 2:
+                    log.warning(
+                        f"rank {self.own_number} has been waiting {waited:.0f} s for {self._awaited()}."
+                    )
+
+    def _ticks(self) -> Iterator[float]:
+        """The seconds waited so far: at once, whenever there is news, and else ten times a second."""
+        start = time.monotonic()
+        while True:
+            self._attendance.changed.clear()
+            yield time.monotonic() - start
+            self._attendance.changed.wait(0.1)
+
+    def _await_news(self) -> None:
+        for waited in self._ticks():
+            self.check()
+            if waited > _NEWS_DELAY or not (self._ledger.roster or self._ledger.heartbeat):
+                return
+
+    def _awaited(self) -> str:
+        if self._attendance.everyone:
+            return "rank 0 to combine the results" if self.comm.rank else "the results to travel"
+        if self._attendance.absent:
+            return self._attendance.absent
+        if self.comm.size == 2:
+            return f"rank {self._ledger.members[1 - self.comm.rank]}"
+        if self._ledger.roster and not self._attendance.unreachable:
+            return "rank 0, whose host does not answer"
+        return f"one of the other {self.comm.size - 1} ranks"
+
+    def _advice(self) -> str:
+        if self._ledger.heartbeat or self._attendance.absent:
+            return ""
+        return " To have a dead or absent rank named, call samescore.init() on every rank first."
+
+    def _loss(self) -> str | None:
+        ledger = self._ledger
+        return ledger.heartbeat.loss(ledger.group, ledger.members) if ledger.heartbeat else None
+
+    def _sign(self, failure: Failure | None) -> None:
+        self._signed = True
+        if self._ledger.roster:
+            self._ledger.roster.sign(self._name, failure)
+
+    def _break(self, error: RankError) -> RankError:
+        self._ledger.broken = self._ledger.broken or str(error)
+        prepare_escape(stuck=False)
+        return error
+
+    def _give_up(self, error: _E) -> _E:
+        """Leave half-way, and tell those who wait or come later."""
+        self._ledger.broken = self._ledger.broken or str(error) or type(error).__name__
+        prepare_escape(stuck=False)
+        self._sign(Failure.of(error, self.own_number, final=True))
+        if isinstance(self._ledger.roster, StoreRoster) and self.own_number == 0:
+            time.sleep(0.5)  # The others poll a store that ends with this process.
+        return error

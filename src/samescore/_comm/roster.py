@@ -1,0 +1,109 @@
+"""Who has come to an exchange, learnt outside the collectives.
+
+A collective cannot be called off, and never says whom it waits for. So ranks sign a roster first, and enter the
+collectives only when all have signed and none has failed.
+"""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from samescore._comm.failure import Failure, name_ranks
+
+
+@dataclass(eq=False)
+class Attendance:
+    """What is known of one exchange. A background thread writes it, and then sets `changed`."""
+
+    everyone: bool = False
+    absent: str | None = None
+    """The ranks that have not signed, in words. Known only once this rank has."""
+    failure: Failure | None = None
+    unreachable: bool = False
+    changed: threading.Event = field(default_factory=threading.Event)
+
+
+class Roster(Protocol):
+    def open(self, name: str) -> Attendance:
+        """Start to follow the exchange that every rank calls `name`."""
+
+    def sign(self, name: str, failure: Failure | None) -> None:
+        """Say that this rank has come. A rank that gives up later signs again, with the reason."""
+
+    def close(self, name: str) -> None: ...
+
+
+class StoreRoster:
+    """A roster in torch's key-value store, for groups that have no heartbeat: one key for each exchange,
+    to which each rank appends a line.
+
+    Calls to a store whose host is frozen never return, so they are all made in a thread that can be left behind.
+    """
+
+    def __init__(self, store: Any, rank: int, members: Sequence[int]) -> None:
+        self._store = store
+        self._rank = rank
+        self._members = members
+        self._generation = 0
+        self._pages: dict[str, _Page] = {}
+
+    def open(self, name: str) -> Attendance:
+        page = self._pages[name] = _Page()
+        page.thread = threading.Thread(target=self._follow, args=(name, page), name="samescore", daemon=True)
+        page.thread.start()
+        return page.attendance
+
+    def sign(self, name: str, failure: Failure | None) -> None:
+        page = self._pages[name]
+        page.unsent.append(f"{self._rank} {failure.encode() if failure else ''}\n")
+        page.wake.set()
+
+    def close(self, name: str) -> None:
+        page = self._pages.pop(name)
+        page.closed = True
+        page.wake.set()
+        page.thread.join(1)
+
+    def _follow(self, name: str, page: "_Page") -> None:
+        try:
+            # torchrun's store outlives a group, and a new group takes the old one's name.
+            self._generation = self._generation or self._store.add(f"samescore/generation/{self._rank}", 1)
+            key = f"samescore/{self._generation}/{name}"
+            signed_at = None
+            while True:
+                page.wake.clear()
+                closed = page.closed
+                while page.unsent:
+                    self._store.append(key, page.unsent.pop(0))
+                    signed_at = time.monotonic()
+                if closed:
+                    return
+                if not page.attendance.everyone and self._store.check([key]):
+                    self._read(self._store.get(key).decode(), page.attendance, signed=signed_at is not None)
+                if signed_at is None or page.attendance.everyone:
+                    page.wake.wait(1)
+                else:
+                    page.wake.wait(min(0.0005 + (time.monotonic() - signed_at) / 10, 0.25))
+        except RuntimeError:
+            page.attendance.unreachable = True
+            page.attendance.changed.set()
+
+    def _read(self, text: str, attendance: Attendance, *, signed: bool) -> None:
+        lines = [line.split(" ", 1) for line in text.splitlines()]
+        present = {int(rank) for rank, _ in lines}
+        absent = [member for rank, member in enumerate(self._members) if rank not in present]
+        attendance.failure = next((Failure.decode(failure) for _, failure in lines if failure), None)
+        attendance.absent = name_ranks(absent) if absent and signed else None
+        attendance.everyone = not absent
+        attendance.changed.set()
+
+
+@dataclass(eq=False)
+class _Page:
+    attendance: Attendance = field(default_factory=Attendance)
+    unsent: list[str] = field(default_factory=list)
+    wake: threading.Event = field(default_factory=threading.Event)
+    closed: bool = False
+    thread: threading.Thread = field(init=False)

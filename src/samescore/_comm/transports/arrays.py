@@ -1,0 +1,86 @@
+"""Bytes of any length over a library whose collectives take arrays of known shape."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from samescore._comm.communicator import Transport
+
+Bytes: TypeAlias = npt.NDArray[np.uint8]
+
+# Transports count in 32 bits, and NCCL stages every byte in GPU memory.
+CHUNK = 1 << 26
+
+
+def windows(lengths: Sequence[int]) -> Iterator[list[slice]]:
+    """Cut messages, laid end to end, into pieces of at most CHUNK bytes: for each piece, each message's part.
+
+    >>> [[part.stop - part.start for part in parts] for parts in windows([CHUNK - 1, 0, 3])]
+    [[67108863, 0, 1], [0, 0, 2]]
+    """
+    for start in range(0, sum(lengths), CHUNK):
+        parts, offset = [], start
+        for length in lengths:
+            parts.append(slice(min(max(offset, 0), length), min(max(offset + CHUNK, 0), length)))
+            offset -= length
+        yield parts
+
+
+class ArrayTransport(Transport):
+    """Sends the lengths first, and then the messages in pieces. Everything travels as uint8, which no library
+    narrows or rounds."""
+
+    @abstractmethod
+    def all_gather(self, piece: Bytes) -> Sequence[Bytes]:
+        """Every rank's piece, on every rank. All have one length."""
+
+    @abstractmethod
+    def broadcast_piece(self, piece: Bytes) -> Bytes:
+        """Rank 0's piece. The others pass a buffer of its length, which may be filled and returned."""
+
+    def gather_pieces(self, piece: Bytes, lengths: list[int]) -> Sequence[Bytes]:
+        """On rank 0, every rank's piece. This form pads, and suits a library with no uneven gather."""
+        padded = np.zeros(max(lengths), np.uint8)
+        padded[: len(piece)] = piece
+        return [row[:length] for row, length in zip(self.all_gather(padded), lengths, strict=True)]
+
+    def gather(self, data: bytes) -> list[bytes] | None:
+        lengths = [_decode(row) for row in self.all_gather(_encode(len(data)))]
+        received: list[list[Bytes]] = [[] for _ in lengths]
+        for parts in windows(lengths):
+            piece = np.frombuffer(data, np.uint8)[parts[self.rank]].copy()
+            pieces = self.gather_pieces(piece, [part.stop - part.start for part in parts])
+            if self.rank == 0:
+                for message, piece in zip(received, pieces, strict=True):
+                    message.append(piece)
+        return [_joined(message) for message in received] if self.rank == 0 else None
+
+    def broadcast(self, data: bytes | None) -> bytes:
+        data = data or b""
+        length = _decode(self.broadcast_piece(_encode(len(data))))
+        received = []
+        for (part,) in windows([length]):
+            if self.rank == 0:
+                self.broadcast_piece(np.frombuffer(data, np.uint8)[part].copy())
+            else:
+                received.append(self.broadcast_piece(np.zeros(part.stop - part.start, np.uint8)))
+        return data if self.rank == 0 else _joined(received)
+
+
+def split(whole: Bytes, lengths: Sequence[int]) -> list[Bytes]:
+    return np.split(whole, np.cumsum(lengths[:-1]))
+
+
+def _joined(pieces: list[Bytes]) -> bytes:
+    return b"".join(piece.data for piece in pieces)
+
+
+def _encode(length: int) -> Bytes:
+    return np.array([length], "<u8").view(np.uint8)
+
+
+def _decode(row: Bytes) -> int:
+    return int.from_bytes(row.tobytes(), "little")
