@@ -12,8 +12,8 @@ Open each file, say which columns you want and as what, and take the chunks:
     print(table.notes)  # what was skipped or assumed; complete once the stream has ended
 
 Fields may come from several tables. Their rows are then paired in order, or by the column that `join=` names.
-`read` gives all rows as one chunk, and `read_whole` gives every column of a table as a list. `open_lines`
-opens line-aligned text as a table of one column. The path "-" is standard input. A table can be read many times.
+`read` gives all rows as one chunk, and `read_whole` every column of a table as a list. `open_lines` opens
+line-aligned text as a table of one column. The path "-" is standard input. A table can be read many times.
 
 A field's kind fixes its type in every chunk:
 

@@ -1,7 +1,6 @@
 """What one cell means: as a number, a whole number, a label or text."""
 
 import json
-import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -22,6 +21,21 @@ class CellError(Exception):
     """A cell is not of the wanted kind. The message continues a sentence: "is empty."."""
 
 
+class Absent(str):
+    """The empty text that stands for a cell beyond the end of its row."""
+
+    reason = ""
+
+
+def refusal(cell: Any, wanted: str) -> CellError:
+    if isinstance(cell, Absent):
+        return CellError(f"is missing: {cell.reason}.")
+    if cell is None:
+        return CellError(f"is null or missing, where {wanted} is needed.")
+    blank = isinstance(cell, str) and is_empty(cell)
+    return CellError(f"is {'empty' if blank else shown(cell)}, where {wanted} is needed.")
+
+
 @dataclass(frozen=True)
 class Notation:
     """A file's decimal mark, if known. It settles only what a cell leaves open, such as 1,234.
@@ -40,7 +54,7 @@ class Notation:
         elif isinstance(cell, int | float) and cell == cell:
             with suppress(OverflowError):
                 return float(cell)
-        raise CellError("is empty." if is_empty(cell) else f"is {shown(cell)}, which is not a number.")
+        raise refusal(cell, "a number")
 
     def _parse(self, cell: str) -> float | None:
         text = cell.strip()
@@ -104,18 +118,16 @@ class Notation:
 
     def label(self, cell: Any) -> str:
         if is_empty(cell):
-            raise CellError("is empty.")
+            raise refusal(cell, "a label")
         return self.key(cell)
 
 
 def text(cell: Any) -> str:
     """A cell as text. A number gets its shortest spelling, since a spreadsheet stores 12 as 12.0."""
     if isinstance(cell, str):
-        return cell
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        raise CellError("is null or missing, where text is needed.")
-    if isinstance(cell, list | dict | bytes):
-        raise CellError(f"is {shown(cell)}, where one text is needed.")
+        return str(cell)
+    if is_empty(cell) or isinstance(cell, list | dict | bytes):
+        raise refusal(cell, "a text")
     return json.dumps(cell) if isinstance(cell, bool) else str(cell).removesuffix(".0")
 
 

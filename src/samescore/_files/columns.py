@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samescore._errors import RowError
-from samescore._files import arrow
-from samescore._files.cells import CellError, Notation, Spelling, as_list, is_empty, shown, text
-from samescore._files.table import Block, Cells, counted
+from samescore._files import shortcuts
+from samescore._files.cells import CellError, Notation, Spelling, as_list, refusal, text
+from samescore._files.table import Cells, counted
 
 _MAX_WORDS = 10_000
 
@@ -45,31 +45,43 @@ class Survey:
     def ragged(self) -> bool:
         return len(self.lengths - {None}) > 1
 
-    def add(self, block: Block, position: int, notation: Notation) -> None:
-        cells = block.cells[position]
+    def add(self, rows: Any, cells: Cells, notation: Notation, spelled: bool) -> Cells:
+        """Take in the cells of the rows with these numbers, and return them in a small form.
+
+        That form keeps how fractions were spelled only if `spelled`.
+        """
         self.rows += len(cells)
-        stored = arrow.stored_numbers(cells)
-        numbers = arrow.plain_integers(cells) if stored is None else stored
-        if numbers is None:
-            numbers = arrow.plain_floats(cells, notation)
-            # Only a fraction settles the matter; "007" and "12e45" need a closer look.
-            if numbers is not None and np.all(numbers == np.trunc(numbers)):
-                numbers = None
-        if numbers is not None and numbers.size and np.abs(numbers).max() <= 2**53:
+        if (integers := shortcuts.plain_integers(cells)) is not None:
+            cells = integers
+        stored = shortcuts.stored_numbers(cells)
+        numbers = shortcuts.plain_floats(cells, notation) if stored is None else stored
+        fractions = None if numbers is None else _fractions(numbers)
+        # In text, only a fraction settles the matter: "007" and "12e3" need a closer look.
+        if numbers is not None and fractions is not None and (stored is not None or fractions.any()):
             self.lengths.add(numbers.shape[1] if numbers.ndim > 1 else None)
-            fraction = numbers.dtype.kind == "f" and np.any(numbers != np.trunc(numbers))
-            self.spellings.setdefault("fraction" if fraction else "whole", block.numbers[0])
-            return
-        values, codes = arrow.distinct(cells)
+            self.spellings.setdefault("fraction" if fractions.any() else "whole", rows[fractions.argmax()])
+            return cells if spelled else numbers
+        values, codes = shortcuts.distinct(cells)
         for index, cell in enumerate(values):
             items = as_list(cell)
             self.lengths.add(None if items is None else len(items))
             for item in [cell] if items is None else _leaves(items):
                 spelling = notation.spelling(item)
                 if spelling not in self.spellings:
-                    self.spellings[spelling] = block.numbers[_row(index, codes)]
+                    self.spellings[spelling] = rows[_row(index, codes)]
                 if spelling in ("text", "boolean") and len(self.words) < _MAX_WORDS and isinstance(item, str):
                     self.words.add(item[:100])
+        return cells if codes is None else shortcuts.Coded(values, codes)
+
+
+def _fractions(numbers: NDArray[Any]) -> NDArray[np.bool_] | None:
+    """Which rows hold a number that is not whole; None if some number is NaN or too large an integer."""
+    if numbers.dtype.kind != "f":
+        return np.zeros(1, bool) if -(2**63) < int(numbers.min()) <= int(numbers.max()) < 2**63 else None
+    if np.isnan(numbers).any():
+        return None
+    fractions = (numbers != np.trunc(numbers)) | (np.abs(numbers) > np.float64(2**53))
+    return np.asarray(fractions.reshape(len(numbers), -1).any(axis=1))
 
 
 def _leaves(items: list[Any]) -> list[Any]:
@@ -90,15 +102,15 @@ def _each(values: list[Any], convert: Callable[[Any], Any], codes: NDArray[Any] 
 
 
 def _each_distinct(cells: Cells, convert: Callable[[Any], Any], dtype: type) -> NDArray[Any]:
-    values, codes = arrow.distinct(cells)
+    values, codes = shortcuts.distinct(cells)
     converted: NDArray[Any] = np.array(_each(values, convert, codes), dtype)
-    return converted if codes is None else converted[codes]
+    return converted if codes is None else converted.take(codes, axis=0)
 
 
 def _items(cell: Any, convert: Callable[[Any], Any], length: int | None = None) -> list[Any]:
     items = as_list(cell)
     if items is None:
-        raise CellError("is empty." if is_empty(cell) else f"is {shown(cell)}, where a list is needed.")
+        raise refusal(cell, "a list")
     if length is not None and len(items) != length:
         raise CellError(f"has {counted(len(items), 'item')}, where the first row has {length}.")
     try:
@@ -114,25 +126,25 @@ def _nested(cell: Any, convert: Callable[[Any], Any], shape: tuple[int, ...]) ->
 def shape_of(cells: Cells) -> tuple[int, ...]:
     """The shape of the first cell: () unless it is a list."""
     if isinstance(cells, np.ndarray):
-        return cells.shape[1:]
-    items = as_list(arrow.to_list(cells[:1])[0])
+        return tuple(cells.shape[1:])
+    items = as_list(shortcuts.to_list(cells[:1])[0])
     return () if items is None else (len(items), *(shape_of(items) if items else ()))
 
 
 def texts(cells: Cells) -> list[str]:
-    return arrow.to_list(cells) if arrow.is_strings(cells) else _each(arrow.to_list(cells), text)
+    return shortcuts.to_list(cells) if shortcuts.is_strings(cells) else _each(shortcuts.to_list(cells), text)
 
 
 def references(cells: Cells) -> list[list[str]]:
     def convert(cell: Any) -> list[str]:
         return [text(item) for item in (cell if isinstance(cell, list) else [cell]) if item is not None]
 
-    return _each(arrow.to_list(cells), convert)
+    return _each(shortcuts.to_list(cells), convert)
 
 
 def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[np.float64]:
-    quick = arrow.stored_numbers(cells)
-    quick = arrow.plain_floats(cells, notation) if quick is None else quick
+    quick = shortcuts.stored_numbers(cells)
+    quick = shortcuts.plain_floats(cells, notation) if quick is None else quick
     if quick is not None and quick.shape[1:] == shape and not np.isnan(quick).any():
         return quick.astype(np.float64)
     return _each_distinct(cells, lambda cell: _nested(cell, notation.number, shape), np.float64)
@@ -140,17 +152,17 @@ def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray
 
 def wholes(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[np.int64]:
     """For a column whose survey found only whole numbers."""
-    quick = arrow.stored_numbers(cells)
-    quick = arrow.plain_integers(cells) if quick is None else quick
+    quick = shortcuts.stored_numbers(cells)
+    quick = shortcuts.plain_integers(cells) if quick is None else quick
     if quick is not None and quick.shape[1:] == shape and not np.isnan(quick).any():
         return quick.astype(np.int64)
     return _each_distinct(cells, lambda cell: _nested(cell, notation.whole, shape), np.int64)
 
 
 def strings(cells: Cells, convert: Callable[[Any], str]) -> list[str]:
-    return arrow.to_list(_each_distinct(cells, convert, object))
+    return shortcuts.to_list(_each_distinct(cells, convert, object))
 
 
 def sequences(cells: Cells, convert: Callable[[Any], Any], dtype: type | None) -> list[Any]:
-    rows = _each(arrow.to_list(cells), lambda cell: _items(cell, convert))
+    rows = _each(shortcuts.to_list(cells), lambda cell: _items(cell, convert))
     return rows if dtype is None else [np.array(row, dtype) for row in rows]

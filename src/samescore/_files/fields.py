@@ -1,5 +1,6 @@
 """Wanted columns and their kinds. Types are settled for whole columns, before the first chunk is read."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,12 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore._errors import InputError, RowError
-from samescore._files import arrow, columns
+from samescore._files import columns, shortcuts
 from samescore._files.cells import CellError, shown
 from samescore._files.columns import Survey
 from samescore._files.table import Block, Cells, Column, Table, fold
 
 Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys"]
+
+_Kept = deque[tuple[Any, dict[int, Cells]]]  # for each block, its rows' numbers and its cells by column
+_KEPT_BYTES = 96 << 20
+_LIST_BYTES = 8 << 20  # about what a block takes as Python objects
 
 
 @dataclass(frozen=True)
@@ -38,21 +43,46 @@ class Field:
             raise InputError(f"{table.name}: {len(wanted)} columns were named where one is needed.")
         return [table.index(column) for column in wanted]
 
+    @property
+    def needs_survey(self) -> bool:
+        return self.kind in ("labels", "ids") or (self.kind == "auto" and len(self.indices) == 1)
+
     def survey(self) -> Survey:
         """How the first of its columns is spelled. This reads the table once, and is remembered."""
-        _survey([self])
+        _survey(self.table, [Field(self.table, self.indices[0] + 1, "labels")])
         found: Survey = self.table.surveys[self.indices[0]]
         return found
 
 
-def _survey(fields: Sequence[Field]) -> None:
-    for table in dict.fromkeys(field.table for field in fields):
-        wanted = {index for field in fields if field.table is table for index in field.indices}
-        if surveys := {index: Survey() for index in wanted - table.surveys.keys()}:
-            for block in table.blocks(list(surveys)):
-                for position, survey in enumerate(surveys.values()):
-                    survey.add(block, position, table.notation)
-            table.surveys.update(surveys)
+def _survey(table: Table, fields: Sequence[Field]) -> _Kept | None:
+    """Survey the columns whose type depends on all their cells.
+
+    That takes a reading of its own. Labels and scores are small once parsed, so the fields' cells are kept
+    and returned, which spares a second reading, unless they outgrow `_KEPT_BYTES`.
+    """
+    needed = {index for field in fields if field.needs_survey for index in field.indices}
+    surveys = {index: Survey() for index in needed - table.surveys.keys()}
+    if not surveys:
+        return None
+    indices = list(dict.fromkeys(index for field in fields for index in field.indices))
+    # Text may be kept as floats where no field can care how a number was spelled.
+    spelled = {index for field in fields if field.kind not in ("numbers", "auto") for index in field.indices}
+    kept: _Kept = deque()
+    room = _KEPT_BYTES
+    for numbers, raw in table.blocks(indices):
+        cells = dict(zip(indices, raw, strict=True))
+        for index in indices:
+            if index in surveys:
+                cells[index] = surveys[index].add(numbers, cells[index], table.notation, index in spelled)
+            elif room > 0 and index not in spelled and index not in needed:
+                floats = shortcuts.plain_floats(cells[index], table.notation)
+                cells[index] = cells[index] if floats is None else floats
+        room -= sum(getattr(part, "nbytes", _LIST_BYTES) for part in cells.values())
+        kept.append((numbers, cells))
+        if room <= 0:
+            kept.clear()
+    table.surveys.update(surveys)
+    return kept if room > 0 else None
 
 
 def _settled(field: Field) -> Kind:
@@ -86,7 +116,7 @@ def _labels_are_whole(fields: Sequence[Field]) -> bool:
     return whole
 
 
-class Reader:
+class _Reader:
     """Reads one field from the blocks of its table."""
 
     def __init__(self, field: Field, kind: Kind, whole: bool) -> None:
@@ -140,16 +170,12 @@ class Reader:
         return columns.wholes(cells, notation, shape)
 
 
-def readers(fields: Mapping[str, Field]) -> dict[str, Reader]:
-    for field in fields.values():
-        _ = field.indices  # a missing column is reported before any reading
-    _survey(
-        [
-            field
-            for field in fields.values()
-            if field.kind in ("labels", "ids") or (field.kind == "auto" and len(field.indices) == 1)
-        ]
-    )
+def convert(fields: Mapping[str, Field]) -> dict[Table, Iterator[Block]]:
+    """Each table's blocks, holding the values of its fields in their order."""
+    kept = {
+        table: _survey(table, [field for field in fields.values() if field.table is table])
+        for table in dict.fromkeys(field.table for field in fields.values())
+    }
     kinds = {name: _settled(field) for name, field in fields.items()}
     whole = {
         "labels": _labels_are_whole([fields[name] for name in fields if kinds[name] == "labels"]),
@@ -159,15 +185,20 @@ def readers(fields: Mapping[str, Field]) -> dict[str, Reader]:
             if field.kind == "ids"
         ),
     }
-    return {name: Reader(field, kinds[name], whole.get(kinds[name], False)) for name, field in fields.items()}
+    readers: dict[Table, list[_Reader]] = {}
+    for name, field in fields.items():
+        readers.setdefault(field.table, []).append(_Reader(field, kinds[name], whole.get(kinds[name], False)))
+    return {table: _converted(table, own, kept[table]) for table, own in readers.items()}
 
 
-def converted(table: Table, wanted: Sequence[Reader]) -> Iterator[Block]:
-    """The table's blocks, with each reader's values in place of raw cells."""
-    indices = list(dict.fromkeys(index for reader in wanted for index in reader.indices))
-    for numbers, raw in table.blocks(indices):
-        cells = dict(zip(indices, raw, strict=True))
-        yield Block(numbers, [reader.read(numbers, cells) for reader in wanted])
+def _converted(table: Table, readers: Sequence[_Reader], kept: _Kept | None) -> Iterator[Block]:
+    indices = list(dict.fromkeys(index for reader in readers for index in reader.indices))
+    if kept is None:
+        blocks = ((numbers, dict(zip(indices, raw, strict=True))) for numbers, raw in table.blocks(indices))
+    else:
+        blocks = (kept.popleft() for _ in range(len(kept)))
+    for numbers, cells in blocks:
+        yield Block(numbers, [reader.read(numbers, cells) for reader in readers])
 
 
 def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, list[Any]]:
@@ -179,9 +210,9 @@ def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, li
     kept = {table.index(column) for column in verbatim}
     indices = range(len(table.columns))
     values: list[list[Any]] = [[] for _ in indices]
-    for block in table.blocks(indices):
+    for block in table.plain_blocks(indices):
         for column, cells in zip(values, block.cells, strict=True):
-            column.extend(arrow.to_list(cells))
+            column.extend(shortcuts.to_list(cells))
     if not values or not values[0]:
         raise no_rows(table)
     named: dict[str, list[Any]] = {}

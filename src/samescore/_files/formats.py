@@ -15,6 +15,8 @@ from samescore._files.source import Source
 from samescore._files.table import Column, Options, Table
 
 _DEFAULTS = Options()
+_DELIMITED = (".csv", ".tsv", ".tab")
+_JSON = (".json", ".jsonl", ".ndjson", ".jsonlines")
 _REFUSED = {
     rb"\xfd7zXZ\0|\x28\xb5\x2f\xfd|BZh[1-9]1AY": "packed with xz, zstd or bzip2. Unpack it, or use gzip",
     rb"PK\x03\x04|PK\x05\x06": "a zip archive, but neither .xlsx nor .npz. Unpack it, or save it as one",
@@ -33,9 +35,11 @@ def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[
     source, wanted = Source(path, options.encoding), list(wanted)
     if table := _open_binary(source, options, wanted):
         return table
-    if source.suffix in (".json", ".jsonl", ".ndjson", ".jsonlines"):
+    if source.start.startswith(b"```") and source.suffix in _DELIMITED + _JSON:
+        raise InputError(f"{source.name} is inside a Markdown code fence. Delete its first and last line.")
+    if source.suffix in _JSON:
         return open_json(source, options, wanted)
-    if source.suffix in (".csv", ".tsv", ".tab") or options.delimiter:
+    if source.suffix in _DELIMITED or options.delimiter:
         return Delimited(source, options, wanted)
     if all(str(column) == "1" for column in wanted):
         return Lines(source, options)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from samescore._errors import InputError
-from samescore._files.cells import Notation, is_empty, shown
-from samescore._files.table import Block, Column, Table, Tally, counted, fold, is_number
+from samescore._files.cells import Absent, Notation, is_empty, shown
+from samescore._files.table import SKIPPED_EMPTY, Block, Column, Table, Tally, counted, fold, is_number
 
 Row = tuple[int, list[Any]]  # its number in the file, and its cells
 HEAD_ROWS = 300
@@ -168,18 +168,23 @@ class Grid(Table):
             if len(cells) < width:
                 if len(cells) < self._width:
                     quirks.short.add(number)
-                cells = cells + [""] * (width - len(cells))
+                absent = Absent()
+                absent.reason = self._misfit(len(cells))
+                cells = cells + [absent] * (width - len(cells))
             numbers.append(number)
             kept.append(cells)
-        if last and kept and self._is_total(kept[-1]):
-            self.note("total", f"skipped the totals on {self.unit} {numbers.pop()}.")
-            kept.pop()
+        if last and kept and _TOTAL.fullmatch(str(kept[-1][0])):
+            if 0 in self._numeric:  # the word stands where all other rows have a number
+                self.note("total", f"skipped the totals on {self.unit} {numbers.pop()}.")
+                kept.pop()
+            else:
+                self.note("total", f"{self.unit} {numbers[-1]} may hold totals, but was read as data.")
         if kept:
             yield Block(np.array(numbers), [[cells[index] for cells in kept] for index in indices])
 
     def note_quirks(self, quirks: Quirks) -> None:
         self.note_rows(
-            "skipped {} without any value",
+            SKIPPED_EMPTY,
             quirks.empty,
         )
         self.note_rows("read the missing last cells of {} as empty", quirks.short)
@@ -187,22 +192,19 @@ class Grid(Table):
         done = "skipped {} repeating the header" if self._numeric else "kept {} repeating the header as data"
         self.note_rows(done, quirks.headers)
 
-    def _is_total(self, cells: list[Any]) -> bool:
-        """Whether a row says "Total" where the others have a number."""
-        return 0 in self._numeric and bool(_TOTAL.fullmatch(str(cells[0])))
-
     def _check_surplus(self, number: int, cells: list[Any], reach: int) -> None:
         """Refuse a row that is too long, unless the wanted cells are sure to be in their columns.
 
-        A stray delimiter moves all later cells, so a number that is in its column vouches for those before.
+        A stray delimiter moves all later cells, so a number in its column vouches for the cells before it.
         """
-        if self.options.ragged or not self.surplus_advice:
+        if self.options.ragged:
             return
         anchors = [index for index in self._numeric if index >= reach]
         in_place = all(_is_numeric(cells[index]) for index in self._numeric if index < len(cells))
         if anchors and in_place and not _is_numeric(cells[self._width]):
             return
-        raise InputError(
-            f"{self.place(number)}: {counted(filled(cells), 'column')}, where "
-            f"{'the header has' if self.has_header else 'most rows have'} {self._width}. {self.surplus_advice}"
-        )
+        raise InputError(f"{self.place(number)}: {self._misfit(filled(cells))}. {self.surplus_advice}")
+
+    def _misfit(self, length: int) -> str:
+        usual = "the header has" if self.has_header else "most rows have"
+        return f"{counted(length, 'column')}, where {usual} {self._width}"

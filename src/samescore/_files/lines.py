@@ -16,4 +16,6 @@ class Lines(Table):
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         for line, data in self.source.blocks():
             lines = data.decode().replace("\r\n", "\n")[:-1].split("\n")
+            if line == len(lines) == 1 and "\r" in lines[0].strip():
+                self.note("cr", "it is one line with CRs inside. Only LF and CRLF end a line.")
             yield Block(range(line, line + len(lines)), [lines for _ in indices])

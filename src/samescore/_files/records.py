@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from samescore._errors import InputError
-from samescore._files import delimited, source
-from samescore._files.source import Source, count_lines
-from samescore._files.table import Block, Column, Options, Table, Tally, fold, is_number
+from samescore._files.cells import shown
+from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
+from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, fold, is_number
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 256 << 20
@@ -28,7 +28,7 @@ def _depth(data: bytes) -> int:
         data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
     quotes = marks == ord('"')
-    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    brackets = marks[~(quotes | inside_quotes(quotes))]
     return int(np.cumsum((brackets & 2).astype(np.int8) - 1).max(initial=0))  # only [ and { have this bit
 
 
@@ -74,6 +74,12 @@ class _Records(Table):
         self.columns, self._paths = list(paths), list(paths.values())
         return None
 
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        return self.plain_blocks(indices)
+
+    def plain_blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        return (self._block(batch, indices) for batch in self._batches())
+
     def _block(self, batch: _Batch, indices: Sequence[int]) -> Block:
         numbers, records = batch
         if self.has_header and set(map(type, records)) != {dict}:
@@ -83,7 +89,7 @@ class _Records(Table):
             [record.get(path[0]) for record in records] if len(path) == 1 else [_at(r, path) for r in records]
             for path in (self._paths[index] for index in indices)
         ]
-        return Block(np.asarray(numbers), cells)
+        return Block(np.array(numbers), cells)
 
     def _check_depth(self, data: bytes, place: str) -> None:
         if _depth(data) > MAX_DEPTH:
@@ -96,7 +102,9 @@ class _Records(Table):
                 json.dumps(value, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
             where = f"{self.name}, line {line + error.lineno - 1}, character {error.colno}"
-            raise InputError(f"{where}: not valid JSON ({error.msg.removesuffix(' at')}).") from None
+            near = shown(text[max(error.pos - error.colno + 1, error.pos - 20) :][:50].partition("\n")[0])
+            problem = error.msg.removesuffix(" at").lower()
+            raise InputError(f"{where}: not valid JSON near {near}: {problem}.") from None
         except UnicodeError:
             raise InputError(f"{self.name}, line {line}: a \\u escape holds half a character.") from None
         except (ValueError, RecursionError):
@@ -112,21 +120,17 @@ class JsonLines(_Records):
         self._find_columns(wanted)
 
     def _batches(self) -> Iterator[_Batch]:
-        for line, data in self._checked():
-            if (batch := self._batch(data, line, Tally()))[1]:
-                yield batch
-
-    def _checked(self) -> Iterator[tuple[int, bytes]]:
+        empty = Tally()
         for line, data in self.source.blocks(lone_cr=True):
-            if _depth(data) > MAX_DEPTH:
-                for number, row in enumerate(data.split(b"\n"), line):
-                    self._check_depth(row, self.place(number))
-                    self._parse(row.decode().strip() or "0", number)
-            yield line, data
+            if (batch := self._batch(data, line, empty))[1]:
+                yield batch
+        self.note_rows(SKIPPED_EMPTY, empty)
 
     def _batch(self, data: bytes, line: int, empty: Tally) -> _Batch:
-        numbers, records = [], []
+        numbers, records, deep = [], [], _depth(data) > MAX_DEPTH
         for number, row in enumerate(data.decode()[:-1].split("\n"), line):
+            if deep:
+                self._check_depth(row.encode(), self.place(number))
             if row.strip():
                 numbers.append(number)
                 records.append(self._parse(row.removeprefix("\ufeff"), number))
@@ -136,15 +140,18 @@ class JsonLines(_Records):
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         empty = Tally()
-        for line, data in self._checked():
-            if len(data) >= delimited.ARROW_BYTES and (block := self._regular(data, line, indices)):
+        blocks = self.source.blocks(lone_cr=True)
+        for (line, data), block in in_threads(lambda lines: self._quickly(*lines, indices), blocks):
+            if block:
                 yield block
             elif (batch := self._batch(data, line, empty))[1]:
                 yield self._block(batch, indices)
-        self.note_rows("skipped {} of nothing but white space", empty)
+        self.note_rows(SKIPPED_EMPTY, empty)
 
-    def _regular(self, data: bytes, line: int, indices: Sequence[int]) -> Block | None:
+    def _quickly(self, line: int, data: bytes, indices: Sequence[int]) -> Block | None:
         """The block as Arrow reads it, if each line is an object whose values have the types of the first."""
+        if not self.source.is_large or _depth(data) > MAX_DEPTH:
+            return None
         codes = np.frombuffer(data, np.uint8)
         ends = np.flatnonzero(codes == ord("\n"))
         last = codes[ends - 1 - (codes[ends - 1] == ord("\r"))]
@@ -160,7 +167,10 @@ class JsonLines(_Records):
                 return pa.list_(item)
             return {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}.get(type(value))
 
-        first = self._parse(data[: ends[0]].decode(), line)
+        try:
+            first = self._parse(data[: ends[0]].decode(), line)
+        except InputError:
+            return None  # an earlier block may hold an earlier fault
         types = {self.columns[index]: type_of(first.get(self.columns[index])) for index in indices}
         if not all(types.values()):
             return None
@@ -245,22 +255,19 @@ class Json(_Records):
             if (cut := _last_comma(opening + rest) - len(opening)) > 0:
                 yield self._parse((opening + rest[:cut]).decode() + "]", line)
                 line, rest, opening = line + count_lines(rest[:cut]), rest[cut + 1 :], b"["
-            if len(rest) > source.MAX_LINE_BYTES:
+            if len(rest) > MAX_LINE_BYTES:
                 raise InputError(
                     f"{self.name}, line {line}: an item is longer than the limit of "
-                    f"{source.MAX_LINE_BYTES >> 20} MiB."
+                    f"{MAX_LINE_BYTES >> 20} MiB."
                 )
         yield self._parse((opening + rest).decode(), line)
-
-    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        return (self._block(batch, indices) for batch in self._batches())
 
 
 def _last_comma(data: bytes) -> int:
     """The offset of the last comma that parts the items of the outermost list, or -1."""
     codes = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__"), np.uint8)
     offsets = np.flatnonzero(np.isin(codes, list(b'",[]{}'), kind="table"))
-    offsets = offsets[~np.logical_xor.accumulate(codes[offsets] == ord('"'))]
+    offsets = offsets[~inside_quotes(codes[offsets] == ord('"'))]
     marks = codes[offsets]
     depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}")))
     return int(offsets[(marks == ord(",")) & (depth == 1)].max(initial=-1))

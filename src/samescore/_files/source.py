@@ -3,27 +3,35 @@
 import codecs
 import gzip
 import io
+import os
 import re
 import shutil
 import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from samescore._errors import InputError
 
 BLOCK_BYTES = 1 << 20
-MAX_LINE_BYTES = 32 << 20
+LARGE_BYTES = 1 << 18  # below this, importing Arrow takes longer than reading without it
+MAX_LINE_BYTES = 16 << 20
 # Packed data may grow to the larger of these. Text packs about 4 to 1, and a column of one label 1,000 to 1.
 MAX_UNPACKED_BYTES = 256 << 20
 MAX_UNPACKED_RATIO = 200
 
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -51,6 +59,7 @@ class Source:
             with self.path.open("rb") as file:
                 self.packed = file.read(2) == b"\x1f\x8b"
             self.size = self.path.stat().st_size
+            self.is_large = self.size * (8 if self.packed else 1) >= LARGE_BYTES
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
         with self.open() as unpacked:
@@ -79,7 +88,7 @@ class Source:
 
     def pieces(self) -> Iterator[bytes]:
         """The text as UTF-8 without a byte-order mark, cut anywhere between characters."""
-        encoding, decoder, line = self._known_encoding(), None, 1
+        encoding, decoder, count = self._known_encoding(), None, 0
         with self.open() as file:
             data = file.read(BLOCK_BYTES)
             while True:
@@ -94,15 +103,16 @@ class Source:
                     try:
                         piece = decoder.decode(data, final=not data).encode()
                     except UnicodeError as error:
-                        line += data[: getattr(error, "start", 0)].count(b"\n")
+                        before = map(count_lines, islice(self.pieces(), count))
+                        line = 1 + sum(before) + count_lines(data[: getattr(error, "start", 0)])
                         raise InputError(
                             f"{self.name}, line {line}: the text is not valid {encoding}. "
                             "Name the file's encoding with --encoding."
                         ) from None
                 if not data:
                     return
-                yield piece.removeprefix(codecs.BOM_UTF8) if file.tell() == len(data) else piece
-                line += count_lines(piece)
+                yield piece.removeprefix(codecs.BOM_UTF8) if count == 0 else piece
+                count += 1
                 data = file.read(BLOCK_BYTES)
 
     def blocks(self, *, lone_cr: bool = False) -> Iterator[tuple[int, bytes]]:
@@ -135,9 +145,8 @@ class Source:
             return self._encoding
         # Without a mark, UTF-16 shows in the zero byte of each space, digit and line end.
         even, odd = self.start[0::2].count(0), self.start[1::2].count(0)
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-        many = max(even, odd) * 4 > len(self.start)
-        if (many or "\n".encode(encoding) in self.start) and max(even, odd) > 4 * min(even, odd):
+        if max(even, odd) > max(4 * min(even, odd), self.start.count(b"\n")) and len(self.start) % 2 == 0:
+            encoding = "utf-16-le" if odd > even else "utf-16-be"
             self.notes["encoding"] = f"{self.name} was read as {encoding.upper()}; --encoding overrides that."
             return encoding
         return None
@@ -155,6 +164,32 @@ class Source:
             f"{self.name} is not UTF-8, and was read as Windows-1252; --encoding overrides that."
         )
         return "cp1252"
+
+
+def in_threads(work: Callable[[_T], _R], items: Iterator[_T]) -> Iterator[tuple[_T, _R]]:
+    """Each item with its result, in order, while threads work on the next few. Arrow frees the GIL."""
+    for item in islice(items, 2):  # a small file needs no threads
+        yield item, work(item)
+    threads = min(4, os.cpu_count() or 1)
+    with ThreadPoolExecutor(threads) as pool:
+        started = ((item, pool.submit(work, item)) for item in items)
+        waiting = deque(islice(started, threads))
+        while waiting:
+            item, result = waiting.popleft()
+            waiting.extend(islice(started, 1))
+            yield item, result.result()
+
+
+def inside_quotes(quotes: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether an odd number of quotes has come so far: `np.logical_xor.accumulate`, eight bytes a step.
+
+    >>> inside_quotes(np.array([0, 1, 0, 1, 0], bool)).astype(int)
+    array([0, 1, 1, 0, 0])
+    """
+    ones = np.uint64(0x0101010101010101)  # a product with this has the running sums of a word's bytes
+    words = np.concatenate([quotes, np.zeros(-len(quotes) % 8, bool)]).view("<u8") * ones & ones
+    words[1:] ^= np.bitwise_xor.accumulate(words[:-1] >> 56) * ones
+    return np.frombuffer(words.astype("<u8", copy=False), bool, len(quotes))
 
 
 def count_lines(data: bytes) -> int:

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from samescore._errors import InputError, RowError
 from samescore._files.cells import shown
-from samescore._files.fields import Field, converted, no_rows, readers
+from samescore._files.fields import Field, convert, no_rows
+from samescore._files.shortcuts import narrowed
 from samescore._files.table import BLOCK_CELLS, Block, Column, Table, counted
 
 
@@ -44,17 +45,18 @@ def stream(fields: Mapping[str, Field], *, join: Column | None = None) -> Iterat
     With `join`, every table must hold the same ids in that column, each once. The ids, and the wanted
     columns of all tables but the first, are then held in memory.
     """
-    planned = readers(fields)
     names: dict[Table, list[str]] = {}
     for name, field in fields.items():
         names.setdefault(field.table, []).append(name)
-    blocks = {table: converted(table, [planned[name] for name in names[table]]) for table in names}
-    if join is not None:
-        for table, order in _orders(list(names), join).items():
-            blocks[table] = _reordered(blocks[table], order)
+    for field in fields.values():
+        _ = field.indices  # a missing column is reported before any reading
+    orders = {} if join is None else _orders(list(names), join)
+    blocks = convert(fields)
+    blocks |= {table: _reordered(blocks[table], order) for table, order in orders.items()}
     start = 0
     for paired in _in_step(blocks):
-        values, places = {}, {}
+        values: dict[str, Any] = {}
+        places = {}
         for table, block in paired.items():
             values.update(zip(names[table], block.cells, strict=True))
             places.update(dict.fromkeys(names[table], (table, block.numbers)))
@@ -77,7 +79,13 @@ def read(fields: Mapping[str, Field], *, join: Column | None = None) -> Chunk:
 
 
 def _concatenate(parts: Sequence[Any]) -> Any:
-    return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts)
+    if isinstance(parts[0], list):
+        return list(chain.from_iterable(parts))
+    return np.concatenate([_array(part) for part in parts])
+
+
+def _array(numbers: Any) -> NDArray[Any]:
+    return np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
 
 
 def _cut(block: Block, rows: slice) -> Block:
@@ -116,14 +124,16 @@ def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.int
 
     def sorted_ids(table: Table, blocks: Iterator[Block]) -> tuple[NDArray[Any], NDArray[np.intp]]:
         parts = [
-            np.array([codes.setdefault(key, len(codes)) for key in ids]) if isinstance(ids, list) else ids
+            narrowed(
+                np.array([codes.setdefault(key, len(codes)) for key in ids]) if isinstance(ids, list) else ids
+            )
             for _, [ids] in blocks
         ]
         if not parts:
             raise no_rows(table)
         ids = np.concatenate(parts)
         del parts
-        order = np.argsort(ids)
+        order = narrowed(np.argsort(ids))
         ids.sort()
         if len(repeats := np.flatnonzero(ids[1:] == ids[:-1])):
             first, second = np.sort(order[ids == ids[repeats[0]]])[:2]
@@ -139,10 +149,7 @@ def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.int
         named = [shown(keys[code] if keys else code) for code in ids[:5].tolist()]
         return ", ".join(named) + (", ..." if len(ids) > 5 else "")
 
-    found = (
-        (reader.table, *sorted_ids(reader.table, converted(reader.table, [reader])))
-        for reader in readers(fields).values()
-    )
+    found = ((table, *sorted_ids(table, blocks)) for table, blocks in convert(fields).items())
     leader, expected, leading = next(found)
     orders = {}
     for table, ids, order in found:
@@ -158,8 +165,8 @@ def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.int
                     if len(gap)
                 )
             )
-        ids[leading] = order  # the ids have served, and their memory is used again
-        orders[table] = ids
+        orders[table] = np.empty_like(order)
+        orders[table][leading] = order
     return orders
 
 
@@ -171,7 +178,7 @@ def _reordered(blocks: Iterator[Block], order: NDArray[np.intp]) -> Iterator[Blo
     held: list[Any] = []
     start = 0
     for block in blocks:
-        for position, part in enumerate([np.asarray(block.numbers), *block.cells]):
+        for position, part in enumerate([_array(block.numbers), *block.cells]):
             if isinstance(part, list):
                 part = np.fromiter(part, object, len(part))
             if not start:

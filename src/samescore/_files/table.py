@@ -15,6 +15,7 @@ from samescore._files.source import Source
 Cells = Any
 Column = str | int
 BLOCK_CELLS = 1 << 18
+SKIPPED_EMPTY = "skipped {} without any value"
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
 
@@ -74,6 +75,10 @@ class Table(ABC):
     @abstractmethod
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         """All rows, in blocks that are not empty, with the cells of the columns at `indices`."""
+
+    def plain_blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        """The same rows, with every value of the very type that the file gives it: 1 is never 1.0."""
+        return self.blocks(indices)
 
     @property
     def notes(self) -> list[str]:

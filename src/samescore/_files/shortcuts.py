@@ -1,5 +1,7 @@
 """Shortcuts for cells in Arrow or NumPy arrays. Each returns None unless it is sure to agree with `cells`."""
 
+import sys
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -7,6 +9,33 @@ from numpy.typing import NDArray
 
 from samescore._files.cells import Notation
 from samescore._files.table import Cells
+
+
+@dataclass(frozen=True)
+class Coded:
+    """Cells as their distinct values and, for each cell, its index among them."""
+
+    values: list[Any]
+    codes: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice) -> "Coded":
+        return Coded(self.values, self.codes[rows])
+
+    def tolist(self) -> list[Any]:
+        return [self.values[code] for code in self.codes.tolist()]
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + sum(map(sys.getsizeof, self.values))
+
+
+def narrowed(integers: NDArray[Any]) -> NDArray[Any]:
+    """The same integers in the smallest signed type that holds them."""
+    reach = max(-int(integers.min()), int(integers.max()))
+    return integers.astype(np.min_scalar_type(-reach - 1), copy=False)
 
 
 def to_list(cells: Cells) -> list[Any]:
@@ -35,7 +64,7 @@ def string_bytes(strings: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
 
 def stored_numbers(cells: Cells) -> NDArray[Any] | None:
     """Cells that the file stores as numbers, or as lists of them that all have one length."""
-    if isinstance(cells, list):
+    if isinstance(cells, list | Coded):
         return None
     if isinstance(cells, np.ndarray):
         return cells if cells.dtype.kind in "iuf" else None
@@ -52,7 +81,7 @@ def stored_numbers(cells: Cells) -> NDArray[Any] | None:
     return None
 
 
-def plain_integers(cells: Cells) -> NDArray[np.int64] | None:
+def plain_integers(cells: Cells) -> NDArray[Any] | None:
     """Strings of up to 18 digits, without signs or leading zeros."""
     if not is_strings(cells):
         return None
@@ -63,10 +92,10 @@ def plain_integers(cells: Cells) -> NDArray[np.int64] | None:
     if lengths.min() < 1 or lengths.max() > 18:
         return None
     if len(data) == len(cells):
-        return (data - ord("0")).astype(np.int64)
+        return (data - ord("0")).view(np.int8)
     if np.any((data.take(starts[:-1]) == ord("0")) & (lengths > 1)):
         return None
-    return to_numpy(cells.cast("int64"))
+    return narrowed(to_numpy(cells.cast("int64")))
 
 
 def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None:
@@ -84,16 +113,19 @@ def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None
     try:
         # A cast that fails is slow, so a few cells go first.
         cells[:8].cast("float64")
-        return to_numpy(cells.cast("float64"))
+        floats = to_numpy(cells.cast("float64"))
     except pa.ArrowInvalid:
         return None
+    return None if np.isnan(floats).any() else floats
 
 
 def distinct(cells: Cells) -> tuple[list[Any], NDArray[Any] | None]:
     """Values and, for each cell, its index among them; or all cells and None."""
+    if isinstance(cells, Coded):
+        return cells.values, cells.codes
     if is_strings(cells):
         encoded = cells.dictionary_encode()
-        return encoded.dictionary.tolist(), to_numpy(encoded.indices)
+        return encoded.dictionary.tolist(), narrowed(to_numpy(encoded.indices))
     if (numbers := stored_numbers(cells)) is not None and numbers.ndim == 1:
         values, codes = np.unique(numbers, return_inverse=True)
         return values.tolist(), codes
