@@ -1,0 +1,182 @@
+"""From a call of `add` to the ledger, on the host at once and from an accelerator in rare bulk transfers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import Array, to_host_together
+from samescore._core.batch import Batch, Check
+from samescore._core.ledger import Ledger
+from samescore._core.panel import Panel
+from samescore._core.samples import Samples
+from samescore._core.tags import checked_weight, read_mask, read_tags
+from samescore._errors import InputError, RowError, SameScoreError
+
+_BUFFER_BYTES = 64 * 2**20
+_BYTES_PER_TENSOR = 1024  # A tensor's Python object and its smallest allocation, roughly.
+
+
+@dataclass(frozen=True, slots=True)
+class _Waiting:
+    """A batch that was measured on an accelerator, and whose checks nobody has read yet."""
+
+    number: int
+    samples: Samples
+    mask: Array | None
+    real: int
+    checks: list[Check]
+    origins: Sequence[int] | None
+
+    def map(self, function: Any) -> "_Waiting":
+        return replace(
+            self,
+            samples=self.samples.map(function),
+            mask=None if self.mask is None else function(self.mask),
+            checks=[check.map(function) for check in self.checks],
+        )
+
+    def arrays(self) -> list[Array]:
+        found: list[Array] = []
+        self.map(found.append)
+        return found
+
+
+class Collector:
+    """Measures batches and enters them in a ledger.
+
+    On an accelerator, `add` only queues work: the per-sample statistics and the outcome of every check stay
+    there, up to a fixed number of bytes. They then come over together and take the host's path. That launches
+    fewer kernels than reducing each batch on the device, and leaves one implementation of every total.
+    """
+
+    def __init__(self, panel: Panel, *, keep_samples: bool | None, size: int | None = None) -> None:
+        self.panel = panel
+        #: Rows offered so far, padding and masked rows included, refused batches not.
+        self.position = 0
+        #: Rows that a mask removed, padding apart.
+        self.masked = 0
+        self._keep_samples = keep_samples
+        self._size = size
+        self._ledger = Ledger(panel.identities)
+        self._calls = 0
+        self._waiting: list[_Waiting] = []
+        self._waiting_bytes = 0
+        self._late_error: SameScoreError | None = None
+
+    def add(
+        self,
+        prediction: Any,
+        target: Any,
+        ids: Any,
+        mask: Any,
+        weight: Any,
+        slices: Mapping[str, Any] | None,
+        inputs: Mapping[str, Any] | None,
+        *,
+        room: int | None = None,
+        origins: Sequence[int] | None = None,
+    ) -> None:
+        """Rows from number `room` on are padding. Errors call a row by its entry in `origins`, if there are any."""
+        self._calls += 1
+        try:
+            batch = Batch(prediction, target, inputs)
+            if weight is not None:
+                self.panel.allow_weights()
+            mask = None if mask is None else read_mask(batch, mask)
+            real = batch.size if room is None else min(batch.size, max(room, 0))
+            if batch.device is not None and batch.size:
+                self._queue(batch, read_tags(batch, ids, weight, slices, None), mask, real, origins)
+            elif mask is None and real == batch.size > 0:
+                self._enter(self._measured(batch, read_tags(batch, ids, weight, slices, None)))
+            else:
+                rows = _kept_rows(mask, real)
+                with _renumbered(rows):
+                    tags = read_tags(batch, ids, weight, slices, rows)
+                    if len(rows):
+                        self._enter(self._measured(batch.take(rows), tags))
+                self.masked += real - len(rows)
+        except Exception as error:
+            if origins is not None and isinstance(error, RowError):
+                raise error.at(origins[error.row]) from None
+            self._ledger.note_refusal(str(error) or type(error).__name__)
+            raise
+        self.position += batch.size
+        if self._waiting_bytes > _BUFFER_BYTES:
+            self._flush()
+
+    def ledger(self) -> Ledger:
+        """The ledger, with everything that was added so far."""
+        self._flush()
+        return self._ledger
+
+    def checked_ledger(self) -> Ledger:
+        """Like `ledger`, but first raises, once, if a batch on an accelerator turned out to be bad."""
+        ledger = self.ledger()
+        error, self._late_error = self._late_error, None
+        if error is not None:
+            raise error
+        return ledger
+
+    def _measured(self, batch: Batch, tags: Samples) -> Samples:
+        batch.ids = tags.ids
+        tags.statistics = self.panel.measure(batch)
+        return tags
+
+    def _enter(self, samples: Samples) -> None:
+        if samples.weight is not None:
+            samples.weight = checked_weight(samples.weight)
+        keep = samples.ids is not None if self._keep_samples is None else self._keep_samples
+        self._ledger.add(samples, keep=keep, size=self._size)
+
+    def _queue(
+        self, batch: Batch, tags: Samples, mask: Array | None, real: int, origins: Sequence[int] | None
+    ) -> None:
+        waiting = _Waiting(
+            self._calls, self._measured(batch, tags).owned(), mask, real, batch.checks, origins
+        )
+        self._waiting.append(waiting)
+        self._waiting_bytes += sum(_BYTES_PER_TENSOR + array.nbytes for array in waiting.arrays())
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        arrived = iter(to_host_together([array for waiting in self._waiting for array in waiting.arrays()]))
+        batches = [waiting.map(lambda _: next(arrived)) for waiting in self._waiting]
+        self._waiting, self._waiting_bytes = [], 0
+        for batch in batches:
+            try:
+                self._enter_late(batch)
+            except SameScoreError as error:
+                reason = f"In batch {batch.number:,} (counting calls of add from 1), {error}"
+                self._ledger.note_refusal(reason)
+                if batch.origins is not None and isinstance(error, RowError):
+                    late: SameScoreError = error.at(batch.origins[error.row])
+                else:
+                    kind = InputError if isinstance(error, InputError) else type(error)
+                    late = kind(f"{reason} That batch is left out from now on.")
+                self._late_error = self._late_error or late
+
+    def _enter_late(self, batch: _Waiting) -> None:
+        rows = _kept_rows(batch.mask, batch.real)
+        for check in batch.checks:
+            check.enforce(rows)
+        if len(rows):
+            with _renumbered(rows):
+                self._enter(batch.samples if len(rows) == batch.samples.size else batch.samples.take(rows))
+        self.masked += batch.real - len(rows)
+
+
+def _kept_rows(mask: np.ndarray | None, real: int) -> np.ndarray:
+    return np.arange(real) if mask is None or not real else np.flatnonzero(mask[:real])
+
+
+@contextmanager
+def _renumbered(rows: np.ndarray) -> Iterator[None]:
+    """Errors about the kept rows name the row that the caller knows."""
+    try:
+        yield
+    except RowError as error:
+        raise error.at(int(rows[error.row])) from None

@@ -1,0 +1,294 @@
+"""Sums without rounding, so that the order of the terms cannot matter.
+
+Every float64 is an integer times a power of two, and so is any sum of them. We hold that sum as one long
+fixed-point number: 32-bit digits in int64 cells, in two's complement, with the binary point in the middle.
+It is rounded once, when it is read.
+
+Depositing each float into its digits would cost a few nanoseconds. Instead, a block of floats is cut into
+50-bit slices by adding and subtracting a large constant (the extraction of Rump, Ogita and Oishi), which is
+exact and runs in SIMD lanes, and only each slice's integer total is deposited.
+"""
+
+import math
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from samescore._arrays import kernel
+
+# On each side of the point, for each factor of a product. 1,152 bits hold the last bit of the smallest
+# subnormal, and 2^127 terms of the largest float.
+_DIGITS = 36
+_LOW = 0xFFFFFFFF
+_MAGNITUDE = 0x7FFFFFFFFFFFFFFF
+_BLOCK = 1024  # A block stays in the L1 cache, and 2^10 slices of 50 bits fit an int64.
+_ONE = np.empty((0, 0))  # Stands for a factor that is left out.
+
+
+class ExactSums:
+    """`width` running sums of integers, floats, or products of up to three floats."""
+
+    __slots__ = ("digits", "special", "whole")
+
+    def __init__(self, width: int) -> None:
+        #: Integer terms, as a low digit and the rest. Sums of counts never need more than this.
+        self.whole = np.zeros((width, 2), np.int64)
+        self.digits = np.zeros((width, 0), np.int64)
+        #: The sum of the infinite terms, which is the same in any order.
+        self.special = np.zeros(width)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all terms were integers."""
+        return self.digits.shape[1] == 0
+
+    def add(self, values: np.ndarray) -> None:
+        """Add `values`, of the shape (terms, width)."""
+        letter = values.dtype.kind
+        if letter == "f":
+            self._extend(2 * _DIGITS)
+            _add_floats(self.digits, self.special, _columns(values))
+        else:
+            _add_integers(self.whole, np.ascontiguousarray(values, None if letter == "b" else np.int64))
+
+    def add_products(self, *factors: np.ndarray) -> None:
+        """Add the unrounded products of two or three arrays of the shape (terms, width)."""
+        self._extend(2 * _DIGITS * len(factors))
+        first, second, third = [*map(_columns, factors), _ONE][:3]
+        _add_products(self.digits, self.special, first, second, third)
+
+    def merge(self, other: Self) -> None:
+        self.whole += other.whole
+        self.whole[:, 1] += self.whole[:, 0] >> 32
+        self.whole[:, 0] &= _LOW
+        with np.errstate(invalid="ignore"):
+            self.special += other.special
+        if not other.is_whole:
+            self._extend(other.digits.shape[1])
+            _add_digits(self.digits, _extended(other.digits, self.digits.shape[1]))
+
+    def integers(self) -> list[int]:
+        """The sums of the integer terms."""
+        return [(high << 32) + low for low, high in self.whole.tolist()]
+
+    def fractions(self) -> list[Fraction]:
+        """The sums of the finite terms."""
+        point = 16 * self.digits.shape[1]
+        return [
+            Fraction(int.from_bytes(digits.tobytes(), "little", signed=True) + (whole << point), 1 << point)
+            for digits, whole in zip(self.digits.astype("<u4"), self.integers(), strict=True)
+        ]
+
+    def quotients(self, divisor: Fraction | int = 1) -> np.ndarray:
+        """The sums over `divisor`, each rounded once; NaN if the divisor is zero."""
+        if not divisor:
+            return np.full(len(self.special), math.nan)
+        finite = np.array([rounded(total / divisor) for total in self.fractions()])
+        return np.where(self.special == 0, finite, self.special)
+
+    def encode(self) -> dict[str, Any]:
+        return {"whole": self.whole, "digits": self.digits.astype(np.uint32), "special": self.special}
+
+    @classmethod
+    def decode(cls, tree: dict[str, Any], width: int) -> Self:
+        self = cls(width)
+        self.whole[:] = tree["whole"].reshape(width, 2)
+        self.special[:] = tree["special"].reshape(width)
+        self.digits = tree["digits"].astype(np.int64)
+        if self.digits.shape not in [(width, 2 * _DIGITS * factors) for factors in range(4)]:
+            raise ValueError(f"a sum has {self.digits.shape} digits")
+        return self
+
+    def _extend(self, length: int) -> None:
+        if length > self.digits.shape[1]:
+            self.digits = _extended(self.digits, length)
+
+
+def rounded(number: Fraction) -> float:
+    """The nearest float, which may be infinite."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
+
+
+def rounded_root(number: Fraction) -> float:
+    """The float nearest to the square root, also where `number` itself is too large or small for a float."""
+    shift = max(0, 64 - (number.numerator.bit_length() - number.denominator.bit_length()) // 2)
+    scaled = number * 4**shift
+    root = math.isqrt(math.floor(scaled))
+    # Half a unit marks a root that was cut short, so that it cannot be taken for a tie.
+    return rounded(Fraction(2 * root + (root * root != scaled), 2 << shift))
+
+
+def _columns(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values.T, np.float64)
+
+
+def _extended(digits: np.ndarray, length: int) -> np.ndarray:
+    """The same numbers with `length` digits: zeros below, and the sign above."""
+    width, old = digits.shape
+    margin = (length - old) // 2
+    longer = np.zeros((width, length), np.int64)
+    if old:
+        longer[:, margin : margin + old] = digits
+        longer[:, margin + old :] = (digits[:, -1:] >> 31) * _LOW
+    return longer
+
+
+@kernel
+def _add_integers(whole: np.ndarray, values: np.ndarray) -> None:
+    count, width = values.shape
+    for start in range(0, count, _BLOCK):
+        for row in range(start, min(start + _BLOCK, count)):
+            for column in range(width):
+                value = np.int64(values[row, column])
+                whole[column, 0] += value & _LOW
+                whole[column, 1] += value >> 32
+        for column in range(width):
+            whole[column, 1] += whole[column, 0] >> 32
+            whole[column, 0] &= _LOW
+
+
+@kernel
+def _add_digits(digits: np.ndarray, other: np.ndarray) -> None:
+    for column in range(len(digits)):
+        for place in range(digits.shape[1]):
+            digits[column, place] += other[column, place]
+        _carry(digits[column])
+
+
+@kernel
+def _add_floats(digits: np.ndarray, special: np.ndarray, columns: np.ndarray) -> None:
+    width, count = columns.shape
+    scratch = np.empty(_BLOCK)
+    for column in range(width):
+        for start in range(0, count, _BLOCK):
+            values = columns[column, start : start + _BLOCK]
+            block = scratch[: len(values)]
+            for index in range(len(values)):
+                block[index] = values[index]
+            special[column] += _consume(digits[column], block)
+            if start % 2**24 == 0:
+                _carry(digits[column])
+        _carry(digits[column])
+
+
+@kernel
+def _add_products(
+    digits: np.ndarray, special: np.ndarray, first: np.ndarray, second: np.ndarray, third: np.ndarray
+) -> None:
+    width, count = first.shape
+    scratch = np.empty((4, _BLOCK))
+    for column in range(width):
+        for start in range(0, count, _BLOCK):
+            x, y = first[column, start : start + _BLOCK], second[column, start : start + _BLOCK]
+            z = third[column, start : start + _BLOCK] if third.size else x
+            size = len(x)
+            if not (_is_moderate(x) and _is_moderate(y) and _is_moderate(z)):
+                for index in range(size):
+                    factor = z[index] if third.size else 1.0
+                    special[column] += _deposit_product(digits[column], x[index], y[index], factor)
+            else:
+                a, b, c, d = scratch[0, :size], scratch[1, :size], scratch[2, :size], scratch[3, :size]
+                for index in range(size):
+                    a[index], b[index] = _two_product(x[index], y[index])
+                if third.size:
+                    for index in range(size):
+                        a[index], c[index] = _two_product(a[index], z[index])
+                        b[index], d[index] = _two_product(b[index], z[index])
+                for part in range(4 if third.size else 2):
+                    _consume(digits[column], scratch[part, :size])
+            if start % 2**24 == 0:
+                _carry(digits[column])
+        _carry(digits[column])
+
+
+@kernel
+def _consume(digits: np.ndarray, block: np.ndarray) -> float:
+    """Add a block to the digits, overwriting it. Returns the sum of its non-finite values."""
+    largest = np.int64(0)
+    for index in range(len(block)):
+        largest = max(largest, _bits(block[index]) & _MAGNITUDE)
+    while largest:
+        exponent = int(largest >> 52) - 1022  # Every value is below 2^exponent.
+        if not -900 < exponent < 1000:  # The constants below would leave the range of normal floats.
+            special = 0.0
+            for index in range(len(block)):
+                special += _deposit_product(digits, block[index], 1.0, 1.0)
+            return special
+        # Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits.
+        upper, lower = math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
+        high = low = largest = np.int64(0)
+        for index in range(len(block)):
+            value = block[index]
+            shifted = value + upper
+            high += _bits(shifted) - _bits(upper)
+            value -= shifted - upper
+            shifted = value + lower
+            low += _bits(shifted) - _bits(lower)
+            value -= shifted - lower
+            block[index] = value
+            largest = max(largest, _bits(value) & _MAGNITUDE)
+        _deposit(digits, int(high), exponent - 50)
+        _deposit(digits, int(low), exponent - 100)
+    return 0.0
+
+
+@kernel
+def _deposit_product(digits: np.ndarray, x: float, y: float, z: float) -> float:
+    """The slow way, for any magnitudes: multiply the mantissas and add the exponents."""
+    if not (math.isfinite(x) and math.isfinite(y) and math.isfinite(z)):
+        return x * y * z if x and y and z else 0.0  # A weight of zero silences even an infinity.
+    (x, i), (y, j), (z, k) = math.frexp(x), math.frexp(y), math.frexp(z)
+    high, low = _two_product(x, y)
+    for part in _two_product(high, z) + _two_product(low, z):
+        if part:
+            mantissa, exponent = math.frexp(part)
+            _deposit(digits, int(mantissa * 2.0**53), exponent - 53 + i + j + k)
+    return 0.0
+
+
+@kernel
+def _deposit(digits: np.ndarray, integer: int, exponent: int) -> None:
+    """Add integer * 2^exponent. Each cell grows by less than 2^33, so carries can wait."""
+    place, shift = len(digits) // 2 + (exponent >> 5), exponent & 31
+    low, high = (integer & _LOW) << shift, (integer >> 32) << shift
+    digits[place] += low & _LOW
+    digits[place + 1] += (low >> 32) + (high & _LOW)
+    digits[place + 2] += high >> 32
+
+
+@kernel
+def _carry(digits: np.ndarray) -> None:
+    carry = 0
+    for place in range(len(digits)):
+        carry += digits[place]
+        digits[place] = carry & _LOW
+        carry >>= 32
+
+
+@kernel
+def _two_product(x: float, y: float) -> tuple[float, float]:
+    """x * y as a rounded product and its error (Dekker), exact if neither overflows nor underflows."""
+    product = x * y
+    x_high = x * 134217729.0 - (x * 134217729.0 - x)
+    y_high = y * 134217729.0 - (y * 134217729.0 - y)
+    x_low, y_low = x - x_high, y - y_high
+    return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low
+
+
+@kernel
+def _is_moderate(values: np.ndarray) -> bool:
+    """Whether products of three such values are safe for `_two_product`."""
+    moderate = True
+    for index in range(len(values)):
+        size = abs(values[index])
+        moderate &= (size < 2.0**250) & ((size > 2.0**-250) | (size == 0))
+    return moderate
+
+
+@kernel
+def _bits(value: float) -> np.int64:
+    return np.float64(value).view(np.int64)

@@ -1,0 +1,119 @@
+"""Counting each id once: by dropping repeats from kept samples, or by one bit for each id."""
+
+from typing import Self
+
+import numpy as np
+
+from samescore._core.samples import Samples
+from samescore._errors import CoverageError, InputError, RowError
+
+
+def distinct(samples: Samples) -> tuple[Samples, list[str]]:
+    """The samples in id order, each id once, and a note if repeats disagreed.
+
+    Of the versions of one id, the one with the lowest digest counts. That is blind to the order of arrival
+    and, unlike keeping the lowest value, favours neither good nor bad outputs.
+    """
+    ids = samples.ids
+    assert ids is not None
+    if (ids[1:] > ids[:-1]).all():
+        return samples, []
+    order = np.argsort(ids, kind="stable")
+    first = np.append(True, ids[order[1:]] != ids[order[:-1]])
+    repeated = np.flatnonzero(~(first & np.append(first[1:], True)))
+    if not len(repeated):
+        return samples.take(order), []
+
+    versions = samples.take(order[repeated])
+    digests, groups = digest(versions), np.cumsum(first[repeated])
+    ranking = np.lexsort([digests, groups])
+    order[repeated], digests = order[repeated][ranking], digests[ranking]
+    differs = (digests[1:] != digests[:-1]) & (groups[1:] == groups[:-1])
+    disputed = np.unique(ids[order[repeated[1:][differs]]]).tolist()
+    note = (
+        f"Repeats disagree for {len(disputed):,} of the ids (the first is {disputed[0]!r}). "
+        "One version of each counts, chosen by its content."
+        if disputed
+        else None
+    )
+    return samples.take(order[first]), [note] if note else []
+
+
+def digest(samples: Samples) -> np.ndarray:
+    """A 64-bit hash of everything that each sample holds, the same in any batch and at any width of dtype."""
+    digests = np.zeros(samples.size, np.uint64)
+    weight = np.ones(samples.size) if samples.weight is None else samples.weight
+    for column in (samples.ids, weight, *(samples.slices[name] for name in sorted(samples.slices))):
+        if column is not None:
+            digests = _mix(digests + _digest_rows(column))
+    for _, statistic in sorted(samples.statistics.items()):
+        lengths = np.ones(samples.size, np.int64) if statistic.lengths is None else statistic.lengths
+        ends = np.cumsum(lengths)
+        rows = (np.arange(lengths.sum()) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
+        for column in statistic.columns.values():
+            rows = _mix(rows + _digest_rows(column))
+        running = np.append(np.uint64(0), np.cumsum(rows))
+        digests = _mix(digests + running[ends] - running[ends - lengths])
+    return digests
+
+
+def _digest_rows(column: np.ndarray) -> np.ndarray:
+    if not column.size:
+        return np.zeros(len(column), np.uint64)
+    if column.dtype.kind == "U":
+        points = np.ascontiguousarray(column).view(np.uint32).reshape(column.size, -1)
+        words = _digest_words(points.astype(np.uint64))
+    else:
+        words = column.astype(np.float64 if column.dtype.kind == "f" else np.int64).view(np.uint64)
+    return _digest_words(words.reshape(len(column), -1))
+
+
+def _digest_words(words: np.ndarray) -> np.ndarray:
+    """Zeros add nothing, so the padding of fixed-width strings plays no part."""
+    salts = _mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
+    return np.where(words == 0, 0, _mix(words ^ salts)).sum(axis=1, dtype=np.uint64)  # type: ignore[no-any-return]
+
+
+def _mix(words: np.ndarray) -> np.ndarray:
+    """One step of SplitMix64."""
+    words = words + np.uint64(0x9E3779B97F4A7C15)
+    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return words ^ (words >> np.uint64(31))  # type: ignore[no-any-return]
+
+
+class Roll:
+    """One bit for each id in `range(size)`."""
+
+    _REMEDY = "keep_samples=False cannot drop repeats: mask them, or leave keep_samples unset."
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.bits = np.zeros((size + 7) // 8, np.uint8)
+
+    def mark(self, ids: np.ndarray) -> None:
+        """Set the bits of all these ids, or raise and set none."""
+        if ids.dtype.kind == "U":
+            raise InputError("keep_samples=False needs integer ids in range(size), but the ids are strings.")
+        outside = np.flatnonzero((ids < 0) | (ids >= self.size))
+        if len(outside):
+            problem = f"is {ids[outside[0]]}, but keep_samples=False needs ids from 0 to {self.size - 1}."
+            raise RowError("ids", int(outside[0]), problem)
+        ordered = np.sort(ids)
+        places, bits = ordered >> 3, (1 << (ordered & 7)).astype(np.uint8)
+        repeats = ordered[(self.bits[places] & bits > 0) | np.append(False, ordered[1:] == ordered[:-1])]
+        if len(repeats):
+            raise CoverageError(f"The id {repeats[0]} came twice. {self._REMEDY}")
+        np.bitwise_or.at(self.bits, places, bits)
+
+    def merge(self, other: Self) -> None:
+        """Set the other's bits, or raise and set none."""
+        if other.size != self.size:
+            raise InputError(f"One state has size={self.size} and the other size={other.size}.")
+        shared = self.bits & other.bits
+        if shared.any():
+            place = int(np.flatnonzero(shared)[0])
+            first = 8 * place + (int(shared[place]) & -int(shared[place])).bit_length() - 1
+            count = int(np.bitwise_count(shared).sum())
+            raise CoverageError(f"{count:,} of the ids came twice (the first is {first}). {self._REMEDY}")
+        self.bits |= other.bits

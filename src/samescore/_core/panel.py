@@ -1,0 +1,181 @@
+"""The metrics of one evaluation: which probes they need, and how totals become a result."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import as_array, has_float64, to_host
+from samescore._core.batch import Batch
+from samescore._core.custom import CustomProbe
+from samescore._core.ledger import Settled, Totals
+from samescore._core.metric import BuiltIn, Metric, Probe, Score, identity_of, name_of, signature_of
+from samescore._core.result import Evidence, Result
+from samescore._core.statistics import Statistic
+from samescore._core.totals import RowsTotal
+from samescore._errors import InputError
+
+
+@dataclass(frozen=True)
+class Member:
+    """A metric, the label that renames its keys, and the keys of its probes."""
+
+    label: str | None
+    metric: Metric
+    identity: str
+    probes: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return self.identity if self.label is None else f"{self.label}={self.identity}"
+
+    def renamed(self, keys: Iterable[str]) -> list[str]:
+        keys = list(keys)
+        if self.label is None:
+            return keys
+        return [self.label] if len(keys) == 1 else [f"{self.label}_{key}" for key in keys]
+
+    def owns(self, name: str) -> bool:
+        """Whether the statistic stored as `probe/name` is one of this metric's."""
+        return any(name.startswith(f"{probe}/") for probe in self.probes)
+
+    def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """Of things named `probe/name`, this metric's, by their short names."""
+        return {
+            name[len(probe) + 1 :]: thing
+            for name, thing in named.items()
+            for probe in self.probes
+            if name.startswith(f"{probe}/")
+        }
+
+    def scores(self, totals: Totals) -> dict[str, Score]:
+        """The metric's scores by result key."""
+        parts = self.own(totals.parts)
+        weighted_rows = [part for part in parts.values() if isinstance(part, RowsTotal) and part._is_weighted]
+        for part in weighted_rows:
+            part._weights_were_read = False
+        with np.errstate(all="ignore"):  # An undefined score gets a note instead of a warning.
+            values = _scores_of(self.metric)(parts)
+        if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
+            owner = type(self.metric).__name__
+            raise InputError(f"{owner}.value returned {type(values).__name__}. Return {{'key': score}}.")
+        overlooked = not all(part._weights_were_read for part in weighted_rows)
+        return {
+            key: _finished(key, value, overlooked)
+            for key, value in zip(self.renamed(values), values.values(), strict=True)
+        }
+
+
+class Panel:
+    def __init__(self, metrics: Iterable[tuple[str | None, Metric]]) -> None:
+        self.members: list[Member] = []
+        self._probes: dict[str, Probe] = {}
+        claims: dict[str, Member] = {}
+        for label, metric in metrics:
+            identity = identity_of(metric)
+            probes = self._probes_of(metric, identity, label)
+            self._probes.update({probe.key: probe for probe in probes})
+            member = Member(label, metric, identity, tuple(probe.key for probe in probes))
+            self.members.append(member)
+            # A user's keys are known only once `value` has run, but equal metrics are sure to clash.
+            known = _is_inherited(metric, "value") and isinstance(metric, BuiltIn)
+            _claim(claims, member, member.renamed(metric._keys() if known else [identity]))  # type: ignore[attr-defined]
+        self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
+
+    @property
+    def identities(self) -> list[str]:
+        return [member.identity for member in self.members]
+
+    @property
+    def titles(self) -> list[str]:
+        """What must be equal on all ranks."""
+        return sorted(member.title for member in self.members)
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        wide = batch if batch.device is None or has_float64(batch.device) else batch.on_host()
+        statistics = {}
+        for key, probe in self._probes.items():
+            for name, statistic in probe.measure(wide if probe.needs_float64 else batch).items():
+                statistics[f"{key}/{name}"] = statistic
+        return statistics
+
+    def allow_weights(self) -> None:
+        if self._unweighted:
+            raise InputError(
+                f"{' and '.join(self._unweighted)} cannot use weights. "
+                "Leave out weight=, or score them in an evaluator of their own."
+            )
+
+    def result(self, settled: Settled) -> Result:
+        settled.require_samples()
+        result = self._result(settled.summary.totals, settled.notes)
+        for column, groups in sorted(settled.summary.slices.items()):
+            values = sorted(groups, key=lambda value: (isinstance(value, str), value))
+            result._slices[column] = {value: self._result(groups[value], []) for value in values}
+        if settled.samples is not None:
+            result._attach(Evidence(self, settled.samples))
+        return result
+
+    def _result(self, totals: Totals, notes: list[str]) -> Result:
+        result = Result(totals.count, notes)
+        claims: dict[str, Member] = {}
+        for member in self.members:
+            scores = member.scores(totals)
+            _claim(claims, member, scores)
+            for key, score in scores.items():
+                result._enter(key, score, signature_of(member.metric), member.metric.higher_is_better)
+        return result
+
+    def _probes_of(self, metric: Metric, identity: str, label: str | None) -> list[Probe]:
+        if isinstance(metric, BuiltIn) and _is_inherited(metric, "measure"):
+            return list(metric._probes())
+        # Metrics can differ in ways that their options do not show, such as two closures of one function.
+        taken = self._probes.get(identity)
+        shared = taken is None or (isinstance(taken, CustomProbe) and _equal(taken.metric, metric))
+        return [CustomProbe(metric, identity if shared else f"{label}={identity}")]
+
+
+def _is_inherited(metric: Metric, method: str) -> bool:
+    """Whether a method is still that of the built-ins; a user's subclass of one may have replaced it."""
+    return getattr(type(metric), method) is getattr(BuiltIn, method)
+
+
+def _scores_of(metric: Metric) -> Any:
+    return metric._scores if isinstance(metric, BuiltIn) and _is_inherited(metric, "value") else metric.value
+
+
+def _equal(first: Metric, second: Metric) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except (RuntimeError, ValueError):  # Options that are arrays have no truth value.
+        return False
+
+
+def _claim(claims: dict[str, Member], member: Member, keys: Iterable[str]) -> None:
+    for key in keys:
+        if claims.setdefault(key, member) is not member:
+            raise InputError(
+                f"{claims[key].identity} and {member.identity} both give the result key {key!r}. "
+                f"Rename one, as in other={member.identity}, or pass a mapping of keys to metrics."
+            )
+
+
+def _finished(key: str, value: Any, overlooked_weights: bool) -> Score:
+    """The value as a float or a nested list, with a note wherever a reader would wonder."""
+    score = value if isinstance(value, Score) else Score(value)
+    try:
+        array = to_host(as_array([score.value], key))[0]
+        plain = array.tolist() if array.ndim else float(array.item() + 0.0)
+    except (InputError, TypeError):
+        raise InputError(
+            f"The score {key!r} is {score.value!r}, but a number or an array is needed."
+        ) from None
+    notes = list(score.notes)
+    if isinstance(plain, float) and not math.isfinite(plain) and not notes:
+        reason = "undefined, because its formula has no value for these samples (are all weights zero?)"
+        notes.append(f"{reason if math.isnan(plain) else 'infinite'}.")
+    if overlooked_weights:
+        notes.append("weights were given, but the metric did not read the .weights of its Rows.")
+    return Score(plain, score.details, notes, score.signature)
