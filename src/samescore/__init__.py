@@ -1,1 +1,37 @@
 """Evaluate models on one process or a thousand, and get the same score."""
+
+from samescore import metrics
+from samescore._cluster import detect
+from samescore._comm import Communicator, World, init
+from samescore._core.metric import Metric
+from samescore._core.result import Result
+from samescore._core.state import State
+from samescore._core.statistics import Max, Min, Rows, Sum, Tally
+from samescore._errors import CoverageError, DeviceError, InputError, RankError, SameScoreError
+from samescore._loop.evaluate import evaluate
+from samescore._loop.evaluator import Evaluator
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Communicator",
+    "CoverageError",
+    "DeviceError",
+    "Evaluator",
+    "InputError",
+    "Max",
+    "Metric",
+    "Min",
+    "RankError",
+    "Result",
+    "Rows",
+    "SameScoreError",
+    "State",
+    "Sum",
+    "Tally",
+    "World",
+    "detect",
+    "evaluate",
+    "init",
+    "metrics",
+]

@@ -1,0 +1,129 @@
+"""Classification and regression on CPU tensors: from a new metric object, through every batch, to the score."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import rapidstats
+import torch
+import torchmetrics
+from scipy import stats
+from torcheval import metrics as torcheval
+from torchmetrics import classification
+
+import samescore as ss
+from benchmarks.race import Race
+
+Batches = Sequence[tuple[Any, Any]]
+
+
+def races() -> Iterator[Race]:
+    torch.manual_seed(0)
+    yield top_k()
+    yield small_batches()
+    yield auroc()
+    yield from regression()
+
+
+def top_k() -> Race:
+    batches = _class_scores(50_000, 1000, batch_size=256)
+    return Race(
+        "top-1 and top-5, 50,000 x 1,000 in batches of 256",
+        lambda: _ours("accuracy(top_k=(1, 5))", batches),
+        {
+            "torcheval": lambda: _theirs([torcheval.MulticlassAccuracy(k=k) for k in (1, 5)], batches),
+            "torchmetrics": lambda: _theirs(
+                [classification.MulticlassAccuracy(1000, top_k=k, average="micro") for k in (1, 5)], batches
+            ),
+        },
+        target=5,
+        tolerance=1e-6,
+    )
+
+
+def small_batches() -> Race:
+    batches = _class_scores(64_000, 10, batch_size=32)
+
+    def metrics() -> list[Any]:
+        return [
+            classification.MulticlassAccuracy(10, average="micro"),
+            classification.MulticlassF1Score(10),
+            classification.MulticlassMatthewsCorrCoef(10),
+        ]
+
+    return Race(
+        "accuracy, F1 and MCC, 2,000 batches of 32 x 10",
+        lambda: _ours("accuracy, f1, mcc", batches),
+        {"torchmetrics": lambda: _theirs(metrics(), batches)},
+        target=6,
+        tolerance=1e-5,
+    )
+
+
+def auroc() -> Race:
+    target = torch.randint(2, (5_000_000,))
+    scores = torch.sigmoid(torch.randn(len(target)) + target)
+    batches = _batched(scores, target, 65_536)
+    flags = target.numpy().astype(bool)
+    return Race(
+        "exact AUROC, 5M scores",
+        lambda: _ours("auroc", batches),
+        {
+            "rapidstats": lambda: [rapidstats.metrics.roc_auc(flags, scores.numpy())],
+            "torchmetrics": lambda: _theirs([classification.BinaryAUROC()], batches),
+        },
+        target=4,
+        tolerance=1e-5,
+    )
+
+
+def regression() -> Iterator[Race]:
+    target = torch.randn(10_000_000)
+    prediction = target + torch.randn(len(target))
+    batches = _batched(prediction, target, 65_536)
+    yield Race(
+        "exact MSE, 10M float32 in batches of 65,536",
+        lambda: _ours("mse", batches),
+        {"torchmetrics": lambda: _theirs([torchmetrics.MeanSquaredError()], batches)},
+        target=1,
+        tolerance=1e-5,
+    )
+    yield Race(
+        "exact Pearson, the same",
+        lambda: _ours("pearson", batches),
+        {"torchmetrics": lambda: _theirs([torchmetrics.PearsonCorrCoef()], batches)},
+        target=1.2,
+        tolerance=1e-4,
+    )
+    x, y = (np.asarray(side[:1_000_000]) for side in (prediction, target))
+    yield Race(
+        "Spearman, 1M",
+        lambda: _ours("spearman", [(x, y)]),
+        {"SciPy": lambda: [stats.spearmanr(x, y).statistic]},
+        target=3,
+    )
+
+
+def _class_scores(count: int, classes: int, batch_size: int) -> Batches:
+    target = torch.randint(classes, (count,))
+    scores = torch.randn(count, classes)
+    scores[torch.arange(count), target] += 3
+    return _batched(scores, target, batch_size)
+
+
+def _batched(prediction: torch.Tensor, target: torch.Tensor, size: int) -> Batches:
+    return list(zip(prediction.split(size), target.split(size), strict=True))
+
+
+def _ours(specs: str, batches: Batches) -> list[float]:
+    evaluator = ss.Evaluator(specs)
+    for prediction, target in batches:
+        evaluator.add(prediction, target)
+    return list(evaluator.compute().values())
+
+
+def _theirs(metrics: list[Any], batches: Batches) -> list[float]:
+    for prediction, target in batches:
+        for metric in metrics:
+            metric.update(prediction, target)
+    return [float(metric.compute()) for metric in metrics]

@@ -1,0 +1,1 @@
+"""The evaluator, and the one loop that feeds it."""

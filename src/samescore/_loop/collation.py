@@ -1,0 +1,76 @@
+"""Items become a batch, and a batch moves to its device."""
+
+import copy
+import sys
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def stack(items: Sequence[Any]) -> Any:
+    """The default `collate`: tuples and mappings column by column, and each column as an array if it can be one.
+
+    Tensors stay tensors, and numbers become NumPy arrays. Text, and samples of unequal shape, stay lists.
+
+    >>> stack([{"text": "a", "label": 1}, {"text": "b", "label": 0}])
+    {'text': ['a', 'b'], 'label': array([1, 0])}
+    """
+    first = items[0]
+    if isinstance(first, Mapping):
+        return {key: _column([item[key] for item in items]) for key in first}
+    if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
+        columns = [_part(column) for column in zip(*items, strict=True)]
+        return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
+    return _column(items)
+
+
+def move(batch: Any, device: str, *, to_tensors: bool) -> Any:
+    """The batch with its tensors on the device. `to_tensors` turns arrays of numbers into tensors first."""
+    torch = sys.modules.get("torch")
+    if torch is None or (device == "cpu" and not to_tensors):
+        return batch
+
+    def moved(leaf: Any) -> Any:
+        if to_tensors and isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
+            leaf = torch.from_numpy(np.require(leaf, requirements=["C", "W"]))
+        if isinstance(leaf, torch.Tensor):
+            narrow = device == "mps" and leaf.dtype == torch.float64  # That device has no float64.
+            return (leaf.float() if narrow else leaf).to(device, non_blocking=device != "cpu")
+        return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
+
+    return _map(batch, moved)
+
+
+def _part(column: Sequence[Any]) -> Any:
+    """One place of a tuple. A mapping there is a model's keyword arguments, or a set of columns."""
+    return stack(column) if isinstance(column[0], Mapping) and _is_regular(column) else _column(column)
+
+
+def _is_regular(mappings: Sequence[Mapping[str, Any]]) -> bool:
+    return all(mapping.keys() == mappings[0].keys() for mapping in mappings)
+
+
+def _column(values: Sequence[Any]) -> Any:
+    first = values[0]
+    if isinstance(first, str) or len({getattr(value, "shape", ()) for value in values}) > 1:
+        return list(values)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(first, torch.Tensor):
+        return torch.stack(list(values))
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        return list(values)
+    return array if array.dtype.kind in "biufV" else list(values)
+
+
+def _map(tree: Any, function: Callable[[Any], Any]) -> Any:
+    if isinstance(tree, MutableMapping):
+        changed = copy.copy(tree)
+        changed.update({key: _map(value, function) for key, value in tree.items()})
+        return changed
+    if isinstance(tree, tuple | list):
+        values = [_map(value, function) for value in tree]
+        return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
+    return function(tree)

@@ -1,0 +1,136 @@
+"""Metrics inside someone else's loop."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from samescore._comm import resolve as resolve_comm
+from samescore._core.collector import Collector
+from samescore._core.panel import Panel
+from samescore._core.result import Result
+from samescore._core.state import State, ledger_of
+from samescore._errors import InputError
+from samescore._loop.reunion import Part, reunite
+from samescore._loop.shard import checked_shard, is_count, shard_or_rank
+from samescore._specs import Metrics, resolve
+
+DEADLINE = 1800
+
+
+class Evaluator:
+    """Collects batches on each rank, and gives every rank the score over all of them.
+
+    >>> evaluator = Evaluator(["accuracy", "f1(average=binary)"], size=4)
+    >>> evaluator.add([1, 0], [1, 1])
+    >>> evaluator.add([1, 0], [1, 0])
+    >>> evaluator.compute()
+    Result(accuracy=0.75, f1=0.8, count=4)
+
+    Args:
+        metrics: Metrics or their specs; or a mapping of result key to metric, to rename them.
+        size: How many samples there are in all. `compute` checks it.
+        padding: "interleaved" drops the padding of PyTorch's `DistributedSampler`. It needs `size`, and rows
+            added in the sampler's order. Any other padding needs `ids` or `mask`.
+        keep_samples: Whether to keep each sample's statistics. By default they are kept if `ids` are given, so
+            that a repeated id counts once. False keeps one bit for each id in `range(size)`, and refuses a repeat.
+        comm: Who gets the result. By default the initialised torch group, else what `init` started, else this
+            process. Also a torch group, an mpi4py communicator, "jax", "paddle", "local" or a `Communicator`.
+        shard: `(index, count)` of the part of the data that this rank holds; by default its rank and the size.
+            Of the ranks that hold one shard, the lowest that added anything counts.
+        deadline: How many seconds `compute` waits for the other ranks.
+    """
+
+    def __init__(
+        self,
+        metrics: Metrics,
+        *,
+        size: int | None = None,
+        padding: Literal["interleaved"] | None = None,
+        keep_samples: bool | None = None,
+        comm: Any = None,
+        shard: tuple[int, int] | None = None,
+        deadline: float = DEADLINE,
+    ) -> None:
+        if size is not None and not is_count(size):
+            raise InputError(f"size is {size!r}, but it must be the number of samples, such as len(dataset).")
+        if padding not in (None, "interleaved"):
+            raise InputError(
+                f'padding is {padding!r}, but only "interleaved" is known. Else pass ids= or mask=.'
+            )
+        if padding is not None and size is None:
+            raise InputError('padding="interleaved" needs size=, the length of the dataset before padding.')
+        if not (isinstance(deadline, int | float) and deadline > 0):
+            raise InputError(f"deadline is {deadline!r}, but it must be a positive number of seconds.")
+        if comm is not None:
+            resolve_comm(comm)  # A bad one is better refused before the evaluation than after it.
+        self._panel = Panel(resolve(metrics))
+        self._size = None if size is None else int(size)
+        self._padded = padding is not None
+        self._keep_samples = keep_samples
+        self._comm = comm
+        self._shard = checked_shard(shard)
+        self._deadline = deadline
+        self.reset()
+
+    def add(
+        self,
+        prediction: Any,
+        target: Any = None,
+        *,
+        ids: Any = None,
+        mask: Any = None,
+        weight: Any = None,
+        slices: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Measure a batch. Each argument has one entry per sample, and may be overwritten afterwards.
+
+        A bad batch raises `InputError` and changes no score. On an accelerator `add` does not wait for the
+        device, so the next `compute` raises in its place, once.
+
+        Args:
+            prediction: A list, or an array of any library. Work happens on its device.
+            target: The same, on any device; or None, for metrics that need none.
+            ids: Integers or strings that tell samples apart.
+            mask: True for the samples to keep. The others may hold anything.
+            weight: Finite and not negative.
+            slices: Columns of integers or strings, for `Result.by`.
+            inputs: Further columns that a metric reads.
+        """
+        room = self._room() if self._padded else None
+        self._collector.add(prediction, target, ids, mask, weight, slices, inputs, room=room)
+
+    def compute(self, *, local: bool = False, samples: Literal["first", "all"] = "first") -> Result:
+        """The scores over all ranks, each of which must call this. It changes nothing, so it can be repeated.
+
+        Args:
+            local: Score this rank's samples alone. It talks to no one, and does not check `size`.
+            samples: Whether kept samples go to the first rank only, or to all.
+        """
+        if samples not in ("first", "all"):
+            raise InputError(f'samples is {samples!r}, but it must be "first" or "all".')
+        if local:
+            return self._panel.result(self._collector.checked_ledger().settle())
+        comm = resolve_comm(self._comm)
+        parts = {None: Part(self._collector, self._size, self._padded, {"samples argument": samples})}
+        shard = shard_or_rank(self._shard, comm)
+        return reunite(comm, shard, parts, deadline=self._deadline, samples_to_all=samples == "all")
+
+    def reset(self) -> None:
+        """Forget all samples."""
+        self._collector = Collector(self._panel, keep_samples=self._keep_samples, size=self._size)
+        self._real_rows: int | None = None
+
+    def state(self) -> State:
+        """A snapshot of what this rank has added and merged."""
+        return State(self._collector.ledger().copy())
+
+    def merge(self, state: State) -> None:
+        """Take in the samples of a state, as if this rank had added them."""
+        self._collector.ledger().merge(ledger_of(state), "This evaluator", "the state")
+
+    def _room(self) -> int:
+        """How many rows remain before the padding. Row k of shard i of n is number i + k n of the sampler's list."""
+        if self._real_rows is None:
+            shard = self._shard or shard_or_rank(None, resolve_comm(self._comm))
+            self._real_rows = len(range(shard.number, self._size or 0, shard.of))
+        return self._real_rows - self._collector.position

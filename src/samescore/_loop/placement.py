@@ -1,0 +1,49 @@
+"""A model made ready for inference, and put back as it was."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from samescore._comm import choose_device, current_world
+
+
+@dataclass(frozen=True)
+class Placed:
+    model: Any
+    #: Where its batches go.
+    device: str
+    is_module: bool
+
+
+@contextlib.contextmanager
+def placed(model: Any, request: str) -> Iterator[Placed]:
+    """The model on its device, in evaluation mode and without gradients. It stays on that device afterwards."""
+    if request == "auto" and "torch" not in sys.modules and current_world() is None:
+        request = "cpu"  # A model that does not use torch places itself.
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.nn.Module):
+        with torch.inference_mode() if torch else contextlib.nullcontext():
+            yield Placed(model, choose_device(request), is_module=False)
+        return
+
+    if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+        model = model.module  # The wrapper's forward pass broadcasts buffers, which uneven shards would hang.
+    homes = [str(tensor.device) for tensor in chain(model.parameters(), model.buffers())]
+    accelerators = [home for home in homes if home != "cpu"]
+    if accelerators and request in ("auto", accelerators[0].partition(":")[0]):
+        device = accelerators[0]  # Its owner has placed it, perhaps over several devices.
+    else:
+        device = choose_device(request)
+        model.to(device)
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        with torch.inference_mode():
+            yield Placed(model, device, is_module=True)
+    finally:
+        model.train(modes[0][1])  # A module may do more in `train` than set its flag.
+        for module, training in modes:
+            module.training = training

@@ -1,0 +1,212 @@
+"""The one exchange of an evaluation: ledgers go to rank 0, which checks and scores them, and the result comes back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from samescore._comm import Communicator, exchange
+from samescore._core.codec import pack, unpack
+from samescore._core.collector import Collector
+from samescore._core.ledger import Ledger, Settled, metrics_differ
+from samescore._core.panel import Panel
+from samescore._core.pooling import pooled
+from samescore._core.result import Evidence, Result
+from samescore._core.samples import Samples
+from samescore._errors import CoverageError, InputError
+from samescore._loop.shard import Shard
+
+
+@dataclass(frozen=True)
+class Part:
+    """One dataset on this rank."""
+
+    collector: Collector
+    size: int | None = None
+    padded: bool = False
+    #: Further settings that all ranks must share, by the name under which an error reports them.
+    terms: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """One dataset on any rank, as rank 0 sees it."""
+
+    rank: int
+    shard: Shard
+    titles: list[str]
+    terms: dict[str, Any]
+    position: int
+    masked: int
+    ledger: Ledger
+
+
+#: A lone dataset has the name None.
+Parts = Mapping[str | None, Part]
+
+
+def reunite(
+    comm: Communicator,
+    shard: Shard,
+    parts: Parts,
+    *,
+    deadline: float,
+    samples_to_all: bool = False,
+    work: Callable[[], None] = lambda: None,
+) -> Result:
+    """Do `work`, then give every rank the result over all ranks. An error in either reaches every rank."""
+    results: list[Result] = []
+
+    def shares() -> dict[str | None, _Share]:
+        work()
+        return {name: _share_of(part, comm.rank, shard) for name, part in parts.items()}
+
+    def contribute() -> bytes:
+        return pack(
+            "share",
+            [[name, vars(share) | {"ledger": share.ledger.encode()}] for name, share in shares().items()],
+        )
+
+    def combine(messages: list[bytes]) -> bytes:
+        results.append(
+            _conclude(parts, [_read_shares(rank, message) for rank, message in enumerate(messages)])
+        )
+        evidence = results[0]._evidence if samples_to_all else None
+        return pack(
+            "result", {"result": results[0]._encode(), "samples": evidence and evidence.samples.encode()}
+        )
+
+    if comm.size == 1:
+        return _conclude(parts, [shares()])
+    reply = exchange(comm, contribute, combine, deadline=deadline)
+    if comm.rank == 0:
+        return results[0]
+    tree = unpack("result", reply)
+    result = Result._decode(tree["result"])
+    if tree["samples"] is not None:
+        result._attach(Evidence(parts[None].collector.panel, Samples.decode(tree["samples"])))
+    return result
+
+
+def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
+    collector = part.collector
+    ledger = collector.checked_ledger()
+    terms = {
+        "size": part.size,
+        "padding": "interleaved" if part.padded else None,
+        "number of shards": shard.of,
+    }
+    return _Share(
+        rank,
+        shard,
+        collector.panel.titles,
+        terms | dict(part.terms),
+        collector.position,
+        collector.masked,
+        ledger,
+    )
+
+
+def _read_shares(rank: int, message: bytes) -> dict[str | None, _Share]:
+    try:
+        entries = unpack("share", message)
+    except InputError as error:
+        raise InputError(
+            f"The message from rank {rank} {error}. Run one version of samescore on all ranks."
+        ) from None
+    return {
+        name: _Share(**entry | {"shard": Shard(*entry["shard"]), "ledger": Ledger.decode(entry["ledger"])})
+        for name, entry in entries
+    }
+
+
+def _conclude(parts: Parts, ranks: Sequence[Mapping[str | None, _Share]]) -> Result:
+    for rank, shares in enumerate(ranks):
+        if shares.keys() != parts.keys():
+            raise InputError(f"Rank 0 has the datasets {list(parts)}, but rank {rank} has {list(shares)}.")
+    if None in parts:
+        return parts[None].collector.panel.result(_settle(parts[None], [shares[None] for shares in ranks]))
+    settled: dict[str, tuple[Panel, Settled]] = {}
+    for name, part in parts.items():
+        try:
+            settled[str(name)] = part.collector.panel, _settle(part, [shares[name] for shares in ranks])
+        except (CoverageError, InputError) as error:
+            raise in_dataset(name, error) from None
+    return pooled(settled)
+
+
+def in_dataset(name: str | None, error: CoverageError | InputError) -> Exception:
+    kind = CoverageError if isinstance(error, CoverageError) else InputError
+    return error if name is None else kind(f"Dataset {name!r}: {error}")
+
+
+def _settle(part: Part, shares: Sequence[_Share]) -> Settled:
+    _check_agreement(shares)
+    counted = _one_per_shard(shares)
+    ledger = counted[0].ledger
+    if len(counted) > 1:
+        ledger = Ledger(ledger.metrics)
+        for share in counted:
+            ledger.merge(share.ledger, "Lower ranks", f"rank {share.rank}")
+    settled = ledger.settle()
+    if part.size is not None:
+        _check_coverage(part.size, part.padded, counted, settled.summary.totals.count, ledger.count)
+    settled.require_samples()
+    return settled
+
+
+def _check_agreement(shares: Sequence[_Share]) -> None:
+    first = shares[0]
+    for share in shares[1:]:
+        if share.titles != first.titles:
+            raise InputError(metrics_differ(first.titles, share.titles, "rank 0", f"rank {share.rank}"))
+        for term, ours in first.terms.items():
+            if share.terms.get(term) != ours:
+                raise InputError(
+                    f"The {term} is {ours} on rank 0, but {share.terms.get(term)} on rank {share.rank}. "
+                    "It must be the same on all ranks."
+                )
+
+
+def _one_per_shard(shares: Sequence[_Share]) -> list[_Share]:
+    """Of the ranks that hold one shard, the lowest that added anything."""
+    chosen: dict[int, _Share] = {}
+    for share in sorted(shares, key=lambda share: not (share.position or share.ledger.count)):
+        chosen.setdefault(share.shard.number, share)
+    missing = sorted(set(range(shares[0].shard.of)) - chosen.keys())
+    if missing:
+        raise CoverageError(
+            f"No rank holds shard {missing[0]} of {shares[0].shard.of}. "
+            "comm= must span all shards; compute(local=True) scores this rank's alone."
+        )
+    return sorted(chosen.values(), key=lambda share: share.rank)
+
+
+def _check_coverage(size: int, padded: bool, shares: Sequence[_Share], distinct: int, added: int) -> None:
+    masked = sum(share.masked for share in shares)
+    if padded:
+        most = -(-size // shares[0].shard.of)
+        for share in shares:
+            if share.position > most:
+                raise CoverageError(
+                    f"Rank {share.rank} added {share.position:,} rows, but a sampler that spreads {size:,} samples "
+                    f"over {share.shard.of} shards gives each {most:,}. "
+                    "Is reset() missing, or is the loader not sharded?"
+                )
+    # Padding is known by position here, so a mask must have removed real samples, and on purpose.
+    covered = distinct + masked if padded else distinct
+    if covered == size:
+        return
+    found = f"Expected {size:,} samples but {covered:,} were added"
+    if covered > size:
+        advice = 'If the sampler pads, pass padding="interleaved" or ids=. Or is reset() missing?'
+        raise CoverageError(f"{found}. {advice}")
+    causes = [f"{found}: {size - covered:,} were never seen."]
+    if added > distinct:
+        causes.append(
+            f"{added - distinct:,} rows repeated an id. Do all ranks list the data in the same order?"
+        )
+    if masked and not padded:
+        causes.append(f"{masked:,} masked rows do not count towards size=.")
+    if any(share.ledger.refusals for share in shares):
+        causes.append("Some batches were refused.")
+    raise CoverageError(" ".join([*causes, "Does the loader use drop_last=True?"]))

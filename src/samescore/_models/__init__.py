@@ -1,0 +1,1 @@
+"""Models as functions from a batch of columns to one prediction per row."""

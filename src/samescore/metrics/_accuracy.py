@@ -1,0 +1,135 @@
+"""Accuracy, top-1 and top-k."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import Array, cast, kernel, namespace, pick
+from samescore._core.batch import Batch
+from samescore._core.metric import Probe, Score, undefined
+from samescore._core.statistics import Statistic, Sum
+from samescore._errors import InputError
+from samescore.metrics._labels import Classifier, Reading
+
+
+@dataclass(frozen=True, kw_only=True)
+class Accuracy(Classifier):
+    """The share of targets that are among the `top_k` best-scored classes.
+
+    The prediction is labels (N,), class scores (N, C), or with `threshold` binary scores (N,). A tie between
+    classes goes to the lower index. With `multilabel`, a sample is right only if all its labels are.
+
+    >>> Accuracy(top_k=(1, 2))([[0.1, 0.7, 0.2], [0.5, 0.3, 0.2]], [1, 1])
+    Result(accuracy=0.5, accuracy@2=1, count=2)
+    """
+
+    name = "accuracy"
+    higher_is_better = True
+
+    top_k: int | Sequence[int] = 1
+    #: A binary score at or above this predicts the positive class.
+    threshold: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self._ks or self._ks[0] < 1:
+            raise InputError(f"accuracy: top_k is {self.top_k}, but each k must be at least 1.")
+        if self._ks != (1,) and (self.multilabel or self.threshold is not None):
+            raise InputError(
+                "accuracy: top_k needs class scores, so it cannot go with multilabel or threshold."
+            )
+
+    @property
+    def _ks(self) -> tuple[int, ...]:
+        return (self.top_k,) if isinstance(self.top_k, int) else tuple(sorted(set(self.top_k)))
+
+    def _keys(self) -> list[str]:
+        return ["accuracy" if k == 1 else f"accuracy@{k}" for k in self._ks]
+
+    def _probes(self) -> list[Probe]:
+        return [Hits(self._reading(self.threshold), self._ks)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        *hits, total = totals["hits"].sum.tolist()
+        if not total:
+            return dict.fromkeys(self._keys(), undefined("every target is ignored or has zero weight"))
+        return {
+            key: Score(correct / total, {"correct": correct, "total": total})
+            for key, correct in zip(self._keys(), hits, strict=True)
+        }
+
+
+@dataclass(frozen=True)
+class Hits(Probe):
+    """For each sample, how many of its targets are hit at each k, and then how many it has."""
+
+    reading: Reading
+    top_k: tuple[int, ...] = (1,)
+
+    @property
+    def needs_float64(self) -> bool:  # type: ignore[override]
+        return self.reading.threshold is not None
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        if self.top_k == (1,):
+            predicted, target, counted = batch.read(self.reading)
+            hits = [predicted == target]
+            if self.reading.multilabel:
+                hits, counted = [hits[0].all(1)], None if counted is None else counted.any(1)
+        else:
+            ranks, counted = self._ranks(batch)
+            hits = [ranks < k for k in self.top_k]
+        return {"hits": Sum(_per_sample(hits, counted))}
+
+    def _ranks(self, batch: Batch) -> tuple[Array, Array | None]:
+        """How many classes come before the target. Counting them is one pass, where top-k is a partial sort."""
+        scores, per_class = self.reading.prediction(batch)
+        if not per_class:
+            raise InputError(
+                "top_k needs class scores of the shape (N, C), but the prediction has one value each."
+            )
+        width = scores.shape[-1]
+        target, counted = self.reading.targets(batch, width)
+        target = cast(target, "int64")
+        if isinstance(scores, np.ndarray):
+            ranks = np.empty(target.shape, np.int64)
+            if not _rank(np.ascontiguousarray(scores).reshape(-1, width), target.ravel(), ranks.ravel()):
+                batch.refuse_nan("prediction", scores, counted)
+            return ranks, counted
+        batch.refuse_nan("prediction", scores, counted)
+        own = pick(scores, target)[..., None]
+        earlier = namespace(scores).arange(width, device=scores.device) < target[..., None]
+        return ((scores > own) | ((scores == own) & earlier)).sum(-1), counted
+
+
+def _per_sample(hits: Sequence[Array], counted: Array | None) -> Array:
+    first = hits[0]
+    table = namespace(first).empty((*first.shape, len(hits) + 1), dtype=first.dtype, device=first.device)
+    for place, hit in enumerate(hits):
+        table[..., place] = hit
+    table[..., -1] = True
+    if counted is not None:
+        table &= counted[..., None]
+    return table if first.ndim == 1 else table.reshape(len(table), -1, len(hits) + 1).sum(1)
+
+
+@kernel
+def _rank(scores: np.ndarray, target: np.ndarray, ranks: np.ndarray) -> bool:
+    """Fill in the ranks. Returns False if a score is NaN."""
+    sound = True
+    for row in range(len(scores)):
+        own = scores[row, target[row]]
+        earlier, later = scores[row, : target[row]], scores[row, target[row] :]
+        # Narrow counters fill the SIMD lanes. NaN counts on neither side, which gives it away.
+        ahead = behind = np.int32(0)
+        for index in range(len(earlier)):
+            ahead = np.int32(ahead + (earlier[index] >= own))
+            behind = np.int32(behind + (earlier[index] < own))
+        for index in range(len(later)):
+            ahead = np.int32(ahead + (later[index] > own))
+            behind = np.int32(behind + (later[index] <= own))
+        ranks[row] = ahead
+        sound &= ahead + behind == scores.shape[1]
+    return sound

@@ -1,0 +1,98 @@
+"""The counts behind precision, recall, F1, MCC, kappa and the confusion matrix."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from samescore._arrays import cast, namespace
+from samescore._core.batch import Batch
+from samescore._core.metric import Probe
+from samescore._core.statistics import Statistic, Sum, Tally
+from samescore.metrics._labels import Label, Reading
+
+
+class Margins(NamedTuple):
+    """For each class that occurs: its hits, how often it was predicted, and how often it was the target."""
+
+    classes: list[Label]
+    hits: np.ndarray
+    predicted: np.ndarray
+    support: np.ndarray
+
+
+@dataclass(frozen=True)
+class LabelProbe(Probe):
+    reading: Reading
+
+    @property
+    def needs_float64(self) -> bool:  # type: ignore[override]
+        return self.reading.threshold is not None
+
+
+@dataclass(frozen=True)
+class ClassCounts(LabelProbe):
+    """The diagonal and the margins of the confusion matrix: memory for C classes, not for C squared."""
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        predicted, target, counted = batch.read(self.reading)
+        if self.reading.multilabel:
+            return {"margins": Sum(namespace(target).stack([predicted & target, predicted, target], 1))}
+        return {
+            "targets": Tally(target, predicted == target, where=counted),
+            "predictions": Tally(predicted, where=counted),
+        }
+
+    def margins(self, totals: Mapping[str, Any]) -> Margins:
+        if self.reading.multilabel:
+            margins = totals["margins"].sum
+            labels = np.flatnonzero(margins.any(axis=0))
+            return Margins(self.reading.names(labels), *margins[:, labels])
+        (targets, right), target_counts = totals["targets"]._read()
+        (predictions,), prediction_counts = totals["predictions"]._read()
+        labels = np.union1d(targets, predictions)
+        hits, predicted, support = np.zeros((3, len(labels)), target_counts.dtype)
+        hits[np.searchsorted(labels, targets[right == 1])] = target_counts[right == 1]
+        predicted[np.searchsorted(labels, predictions)] = prediction_counts
+        np.add.at(support, np.searchsorted(labels, targets), target_counts)
+        return Margins(self.reading.names(labels), hits, predicted, support)
+
+
+@dataclass(frozen=True)
+class Pairs(LabelProbe):
+    """The cells of the confusion matrix that are not empty. A multilabel task has a 2 x 2 matrix per label."""
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        predicted, target, counted = batch.read(self.reading)
+        if not self.reading.multilabel:
+            return {"pairs": Tally(target, predicted, where=counted)}
+        neither = ~target & ~predicted if counted is None else ~target & ~predicted & counted
+        cells = [neither, ~target & predicted, target & ~predicted, target & predicted]
+        return {"cells": Sum(namespace(target).stack(cells, -1))}
+
+    def cells(self, totals: Mapping[str, Any]) -> tuple[list[Label], np.ndarray, np.ndarray, np.ndarray]:
+        """The classes, and for each cell its row (the target), its column (the prediction) and its count."""
+        (targets, predictions), counts = totals["pairs"]._read()
+        classes = self.reading.classes
+        labels = np.union1d(targets, predictions) if classes is None else np.arange(len(classes))
+        rows, columns = np.searchsorted(labels, targets), np.searchsorted(labels, predictions)
+        return self.reading.names(labels), rows, columns, counts
+
+
+@dataclass(frozen=True)
+class SampleRatios(LabelProbe):
+    """The precision, recall and F1 of each sample's own set of labels; 0 where there is nothing to divide by."""
+
+    needs_float64 = True
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        predicted, target, _ = batch.read(self.reading)
+        hits, guesses, truths = (
+            cast(flags.sum(1), "float64") for flags in (predicted & target, predicted, target)
+        )
+        return {
+            "precision": Sum(hits / guesses.clip(1)),
+            "recall": Sum(hits / truths.clip(1)),
+            "f1": Sum(2 * hits / (guesses + truths).clip(1)),
+        }

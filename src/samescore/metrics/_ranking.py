@@ -1,0 +1,246 @@
+"""AUROC and average precision, from every score: no bins, and no sigmoid to make ties."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from samescore._arrays import Array, cast, kernel, namespace
+from samescore._core.batch import Batch
+from samescore._core.metric import Probe, Score, undefined
+from samescore._core.statistics import Rows, Statistic
+from samescore._errors import InputError
+from samescore.metrics._labels import Classifier, Reading
+from samescore.metrics._rowwise import ScoreType, log_normaliser, refuse_improbable, required
+
+_IGNORED = -1
+_UNWEIGHTED = np.empty(0)
+
+
+class Sweep(NamedTuple):
+    """What lowering a threshold through all the scores of one binary problem adds up to."""
+
+    positives: float
+    negatives: float
+    #: The pairs in which the negative has the higher score, a tie counting half.
+    inversions: float
+    #: The sum, over the positives, of the precision at their score.
+    precisions: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Curve(Classifier):
+    higher_is_better = True
+    _needs: ClassVar[str]
+
+    #: How the classes or labels, each against the rest, are combined. Two classes need no average.
+    average: Literal["macro", "weighted", "micro"] = "macro"
+    #: Required for class scores (N, C). Logits rank by their softmax, and two of them by their difference.
+    scores: ScoreType | None = None
+
+    @abstractmethod
+    def _area(self, sweep: Sweep) -> float: ...
+
+    def _probes(self) -> list[Probe]:
+        return [Ranked(self._reading(binary=True), self.scores)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        rows = totals["ranked"]
+        scores, target, weights = (
+            rows._unordered("score"),
+            rows._unordered("target"),
+            rows._unordered_weights(),
+        )
+        if scores.ndim == 1:
+            return {self.name: self._finished(self._area(sweep(scores, target, weights)))}
+
+        def flags(label: int) -> np.ndarray:
+            if self.multilabel:
+                return target[:, label]  # type: ignore[no-any-return]
+            return np.where(target == _IGNORED, np.int8(_IGNORED), target == label)
+
+        labels = range(scores.shape[1])
+        sweeps = [sweep(scores[:, label], flags(label), weights) for label in labels]
+        areas, support = (
+            np.array([self._area(each) for each in sweeps]),
+            np.array([each.positives for each in sweeps]),
+        )
+        names = self._reading().names(np.arange(len(labels)))
+        details = {"classes": names, "per_class": areas.tolist(), "support": support.tolist()}
+        if self.average == "micro":
+            pooled = None if weights is None else np.tile(weights, len(labels))
+            area = self._area(
+                sweep(scores.T.ravel(), np.concatenate([flags(label) for label in labels]), pooled)
+            )
+            return {self.name: self._finished(area, details)}
+        defined = ~np.isnan(areas)
+        shares = support[defined] if self.average == "weighted" else np.ones(defined.sum())
+        area = math.fsum(areas[defined] * shares) / math.fsum(shares) if defined.any() else math.nan
+        return {self.name: self._finished(area, details, int((~defined).sum()))}
+
+    def _finished(self, area: float, details: Mapping[str, Any] | None = None, left_out: int = 0) -> Score:
+        if math.isnan(area):
+            return undefined(f"it needs {self._needs}", details)
+        note = f"the average leaves out {left_out:,} of the classes, as each needs {self._needs}."
+        return Score(area, details, [note] if left_out else [])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Auroc(_Curve):
+    """The area under the ROC curve: the chance that a positive outscores a negative, a tie counting half.
+
+    The prediction is binary scores (N,) on any scale, or class scores (N, C) with `scores`. More than two classes
+    are scored one against the rest, with each class's value in `details`. It keeps every score.
+
+    >>> Auroc()([30.0, 40.0, 50.0, 60.0], [0, 1, 0, 1])["auroc"]
+    0.75
+    """
+
+    name = "auroc"
+    _needs = "both positive and negative targets"
+
+    def _area(self, sweep: Sweep) -> float:
+        pairs = Fraction(sweep.positives) * Fraction(sweep.negatives)
+        return max(0.0, float(1 - Fraction(sweep.inversions) / pairs)) if pairs else math.nan
+
+
+@dataclass(frozen=True, kw_only=True)
+class AveragePrecision(_Curve):
+    """The mean, over the positives, of the precision at their score, without interpolation.
+
+    Inputs are as for `Auroc`. Tied scores pass the threshold together. It keeps every score.
+
+    >>> AveragePrecision()([0.1, 0.4, 0.3, 0.8], [0, 0, 1, 1])["average_precision"]  # (1 + 2/3) / 2
+    0.8333333333333333
+    """
+
+    name = "average_precision"
+    _needs = "a positive target"
+
+    def _area(self, sweep: Sweep) -> float:
+        return min(1.0, sweep.precisions / sweep.positives) if sweep.positives else math.nan
+
+
+@dataclass(frozen=True)
+class Ranked(Probe):
+    """Scores that rank as the probabilities do, and targets: 1 and 0 for a binary problem, else class numbers."""
+
+    reading: Reading
+    scores: ScoreType | None = None
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        reading = self.reading
+        batch.numbers("prediction")
+        if reading.multilabel:
+            scores, (target, counted) = reading.label_set_targets(batch)
+            return {
+                "ranked": Rows(score=self._checked(batch, scores, counted), target=_marked(target, counted))
+            }
+        scores, per_class = reading.prediction(batch)
+        if per_class:
+            scores, target, counted = self._per_class(batch, scores)
+        else:
+            target, counted = reading.binary_targets(batch)
+            scores, target = self._checked(batch, scores, counted), target == reading.positive_number
+        places = math.prod(target.shape[1:])
+        scores = scores.reshape(batch.size * places, *scores.shape[target.ndim :])
+        rows = Rows(score=scores, target=_marked(target, counted).reshape(-1))
+        rows.lengths = None if target.ndim == 1 else np.full(batch.size, places)
+        return {"ranked": rows}
+
+    def _per_class(self, batch: Batch, scores: Array) -> tuple[Array, Array, Array | None]:
+        logits, width = required(self.scores, "ranking class scores") == "logits", scores.shape[-1]
+        target, counted = self.reading.targets(batch, width)
+        if logits:
+            top, rest = log_normaliser(batch, scores, counted)
+        else:
+            refuse_improbable(batch, scores, counted)
+        with np.errstate(invalid="ignore"):  # Rows that are not counted may hold anything.
+            if width > 2:
+                return (
+                    (scores - top[..., None] - rest[..., None] if logits else scores),
+                    cast(target, "int64"),
+                    counted,
+                )
+            if self.reading.classes is None and self.reading.positive not in (0, 1):
+                raise InputError(
+                    f"positive={self.reading.positive!r} names neither score column. Pass classes=."
+                )
+            positive = self.reading.positive_number
+            own = scores[..., positive]
+            return (
+                cast(own, "float64") - scores[..., 1 - positive] if logits else own,
+                target == positive,
+                counted,
+            )
+
+    def _checked(self, batch: Batch, scores: Array, counted: Array | None) -> Array:
+        if self.scores == "probabilities":
+            refuse_improbable(batch, scores, counted)
+        else:
+            batch.refuse_nan("prediction", scores, counted)
+        return scores
+
+
+def _marked(target: Array, counted: Array | None) -> Array:
+    target = cast(target, "int8" if target.itemsize == 1 else "int32")
+    return target if counted is None else namespace(target).where(counted, target, _IGNORED)
+
+
+def sweep(scores: np.ndarray, flags: np.ndarray, weights: np.ndarray | None) -> Sweep:
+    """The sweep of scores whose flags are 1 (positive), 0 (negative) or -1 (ignored), in any order."""
+    scores = np.ascontiguousarray(scores, None if scores.dtype.kind == "f" else np.float64)
+    if weights is None:
+        # Sorting values, with the two classes apart, is several times faster than one argsort.
+        both = np.empty(len(scores) + 1, scores.dtype)
+        count, start = _split(scores, np.ascontiguousarray(flags), both)
+        positives, negatives = both[:count], both[start:]
+        positives.sort()
+        negatives.sort()
+        return Sweep(*_sweep(positives, negatives, _UNWEIGHTED, _UNWEIGHTED))
+    order = np.lexsort([weights, scores])
+    positive, negative = order[flags[order] == 1], order[flags[order] == 0]
+    return Sweep(*_sweep(scores[positive], scores[negative], weights[positive], weights[negative]))
+
+
+@kernel
+def _split(scores: np.ndarray, flags: np.ndarray, both: np.ndarray) -> tuple[int, int]:
+    """Positives go to the front of `both` and negatives to its back. Writing to both ends avoids a branch."""
+    front, back = 0, len(both) - 1
+    for index in range(len(scores)):
+        both[np.uint64(front)] = both[np.uint64(back)] = scores[index]
+        front += flags[index] == 1
+        back -= flags[index] == 0
+    return front, back + 1
+
+
+@kernel
+def _sweep(
+    positives: np.ndarray, negatives: np.ndarray, positive_weights: np.ndarray, negative_weights: np.ndarray
+) -> tuple[float, float, float, float]:
+    """Both score arrays ascend, and are read from the top. Without weights, counts are exact below 2^53."""
+    hits = alarms = inversions = precisions = lost = 0.0
+    i, j = len(positives) - 1, len(negatives) - 1
+    while i >= 0:
+        score, gained, tied = positives[i], 0.0, 0.0
+        while i >= 0 and positives[i] == score:
+            gained += positive_weights[i] if len(positive_weights) else 1.0
+            i -= 1
+        while j >= 0 and negatives[j] >= score:
+            weight = negative_weights[j] if len(negative_weights) else 1.0
+            alarms += weight
+            tied += weight * (negatives[j] == score)
+            j -= 1
+        hits += gained
+        inversions += gained * (alarms - tied / 2)
+        if gained:  # Kahan's sum, since there may be a term for each of many millions of scores.
+            term = gained * (hits / (hits + alarms)) - lost
+            lost, precisions = (precisions + term - precisions) - term, precisions + term
+    while j >= 0:
+        alarms += negative_weights[j] if len(negative_weights) else 1.0
+        j -= 1
+    return hits, alarms, inversions, precisions

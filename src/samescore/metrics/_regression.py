@@ -1,0 +1,172 @@
+"""The mean, and errors between numbers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import Array, cast, kernel, kind, namespace
+from samescore._core.batch import Batch
+from samescore._core.metric import BuiltIn, Probe, Score
+from samescore._core.statistics import Statistic, Sum
+from samescore._errors import InputError
+from samescore.metrics._rowwise import row_sums
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mean(BuiltIn):
+    """The mean of the prediction, such as a loss for each sample. It needs no target.
+
+    A sample that is an array counts once, with its own mean.
+
+    >>> Mean()(np.float32([2**24, 1, 1, -(2**24)]))["mean"]
+    0.5
+    """
+
+    name = "mean"
+
+    def _probes(self) -> list[Probe]:
+        return [Values()]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, float]:
+        return {"mean": totals["value"].mean}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mse(BuiltIn):
+    """The mean squared error.
+
+    Prediction and target have one shape. (N, K) is K outputs, whose scores are averaged and listed in `details`.
+    With more axes, such as images, each sample counts once, with its own mean.
+
+    >>> Mse()([1.0, 4.0], [2.0, 1.0])["mse"]
+    5.0
+    """
+
+    name = "mse"
+    higher_is_better = False
+
+    def _probes(self) -> list[Probe]:
+        return [Errors(squared=True)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        return {"mse": over_outputs(np.atleast_1d(totals["error"].mean).tolist())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rmse(BuiltIn):
+    """The root of the mean squared error. Shapes are as for `Mse`; each of K outputs has its own root.
+
+    >>> Rmse()([1.0, 8.0], [2.0, 1.0])["rmse"]
+    5.0
+    """
+
+    name = "rmse"
+    higher_is_better = False
+
+    def _probes(self) -> list[Probe]:
+        return [Errors(squared=True)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        return {"rmse": over_outputs(np.sqrt(np.atleast_1d(totals["error"].mean)).tolist())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mae(BuiltIn):
+    """The mean absolute error. Shapes are as for `Mse`.
+
+    >>> Mae()([1.0, 4.0], [2.0, 1.0])["mae"]
+    2.0
+    """
+
+    name = "mae"
+    higher_is_better = False
+
+    def _probes(self) -> list[Probe]:
+        return [Errors(squared=False)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        return {"mae": over_outputs(np.atleast_1d(totals["error"].mean).tolist())}
+
+
+@dataclass(frozen=True)
+class Values(Probe):
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        values = batch.numbers("prediction")
+        refuse_infinite(batch, "prediction", values)
+        return {"value": Sum(values if values.ndim == 1 else _sample_means(cast(values, "float64")))}
+
+
+@dataclass(frozen=True)
+class Errors(Probe):
+    squared: bool
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        prediction, target = number_pair(batch)
+        if isinstance(prediction, np.ndarray):
+            errors = np.empty(prediction.shape)
+            finite = _errors(prediction.ravel(), target.ravel(), self.squared, errors.ravel())
+        else:
+            errors, finite = cast(prediction, "float64") - target, False
+            errors = errors * errors if self.squared else abs(errors)
+        if not finite:
+            batch.read(finite_pair)
+        return {"error": Sum(errors if errors.ndim <= 2 else _sample_means(errors))}
+
+
+def number_pair(batch: Batch) -> tuple[Array, Array]:
+    """Prediction and target as floats of one shape."""
+    prediction, target = batch.numbers("prediction"), batch.numbers("target")
+    if prediction.shape != target.shape or 0 in prediction.shape:
+        raise InputError(
+            f"The prediction has the shape {tuple(prediction.shape)} and the target {tuple(target.shape)}. "
+            "They must be equal and not empty, as nothing is broadcast."
+        )
+    return _floats(prediction), _floats(target)
+
+
+def finite_pair(batch: Batch) -> tuple[Array, Array]:
+    prediction, target = number_pair(batch)
+    refuse_infinite(batch, "prediction", prediction)
+    refuse_infinite(batch, "target", target)
+    return prediction, target
+
+
+def refuse_infinite(batch: Batch, name: str, values: Array) -> None:
+    if kind(values) != "f":
+        return
+    bad = ~namespace(values).isfinite(values)
+    if values.ndim == 1 or isinstance(values, np.ndarray):
+        batch.refuse(name, bad, "is {}, but a finite number is needed.", values)
+    else:  # Keeping the values to name one of them would fill the buffer with whole images.
+        batch.refuse(name, bad.reshape(len(bad), -1).any(1), "holds NaN or infinity.")
+
+
+def over_outputs(values: list[float]) -> Score:
+    """The plain mean of the outputs' scores, which the details list if there are several."""
+    if len(values) == 1:
+        return Score(values[0])
+    return Score(math.fsum(value / len(values) for value in values), {"per_output": values})
+
+
+def _floats(values: Array) -> Array:
+    return values if kind(values) == "f" else cast(values, "float64")
+
+
+def _sample_means(values: Array) -> Array:
+    if 0 in values.shape:
+        raise InputError(f"The prediction has the shape {tuple(values.shape)}, so its samples are empty.")
+    return row_sums(values) / math.prod(values.shape[1:])
+
+
+@kernel
+def _errors(prediction: np.ndarray, target: np.ndarray, squared: bool, errors: np.ndarray) -> bool:
+    """Fill in the errors, in float64. Returns whether all are finite."""
+    finite = True
+    for index in range(len(errors)):
+        error = abs(np.float64(prediction[index]) - np.float64(target[index]))
+        errors[index] = error * error if squared else error
+        finite &= error < math.inf
+    return finite
