@@ -7,6 +7,7 @@ from samescore.metrics._f1 import F1, Precision, Recall
 from samescore.metrics._likelihood import LogLoss, Perplexity
 from samescore.metrics._ranking import Auroc, AveragePrecision
 from samescore.metrics._regression import Mae, Mean, Mse, Rmse
+from samescore.metrics._text import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
 
 __all__ = [
     "F1",
@@ -14,7 +15,11 @@ __all__ = [
     "Accuracy",
     "Auroc",
     "AveragePrecision",
+    "Bleu",
+    "Cer",
+    "Chrf",
     "Confusion",
+    "ExactMatch",
     "Kappa",
     "Kendall",
     "LogLoss",
@@ -27,5 +32,17 @@ __all__ = [
     "Precision",
     "Recall",
     "Rmse",
+    "Rouge",
     "Spearman",
+    "Ter",
+    "TokenF1",
+    "Wer",
 ]
+
+from samescore.metrics import _detection, _retrieval, _uncertainty, _vision  # noqa: E402
+from samescore.metrics._detection import *  # noqa: E402, F403
+from samescore.metrics._retrieval import *  # noqa: E402, F403
+from samescore.metrics._uncertainty import *  # noqa: E402, F403
+from samescore.metrics._vision import *  # noqa: E402, F403
+
+__all__ += _detection.__all__ + _retrieval.__all__ + _uncertainty.__all__ + _vision.__all__

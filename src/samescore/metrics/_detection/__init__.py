@@ -1,0 +1,3 @@
+"""Object detection and instance segmentation."""
+
+__all__: list[str] = []

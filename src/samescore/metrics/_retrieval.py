@@ -1,0 +1,3 @@
+"""Ranking metrics in which a query is one sample."""
+
+__all__: list[str] = []

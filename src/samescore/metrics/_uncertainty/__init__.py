@@ -1,0 +1,3 @@
+"""Calibration and out-of-distribution detection."""
+
+__all__: list[str] = []
