@@ -1,0 +1,72 @@
+"""Exact match and token F1, for short answers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, best_f1
+from samescore.metrics._text.ngrams import paired_matches
+from samescore.metrics._text.references import Pairs
+from samescore.metrics._text.tokenizers import SQUAD_WORDS, WORDS, squad_normalized
+
+
+@dataclass(frozen=True)
+class ExactMatches(TextProbe):
+    normalized: bool
+
+    def count(self, pairs: Pairs) -> dict[str, Counts]:
+        references = pairs.references
+        prepare = squad_normalized if self.normalized else list
+        ours, theirs = prepare(pairs.hypotheses), prepare(references.texts)
+        equal = [ours[owner] == text for owner, text in zip(references.owners.tolist(), theirs, strict=True)]
+        return {"counts": np.logical_or.reduceat(np.array(equal, np.bool_), references.groups[:-1])}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExactMatch(TextMetric):
+    """The share of outputs that equal one of their references, character for character.
+
+    `normalized=True` is SQuAD's exact match, which ignores case, ASCII punctuation, articles and spacing.
+
+    >>> ExactMatch(normalized=True)(["The Nile.", "Rome"], [["Nile", "river Nile"], "Oslo"])["exact_match"]
+    0.5
+    """
+
+    name = "exact_match"
+    _averaged = True
+
+    normalized: bool = False
+
+    def _probe(self) -> TextProbe:
+        return ExactMatches(self.normalized)
+
+
+@dataclass(frozen=True)
+class TokenF1Scores(TextProbe):
+    normalized: bool
+
+    def count(self, pairs: Pairs) -> dict[str, Counts]:
+        ours, theirs = pairs.words(SQUAD_WORDS if self.normalized else WORDS)
+        owners, groups = pairs.references.owners, pairs.references.groups
+        shared = paired_matches(ours, theirs, owners, 1)[:, 0]
+        return {"counts": best_f1(shared, ours.lengths[owners] + theirs.lengths, groups, if_empty=1.0)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenF1(TextMetric):
+    """SQuAD's F1: the mean over the samples of 2 shared / (output + reference) words, for the best reference.
+
+    Words are compared without case, ASCII punctuation or articles, unless `normalized=False`. An empty output
+    scores 1 against an empty reference, as in SQuAD 2.0.
+
+    >>> TokenF1()(["the blue whale"], ["a large blue whale"])["token_f1"]
+    0.8
+    """
+
+    name = "token_f1"
+    _averaged = True
+
+    normalized: bool = True
+
+    def _probe(self) -> TextProbe:
+        return TokenF1Scores(self.normalized)
