@@ -75,13 +75,12 @@ class Survey:
 
 
 def _fractions(numbers: NDArray[Any]) -> NDArray[np.bool_] | None:
-    """Which rows hold a number that is not whole; None if some number is NaN or too large an integer."""
+    """Which rows hold a fraction, or None if NaN or a huge number needs a closer look."""
     if numbers.dtype.kind != "f":
         return np.zeros(1, bool) if -(2**63) < int(numbers.min()) <= int(numbers.max()) < 2**63 else None
-    if np.isnan(numbers).any():
-        return None
-    fractions = (numbers != np.trunc(numbers)) | (np.abs(numbers) > np.float64(2**53))
-    return np.asarray(fractions.reshape(len(numbers), -1).any(axis=1))
+    fractions = np.asarray((numbers != np.trunc(numbers)).reshape(len(numbers), -1).any(axis=1))
+    largest = float(np.abs(numbers).max())
+    return fractions if largest <= (np.inf if fractions.any() else 2**53) else None
 
 
 def _leaves(items: list[Any]) -> list[Any]:

@@ -2,9 +2,10 @@
 
 import codecs
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +16,12 @@ from samescore._files.dialect import (
     BadQuoteError,
     find_delimiter,
     has_lone_cr,
+    is_padded,
     quotes_are_regular,
     split,
     tabs_are_quoted,
 )
-from samescore._files.grid import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row
+from samescore._files.grid import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, filled
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads
 from samescore._files.table import Block, Cells, Column, Options
 
@@ -37,8 +39,6 @@ class Delimited(Grid):
     def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
         super().__init__(source, options)
         _, data = next(source.blocks(lone_cr=True), (1, b"\n"))
-        if b"\0\0" in data[:4096] and not data[:4096].isascii():
-            raise InputError(f"{self.name} is not text, nor any other kind of table that can be read.")
         hint = re.match(rb'"?sep=([\t -!#-~])"?\r?\n', data)
         usual = "\t" if source.suffix in (".tsv", ".tab") else ","
         self._delimiter = options.delimiter or (
@@ -49,13 +49,10 @@ class Delimited(Grid):
             f"If a cell holds {self._delimiter!r}, put it in quotes; if the delimiter is another, pass "
             "--delimiter. To ignore the extra cells, pass --ragged."
         )
-        # "a, b, c": spaces that follow every delimiter are part of it.
-        outside = re.sub(rb'[^ ]?"[^"]*"', b"x", data[: 1 << 14]).rstrip()
-        mark = self._delimiter.encode()
-        self._padded = mark != b"\t" and outside.count(mark + b" ") > 0.9 * outside.count(mark)
+        self._padded = is_padded(data, self._delimiter)
         head: list[Row] = []
         for line, data, _, last in self._records():
-            head += islice(self._rows(data, line), HEAD_ROWS)
+            head += islice((row for row in self._rows(data, line) if filled(row[1])), HEAD_ROWS)
             if last or len(head) > MAX_TITLE_ROWS:
                 break
         self.lay_out(head[bool(hint) :], wanted, "," if self._delimiter == ";" else None)
@@ -115,7 +112,7 @@ class Delimited(Grid):
         if not fault or (fault.unclosed and not last):
             return False
         bare = [cells for _, cells in split(data, line, self._delimiter, False) if cells]
-        width = Counter(map(len, bare)).most_common(1)[0][0]
+        width = mode(map(len, bare))
         return all(len(cells) == width for cells in bare if '"' in "".join(cells))
 
     def _unmerged(self, rows: Iterator[Row]) -> Iterator[Row]:
@@ -153,7 +150,7 @@ class Delimited(Grid):
         The file's last line is left out, since it may hold totals.
         """
         line, data, regular, last = records
-        if not (self.source.is_large and regular) or self._padded or len(self.columns) != self._width:
+        if not (self.source.is_large and regular) or self._padded or len(self.columns) > self._usual:
             return None
         data = data[_offset(data, self.first_number - line) : _last_line(data) if last else None]
         line = max(line, self.first_number)
@@ -165,8 +162,8 @@ class Delimited(Grid):
         import pyarrow as pa
         from pyarrow import csv as arrow_csv
 
-        names = [str(index) for index in range(self._width)]
-        included = [names[index] for index in indices]
+        names = [str(index) for index in range(self._usual)]
+        included = [*(names[index] for index in indices), *names[self._width :]]
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(data),
@@ -186,6 +183,9 @@ class Delimited(Grid):
         if table.num_rows != count or (b"\r" in data and has_lone_cr(data)):
             return None
         cells = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table]
+        cells, trailing = cells[: len(indices)], cells[len(indices) :]
+        if any(len(shortcuts.string_bytes(strings)[1]) for strings in trailing):
+            return None
         if self._may_hold_other_rows(indices, cells):
             return None
         return Block(range(line, line + count), cells)

@@ -74,6 +74,14 @@ def find_delimiter(data: bytes, usual: str, wanted: Sequence[Column]) -> str:
     return max(_DELIMITERS, key=merit)
 
 
+def is_padded(data: bytes, delimiter: str) -> bool:
+    """Whether a space follows the delimiters from the first line on, as in "a, b, c", and so is part of them."""
+    outside = re.sub(rb'[^ ]?"[^"]*"', b"x", data[: 1 << 14])
+    mark = delimiter.encode()
+    first = outside.partition(mark)[2].startswith(b" ")
+    return first and delimiter != "\t" and outside.count(mark + b" ") > 0.9 * outside.count(mark)
+
+
 def quotes_are_regular(data: bytes, delimiter: str) -> bool:
     """Whether every quote opens a cell, closes one, or is doubled inside one, and none is left open."""
     codes = np.frombuffer(data, np.uint8)

@@ -66,7 +66,8 @@ def _survey(table: Table, fields: Sequence[Field]) -> _Kept | None:
         return None
     indices = list(dict.fromkeys(index for field in fields for index in field.indices))
     # Text may be kept as floats where no field can care how a number was spelled.
-    spelled = {index for field in fields if field.kind not in ("numbers", "auto") for index in field.indices}
+    scores = [field for field in fields if field.kind in ("numbers", "auto") and len(field.indices) == 1]
+    spelled = {index for field in fields if field not in scores for index in field.indices}
     kept: _Kept = deque()
     room = _KEPT_BYTES
     for numbers, raw in table.blocks(indices):
@@ -124,6 +125,10 @@ class _Reader:
         self._shapes: dict[int, tuple[int, ...]] = {}
 
     def read(self, numbers: Any, cells: Mapping[int, Cells]) -> Any:
+        if self._kind == "numbers" and len(self.indices) > 1:
+            matrix = shortcuts.plain_matrix([cells[index] for index in self.indices], self.table.notation)
+            if matrix is not None:
+                return matrix
         parts = []
         for index in self.indices:
             try:
@@ -207,6 +212,7 @@ def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, li
     JSON, Parquet and arrays keep their own types. In other files a column that holds nothing but numbers
     becomes ints or floats, unless `verbatim` names it, and any other column is text.
     """
+    table.find_all_columns()
     kept = {table.index(column) for column in verbatim}
     indices = range(len(table.columns))
     values: list[list[Any]] = [[] for _ in indices]

@@ -57,7 +57,7 @@ def open_lines(path: str | Path, options: Options = _DEFAULTS) -> Table:
 def _open_binary(source: Source, options: Options, wanted: list[Column]) -> Table | None:
     if source.start.startswith(b"\x93NUMPY"):
         return Arrays(source, options, None)
-    if source.start.startswith(b"PAR1\x15") or source.suffix in (".parquet", ".pq"):
+    if source.start.startswith(b"PAR1\x15"):
         return Parquet(source, options)
     if source.start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         try:
@@ -73,4 +73,4 @@ def _open_binary(source: Source, options: Options, wanted: list[Column]) -> Tabl
     for magic, kind in _REFUSED.items():
         if re.match(magic, source.start):
             raise InputError(f"{source.name} is {kind}.")
-    return None
+    return Parquet(source, options) if source.suffix == ".parquet" else None

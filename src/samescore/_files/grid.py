@@ -4,12 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import mode
 from typing import Any
 
 import numpy as np
 
 from samescore._errors import InputError
-from samescore._files.cells import Absent, Notation, is_empty, shown
+from samescore._files.cells import Absent, Notation, is_empty, shown, text
 from samescore._files.table import SKIPPED_EMPTY, Block, Column, Table, Tally, counted, fold, is_number
 
 Row = tuple[int, list[Any]]  # its number in the file, and its cells
@@ -67,22 +69,26 @@ def _is_header(cells: list[Any], below: Sequence[list[Any]]) -> bool | None:
     return False if recurs or len(set(names)) < len(names) or any(map(_is_numeric, names)) else None
 
 
-def find_header(rows: Sequence[list[Any]], wanted: Sequence[Column]) -> tuple[int, bool | None]:
+def find_header(
+    rows: Sequence[list[Any]], wanted: Sequence[Column], sure: bool = False
+) -> tuple[int, bool | None]:
     """The first row of the table proper among rows that are not empty, and whether it is a header.
+
+    `sure` says that there is a header somewhere.
 
     >>> find_header([["Results"], ["guess", "truth"], ["1", "0"], ["1", "1"]], [])
     (1, True)
     """
     found = [names_found(cells, wanted) for cells in rows[:MAX_TITLE_ROWS]]
-    width = Counter(map(filled, reversed(rows))).most_common(1)[0][0]
+    width = mode(map(filled, reversed(rows)))
     if max(found):
         named = [index for index, count in enumerate(found) if count == max(found)]
         return next((index for index in named if filled(rows[index]) >= width), named[0]), True
     # Rows are taken for titles only if they are narrower than the table, and a header clearly follows.
     first = next(index for index, cells in enumerate(rows) if filled(cells) >= width)
-    if 0 < first < MAX_TITLE_ROWS and _is_header(rows[first], rows[first + 1 :]):
+    if 0 < first < MAX_TITLE_ROWS and (sure or _is_header(rows[first], rows[first + 1 :])):
         return first, True
-    return 0, _is_header(rows[0], rows[1:])
+    return 0, sure or _is_header(rows[0], rows[1:])
 
 
 def _decimal_mark(rows: Sequence[list[Any]], likely: str | None) -> str | None:
@@ -111,37 +117,37 @@ class Grid(Table):
     surplus_advice = ""
 
     def lay_out(self, head: Sequence[Row], wanted: Sequence[Column], likely_mark: str | None = None) -> None:
-        """Find the header and the decimal mark among the first rows."""
-        head = [row for row in head if filled(row[1])]
+        """Find the header and the decimal mark among the first rows that are not empty."""
         if not head:
             raise InputError(f"{self.name} is empty.")
-        rows = [cells for _, cells in head]
-        start, header = (0, False) if self.options.header is False else find_header(rows, wanted)
-        if self.options.header or (header is None and not all(map(is_number, wanted))):
-            header = True
-        if header is None:
+        rows, given = [cells for _, cells in head], self.options.header
+        start, header = (0, False) if given is False else find_header(rows, wanted, bool(given))
+        by_number = all(map(is_number, wanted))
+        if header is None and by_number:
             raise InputError(
                 f"{self.place(head[0][0])}: {shown(rows[0])} may be a header or data. "
                 "Say which, with --header or --no-header."
             )
-        if header:
-            self.columns = [str(cell).strip().removesuffix(".0") for cell in rows[start]]
-            del self.columns[filled(self.columns) :]
-            self.first_number = head[start][0] + 1
+        self._header = None if header is False else rows[start]
+        body = rows if self._header is None else rows[start + 1 :]
+        self._usual = mode(map(len, body or rows))
+        if self._header is None:
+            self._width = self._usual
+            self.number_columns(max(self._usual, *map(filled, rows)))
         else:
-            self.number_columns(max(map(filled, rows)))
+            # A column without a name counts if most rows fill it.
+            unnamed = min(len(self._header), mode(map(filled, body or rows)))
+            self._width = max(filled(self._header), unnamed)
+            self.columns = [text(cell).strip() for cell in self._header[: self._width]]
+            self.first_number = head[start][0] + 1
         if start:
-            self.note(
-                "title", f"skipped {counted(start, 'row')} above the header on {self.unit} {head[start][0]}."
-            )
-        elif self.options.header is None and all(map(is_number, wanted)):
+            where = f"{self.unit} {head[start][0]}"
+            self.note("title", f"skipped {counted(start, 'row')} above the header on {where}.")
+        elif given is None and by_number:
             taken = "a header; --no-header" if header else "data, not a header; --header"
             self.note("header", f"{self.unit} {head[0][0]} was read as {taken} overrides that.")
-        body = rows[start + header :]
-        self._header = rows[start] if header else None
-        self._numeric = _numeric_columns([cells for cells in body if filled(cells) <= len(self.columns)])
-        self._width = len(self.columns) if header else Counter(map(filled, rows)).most_common(1)[0][0]
-        self._width = max(self._width, 0 if header else Counter(map(len, rows)).most_common(1)[0][0])
+        self._sound = [cells for cells in body if filled(cells) <= self._width]
+        self._numeric = _numeric_columns(self._sound)
         if self.options.decimal is None:
             self.notation = Notation(_decimal_mark(body, likely_mark))
 
@@ -195,15 +201,27 @@ class Grid(Table):
     def _check_surplus(self, number: int, cells: list[Any], reach: int) -> None:
         """Refuse a row that is too long, unless the wanted cells are sure to be in their columns.
 
-        A stray delimiter moves all later cells, so a number in its column vouches for the cells before it.
+        A stray delimiter moves all later cells, so a number or a known label in its own column vouches for
+        the cells before it.
         """
-        if self.options.ragged:
-            return
-        anchors = [index for index in self._numeric if index >= reach]
-        in_place = all(_is_numeric(cells[index]) for index in self._numeric if index < len(cells))
-        if anchors and in_place and not _is_numeric(cells[self._width]):
+        surplus, last = cells[self._width], self._width - 1
+        in_place = all(_is_numeric(cells[index]) for index in self._numeric) and not _is_numeric(surplus)
+        by_number = any(index >= reach for index in self._numeric)
+        by_label = surplus not in self._labels.get(last, {surplus}) and all(
+            cells[index] in labels for index, labels in self._labels.items()
+        )
+        if self.options.ragged or (in_place and (by_number or by_label)):
             return
         raise InputError(f"{self.place(number)}: {self._misfit(filled(cells))}. {self.surplus_advice}")
+
+    @cached_property
+    def _labels(self) -> dict[int, set[Any]]:
+        """The values of each column of text in which the first rows repeat some."""
+        return {
+            index: set(column)
+            for index, column in enumerate(zip(*self._sound, strict=False))
+            if index < self._width and index not in self._numeric and len(set(column)) < len(column)
+        }
 
     def _misfit(self, length: int) -> str:
         usual = "the header has" if self.has_header else "most rows have"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from samescore._files.shortcuts import split_lines
 from samescore._files.source import Source
 from samescore._files.table import Block, Options, Table
 
@@ -15,7 +16,9 @@ class Lines(Table):
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         for line, data in self.source.blocks():
-            lines = data.decode().replace("\r\n", "\n")[:-1].split("\n")
-            if line == len(lines) == 1 and "\r" in lines[0].strip():
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n")
+            lines = split_lines(data) if self.source.is_large else data.decode()[:-1].split("\n")
+            if line == len(lines) == 1 and b"\r" in data.strip():
                 self.note("cr", "it is one line with CRs inside. Only LF and CRLF end a line.")
             yield Block(range(line, line + len(lines)), [lines for _ in indices])

@@ -11,8 +11,9 @@ import numpy as np
 
 from samescore._errors import InputError
 from samescore._files.cells import shown
+from samescore._files.shortcuts import to_numpy
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
-from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, fold, is_number
+from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, fold
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 256 << 20
@@ -47,32 +48,32 @@ class _Records(Table):
     def _batches(self) -> Iterator[_Batch]: ...
 
     def _find_columns(self, wanted: Sequence[Column]) -> None:
-        """Take the keys of the first rows, and of later ones for as long as a wanted key is missing."""
-        paths: dict[str, tuple[str, ...]] = {}
-        missing = {fold(str(column)) for column in wanted if not is_number(column)}
-        nested = any("." in name for name in missing)
-
-        def visit(record: dict[str, Any], above: tuple[str, ...]) -> None:
-            for key, value in record.items():
-                name = ".".join((*above, key))
-                if not above or fold(name) in missing:
-                    paths.setdefault(name, (*above, key))
-                if nested and isinstance(value, dict):
-                    visit(value, (*above, key))
-
-        for _, records in self._batches():
-            if not paths and not isinstance(records[0], dict):
-                self._paths: list[tuple[str, ...]] = [()]
-                return self.number_columns(1)
-            for record in records:
-                if isinstance(record, dict) and (nested or not record.keys() <= paths.keys()):
-                    visit(record, ())
-            if missing <= set(map(fold, paths)):
-                break
-        if not paths:
+        """Take the keys of the first block of rows, and the wanted paths into their objects."""
+        self._paths: list[tuple[str, ...]] = []
+        _, records = next(self._batches(), ((), []))
+        if records and not isinstance(records[0], dict):
+            self._paths.append(())
+            self.number_columns(1)
+            return
+        self._add_keys(records)
+        if not self.columns:
             raise InputError(f"{self.name} has no rows of data.")
-        self.columns, self._paths = list(paths), list(paths.values())
-        return None
+        for name in wanted:
+            path = tuple(str(name).split("."))
+            if len(path) > 1 and not self.has(name) and any(_at(row, path) is not None for row in records):
+                self.columns.append(str(name))
+                self._paths.append(path)
+
+    def _add_keys(self, records: list[Any]) -> None:
+        keys = dict.fromkeys(chain.from_iterable(record for record in records if isinstance(record, dict)))
+        known = set(self.columns)
+        new = [key for key in keys if key not in known]
+        self.columns += new
+        self._paths += [(key,) for key in new]
+
+    def find_all_columns(self) -> None:
+        for _, records in self._batches() if self.has_header else ():
+            self._add_keys(records)
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         return self.plain_blocks(indices)
@@ -186,6 +187,11 @@ class JsonLines(_Records):
         if table.num_rows != len(ends):
             return None
         cells = [table[self.columns[index]].chunk(0) for index in indices]
+        for items in cells:
+            while pa.types.is_list(items.type):
+                items = items.flatten()
+            if items.type == pa.float64() and len(items) and np.any(np.abs(to_numpy(items)) >= 2**53):
+                return None  # an integer may have been rounded
         return Block(range(line, line + len(ends)), cells)
 
 

@@ -11,7 +11,7 @@ from samescore._files.grid import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, 
 from samescore._files.source import Source
 from samescore._files.table import Block, Column, Options, fold
 
-_MAX_ROWS = 1 << 20  # Excel's own limit
+MAX_CELLS = 20_000_000
 
 
 def _cell(value: Any) -> Any:
@@ -26,9 +26,10 @@ def _cell(value: Any) -> Any:
 
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # many writers state them wrongly, and rows beyond them would be lost
+    count = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        if number > _MAX_ROWS:
-            raise ValueError(f"it has over {_MAX_ROWS:,} rows")
+        if (count := count + (len(values) or 10)) > MAX_CELLS:
+            raise OverflowError
         yield number, [_cell(value) for value in values[: filled(values)]]
 
 
@@ -50,6 +51,10 @@ class Sheet(Grid):
                 self._rows = list(_rows(sheet))
             except InputError:
                 raise
+            except OverflowError:
+                raise InputError(
+                    f"{self.name} has over {MAX_CELLS:,} cells, which is the limit. Save it as CSV."
+                ) from None
             except Exception as error:  # openpyxl lets through whatever its parsers raise
                 raise InputError(f"{self.name} is damaged or cut short: {error}.") from None
         if len(book.worksheets) > 1:

@@ -52,7 +52,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
 
 
 def is_strings(cells: Cells) -> bool:
-    return str(getattr(cells, "type", "")) == "string" and not cells.null_count
+    return type(cells).__name__ == "StringArray" and not cells.null_count
 
 
 def string_bytes(strings: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
@@ -60,6 +60,17 @@ def string_bytes(strings: Any) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
     _, offsets, data = strings.buffers()
     starts = np.frombuffer(offsets, np.int32, len(strings) + 1, strings.offset * 4)
     return starts - starts[0], np.frombuffer(data or b"", np.uint8)[starts[0] : starts[-1]]
+
+
+def split_lines(data: bytes) -> Any:
+    """Lines that each end in LF, as Arrow strings."""
+    import pyarrow as pa
+
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    starts = np.concatenate([[0], ends - np.arange(len(ends))]).astype(np.int32)
+    return pa.StringArray.from_buffers(
+        len(ends), pa.py_buffer(starts), pa.py_buffer(data.replace(b"\n", b""))
+    )
 
 
 def stored_numbers(cells: Cells) -> NDArray[Any] | None:
@@ -119,6 +130,16 @@ def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None
     return None if np.isnan(floats).any() else floats
 
 
+def plain_matrix(columns: list[Cells], notation: Notation) -> NDArray[np.float64] | None:
+    """Columns of `plain_floats` side by side, in one conversion rather than one for each of 1,000 classes."""
+    if not all(map(is_strings, columns)):
+        return None
+    import pyarrow as pa
+
+    floats = plain_floats(pa.concat_arrays(columns), notation)
+    return None if floats is None else floats.reshape(len(columns), -1).T.copy()
+
+
 def distinct(cells: Cells) -> tuple[list[Any], NDArray[Any] | None]:
     """Values and, for each cell, its index among them; or all cells and None."""
     if isinstance(cells, Coded):
@@ -129,4 +150,8 @@ def distinct(cells: Cells) -> tuple[list[Any], NDArray[Any] | None]:
     if (numbers := stored_numbers(cells)) is not None and numbers.ndim == 1:
         values, codes = np.unique(numbers, return_inverse=True)
         return values.tolist(), codes
-    return to_list(cells), None
+    cells = to_list(cells)
+    if set(map(type, cells)) != {str}:
+        return cells, None
+    index = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return list(index), narrowed(np.fromiter(map(index.__getitem__, cells), np.intp, len(cells)))

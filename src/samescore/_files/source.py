@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from samescore._errors import InputError
 
 BLOCK_BYTES = 1 << 20
-LARGE_BYTES = 1 << 18  # below this, importing Arrow takes longer than reading without it
+LARGE_BYTES = 1 << 19  # below this, importing Arrow takes longer than reading without it
 MAX_LINE_BYTES = 16 << 20
 # Packed data may grow to the larger of these. Text packs about 4 to 1, and a column of one label 1,000 to 1.
 MAX_UNPACKED_BYTES = 256 << 20
@@ -64,6 +64,9 @@ class Source:
             raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
         with self.open() as unpacked:
             self.start = unpacked.read(4096)
+            if self.packed and self.size * MAX_UNPACKED_RATIO < MAX_UNPACKED_BYTES:
+                # Unpacking is far quicker than parsing, so a small file is tried out first.
+                self.check_unpacked(unpacked.seek(MAX_UNPACKED_BYTES + 1))
 
     def _copy(self, pipe: IO[bytes]) -> None:
         with tempfile.NamedTemporaryFile(prefix="samescore-", delete=False) as copy:
@@ -106,8 +109,8 @@ class Source:
                         before = map(count_lines, islice(self.pieces(), count))
                         line = 1 + sum(before) + count_lines(data[: getattr(error, "start", 0)])
                         raise InputError(
-                            f"{self.name}, line {line}: the text is not valid {encoding}. "
-                            "Name the file's encoding with --encoding."
+                            f"{self.name}, line {line}: not valid {encoding}. "
+                            "If it is text, name its encoding with --encoding."
                         ) from None
                 if not data:
                     return

@@ -80,6 +80,9 @@ class Table(ABC):
         """The same rows, with every value of the very type that the file gives it: 1 is never 1.0."""
         return self.blocks(indices)
 
+    def find_all_columns(self) -> None:  # noqa: B027
+        """Add to `columns` any that only later rows have."""
+
     @property
     def notes(self) -> list[str]:
         """What has been skipped or assumed so far."""
