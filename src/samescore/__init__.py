@@ -1,10 +1,11 @@
 """Evaluate models on one process or a thousand, and get the same score."""
 
-from samescore import metrics
+from samescore import metrics, scorers
 from samescore._cluster import detect
 from samescore._comm import Communicator, World, init
 from samescore._core.metric import Metric
-from samescore._core.result import Result
+from samescore._core.result import Result, compare
+from samescore._core.scorer import Scorer
 from samescore._core.state import State
 from samescore._core.statistics import Max, Min, Rows, Sum, Tally
 from samescore._errors import CoverageError, DeviceError, InputError, RankError, SameScoreError
@@ -26,12 +27,15 @@ __all__ = [
     "Result",
     "Rows",
     "SameScoreError",
+    "Scorer",
     "State",
     "Sum",
     "Tally",
     "World",
+    "compare",
     "detect",
     "evaluate",
     "init",
     "metrics",
+    "scorers",
 ]

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from samescore import metrics as built_in
+from samescore import scorers
 from samescore._core.metric import Metric
 from samescore._errors import InputError, suggestion
 from samescore._models.source import REFERENCE, load_object
@@ -28,7 +29,7 @@ class Spec(NamedTuple):
 
 def catalogue() -> dict[str, Any]:
     """Every built-in metric's class, by its spec name."""
-    classes = [getattr(built_in, name) for name in built_in.__all__]
+    classes = [getattr(module, name) for module in (built_in, scorers) for name in module.__all__]
     return {cls.name: cls for cls in sorted(classes, key=lambda cls: cls.name)}
 
 

@@ -24,6 +24,7 @@ _WORDS = {bool: "True or False", int: "an integer", float: "a number", str: "a s
 
 def options_of(instance: Any, *, defaults: bool) -> dict[str, Any]:
     """A dataclass's compared fields, or any other object's public attributes, by name."""
+    instance = getattr(instance, "_unloaded", instance)  # What a scorer's `load` sets is no option.
     if not dataclasses.is_dataclass(instance):
         attributes = getattr(instance, "__dict__", {})
         return {name: value for name, value in sorted(attributes.items()) if not name.startswith("_")}
@@ -81,7 +82,6 @@ def conform(instance: Any, name: str) -> None:
         object.__setattr__(instance, option, conformed)
 
 
-@functools.cache
 def annotations_of(cls: type) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
     try:
