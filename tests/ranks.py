@@ -6,8 +6,8 @@
     def test_it():
         assert run_ranks(mean_of_ranks, 3, scale=2).values == [2.0, 2.0, 2.0]
 
-Each rank imports the function's file afresh, and torch takes seconds to load: put many cases into one run, and
-use `transport="sockets"` where gloo itself is not the subject.
+Each rank imports the function's file afresh, and torch takes seconds to load: put many cases into one run,
+and use `transport="sockets"` where gloo itself is not the subject.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import importlib.util
 import inspect
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -25,12 +26,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+_PORTS = iter(range(random.SystemRandom().randrange(20000, 30000), 32768))
 _LAUNCHER_PREFIXES = ("SLURM_", "OMPI_", "PMI_", "PMIX_", "TORCHELASTIC_", "MASTER_", "JSM_", "LSB_")
 
 
 @dataclass
 class Outcome:
-    """How one rank ended. `error` is such as "RankError: rank 1 failed ...", and `status` is the exit status."""
+    """How one rank ended. `error` is such as "RankError: rank 1 failed ..."."""
 
     value: object = None
     error: str | None = None
@@ -53,8 +55,11 @@ class Outcomes(list):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """A port that is not handed out twice, from below those that the kernel gives to new connections."""
+    while True:
+        port = next(_PORTS)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def clean_environment(**extra):
@@ -68,7 +73,7 @@ def clean_environment(**extra):
     return env | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": path} | extra
 
 
-def command(function, folder, *, init=True, transport="gloo", **arguments):
+def command(function, folder, /, *, init=True, transport="gloo", **arguments):
     """The command that calls `function(**arguments)` as one rank, for any launcher. See `read_outcomes`."""
     call = [inspect.getfile(function), function.__name__, arguments, init, transport, str(folder)]
     return [sys.executable, __file__, json.dumps(call)]
@@ -80,10 +85,10 @@ def read_outcomes(folder, size):
 
 
 def run_ranks(target, size, *, init=True, transport="gloo", limit=120, env=None, ignore=(), **arguments):
-    """Run `target`, a module-level function or the path of a script, on `size` ranks, and return their `Outcomes`.
+    """Run `target`, a module-level function or a script's path, on `size` ranks, and return the `Outcomes`.
 
-    `init` is True for `samescore.init()`, a dict of its arguments, "torch" for a gloo group that samescore did
-    not start, or False. `transport="sockets"` hides torch. Ranks in `ignore` are not waited for, but killed.
+    `init` is True for `samescore.init()`, a dict of its arguments, "torch" for a gloo group that samescore
+    did not start, or False. `transport="sockets"` hides torch. Ranks in `ignore` are killed, not waited for.
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         if callable(target):

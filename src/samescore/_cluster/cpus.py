@@ -21,7 +21,7 @@ _MOST_LOADER_WORKERS = 8
 
 
 def thread_environment(threads: int) -> dict[str, str]:
-    """The variables that fix a new process's thread count, on which the last bits of a model's output depend."""
+    """The variables that fix a new process's thread count, on which a model's last bits depend."""
     return dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {
         "OMP_DYNAMIC": "FALSE",
         "MKL_DYNAMIC": "FALSE",
@@ -37,7 +37,7 @@ def affinity() -> list[int]:
 
 
 def quota(root: Path = Path("/")) -> float | None:
-    """The tightest limit, in CPUs, of this process's control group and those above it: a container's --cpus."""
+    """The tightest limit, in CPUs, of this control group and those above it: a container's --cpus."""
     limits = []
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, name = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Which device a rank computes on, and how ranks on those devices talk. Pure: `hardware` looks at the machine."""
+"""Which device a rank computes on, and how such ranks talk. All pure: `hardware` looks at the machine."""
 
 import itertools
 import re
@@ -98,7 +98,8 @@ def decide(request: str, local_rank: int, hardware: Hardware, env: Mapping[str, 
         visible = f"{hardware.gpus} GPUs are visible" if hardware.gpus > 1 else "one GPU is visible"
         if index and int(index) >= hardware.gpus:
             raise DeviceError(
-                f"The device {request} does not exist: {visible}, numbered from cuda:0 whatever {MASK} calls them."
+                f"The device {request} does not exist: {visible}, numbered from cuda:0 "
+                f"whatever {MASK} calls them."
             )
         if index:
             return Choice(f"cuda:{int(index)}", "it was asked for")

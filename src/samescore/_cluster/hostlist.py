@@ -10,7 +10,7 @@ _COUNT = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
 
 
 def expand_hosts(text: str) -> list[str]:
-    """The hosts in the order of `scontrol show hostnames`. Raises ValueError for a malformed list.
+    """Every host that the list names, the first one first. Raises ValueError for a malformed list.
 
     >>> expand_hosts("gpu-a[08-10,15],login3")
     ['gpu-a08', 'gpu-a09', 'gpu-a10', 'gpu-a15', 'login3']

@@ -1,4 +1,4 @@
-"""The one conversation between ranks: all contribute, rank 0 combines, and all get the outcome or an error."""
+"""How ranks talk: all contribute, rank 0 combines, and all get the outcome or an error."""
 
 import contextlib
 from collections.abc import Callable
@@ -20,9 +20,9 @@ def exchange(
 ) -> bytes:
     """Run `contribute` on every rank and `combine` on rank 0, and return what that gives on every rank.
 
-    If `contribute` raises, that rank raises its own exception, and the others a `RankError` with its number and
-    message, whose `__cause__` is the original if that was a `SameScoreError`. A `SameScoreError` from `combine`
-    is raised on every rank. The next exchange works after either.
+    If `contribute` raises, that rank raises its own exception, and the others a `RankError` with its number
+    and message, whose `__cause__` is the original if that was a `SameScoreError`. A `SameScoreError` from
+    `combine` is raised on every rank. The next exchange works after either.
 
     A rank waits for the others for `deadline` seconds, counted from the end of its own contribution. After a
     missed deadline or a lost rank, the ranks are out of step, and every later exchange fails at once.
@@ -50,13 +50,13 @@ def exchange(
 
 
 def check_peers(comm: Communicator) -> None:
-    """Inside `contribute`, raise `RankError` if a peer is known to have failed, died or frozen. Takes microseconds."""
+    """Inside `contribute`, raise `RankError` if a peer has failed, died or frozen. Nearly free."""
     if comm.size > 1 and (meetings := ledger_of(comm).open):
         meetings[-1].check()
 
 
 def has_heartbeat(comm: Communicator) -> bool:
-    """Whether a dead or frozen peer would be noticed, so that a living one can be waited for without a deadline."""
+    """Whether a dead or frozen peer would be noticed, so that a living one needs no deadline."""
     return comm.size == 1 or ledger_of(comm).watched
 
 

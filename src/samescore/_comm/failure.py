@@ -24,7 +24,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, rank: int, *, final: bool = False) -> "Failure":
         kind = next((ours for ours in _OUR_ERRORS if isinstance(error, ours)), type(error))
-        return cls(rank, kind.__name__, str(error)[:_LONGEST_MESSAGE], final)
+        notes = [] if isinstance(error, SameScoreError) else getattr(error, "__notes__", [])
+        return cls(rank, kind.__name__, "\n".join([str(error), *notes])[:_LONGEST_MESSAGE], final)
 
     def encode(self) -> str:
         return json.dumps(astuple(self))

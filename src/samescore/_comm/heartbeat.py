@@ -32,17 +32,23 @@ class Heartbeat:
         """
         self.rank, self.size, self.timeout = rank, size, timeout
         self.gone: dict[int, tuple[str, dict[str, int]]] = {}
-        """In the order of the news: why each rank went, and how many exchanges it had finished in each group."""
+        """In the order of the news: why each rank went, and how many exchanges of each group it finished."""
         self.finished: Counter[str] = Counter()
         self.at_work: list[Callable[[], str | None]] = []
-        """For each exchange whose contribution is being worked on, a function that says what has doomed it."""
+        """For each contribution that is being worked on, a function that says what has doomed it."""
         self._pages: dict[str, Attendance] = {}
         self._leaving = False
+        self._doom: Callable[[], str | None] | None = None
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         descriptors = [peer.fileno() for peer in peers]
-        settings = {"pid": os.getpid(), "rank": rank, "timeout": timeout, "patience": patience}
-        settings |= {"own": theirs.fileno(), "peers": descriptors}  # type: ignore[dict-item]
+        settings: dict[str, Any] = {
+            "pid": os.getpid(),
+            "rank": rank,
+            "timeout": timeout,
+            "patience": patience,
+        }
+        settings |= {"own": theirs.fileno(), "peers": descriptors}
         self._sentinel = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("sentinel.py"), json.dumps(settings)],
             stdin=subprocess.DEVNULL,
@@ -97,36 +103,32 @@ class Heartbeat:
         match message:
             case ["failed", name, failure]:
                 self.open(name).failure = self.open(name).failure or Failure.decode(failure)
-            case ["everyone", name] if name in self._pages:
-                self.open(name).everyone = True
-            case ["absent", name, ranks, total] if name in self._pages:
-                self.open(name).absent = name_ranks(ranks, total)
+            case ["everyone", name] if page := self._pages.get(name):
+                page.everyone = True
+            case ["absent", name, ranks, total, lowest] if page := self._pages.get(name):
+                page.absent, page.spokesman = name_ranks(ranks, total), lowest == self.rank
             case ["gone", rank, reason, finished]:
                 self.gone.setdefault(rank, (reason, finished))
-                for doom in self.at_work[:1]:
-                    threading.Thread(target=self._end_if_stuck, args=(doom,), daemon=True).start()
-        for page in list(self._pages.values()):
-            page.changed.set()
+                self._react(rank, reason)
+        for attendance in list(self._pages.values()):
+            attendance.changed.set()
+
+    def _react(self, rank: int, reason: str) -> None:
+        doom = next(iter(self.at_work), None)
+        doomed = doom is not None and doom() is not None
+        # Said at once, as the launcher may end this rank before it can raise, or it may be blocked.
+        if len(self.gone) == 1 and self.rank == int(rank == 0) and (doomed or reason.startswith("is frozen")):
+            log.warning(f"rank {rank} {reason}.")
+        if doom and doomed and doom != self._doom:
+            self._doom = doom
+            threading.Thread(target=self._end_if_stuck, args=(doom,), daemon=True).start()
 
     def _end_if_stuck(self, doom: Callable[[], str | None]) -> None:
         """A rank that waits for a lost peer inside the model's own collective cannot be made to raise."""
-        reason = doom()
-        if reason is None or not _ENDING.acquire(blocking=False):
-            return
-        try:
-            grace = max(self.timeout, _SHORTEST_GRACE)
-            end = time.monotonic() + grace
-            while doom in self.at_work:
-                if time.monotonic() > end:
-                    log.error(
-                        f"RankError: {reason} Ending rank {self.rank}, still in its batch {grace:g} s later."
-                    )
-                    with contextlib.suppress(OSError, ValueError):
-                        sys.stdout.flush()
-                    os._exit(1)
-                time.sleep(0.1)
-        finally:
-            _ENDING.release()
-
-
-_ENDING = threading.Lock()
+        reason, grace = doom(), max(self.timeout, _SHORTEST_GRACE)
+        time.sleep(grace)
+        if doom in self.at_work:
+            log.error(f"RankError: {reason} Ending rank {self.rank}, still in its batch {grace:g} s later.")
+            with contextlib.suppress(OSError, ValueError):
+                sys.stdout.flush()
+            os._exit(1)

@@ -38,16 +38,17 @@ class Introductions:
         return list(json.loads(reply))
 
     def neighbours(self) -> tuple[int, int, str]:
-        """This rank's local rank, its share of the host's CPUs, and an address at which it can reach rank 0."""
+        """This rank's local rank, its share of the host's CPUs, and the address at which it finds rank 0."""
         host, mine = socket.gethostname(), cpus.affinity()
         told = self.share(lambda: (host, hex(sum(1 << cpu for cpu in mine))))
         masks = {rank: int(mask, 16) for rank, (other, mask) in enumerate(told) if other == host}
         on_host = [[cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1] for mask in masks.values()]
         local_rank = self.launch.local_rank
+        address = self.launch.address if self.launch.seat is None else None
         return (
             list(masks).index(self.comm.rank) if local_rank is None else local_rank,
             cpus.share(mine, on_host, cpus.quota(), os.environ),
-            LOOPBACK if len(masks) == self.comm.size else self.launch.address or told[0][0],
+            LOOPBACK if len(masks) == self.comm.size else address or told[0][0],
         )
 
     def start_heartbeat(self, address: str, timeout: float) -> Heartbeat | None:

@@ -91,7 +91,7 @@ class Meeting:
         counter = self._outer or ledger
         self._name: str = (f"{self._outer._name}." if self._outer else "") + str(counter.count)
         counter.count += 1
-        self.count = 0
+        self.count: int = 0
         self._attendance = ledger.roster.open(self._name) if ledger.roster else Attendance()
         self._signed = False
         self._verdict: RankError | None = None
@@ -116,7 +116,7 @@ class Meeting:
     def at_work(self) -> Iterator[None]:
         """Around the contribution, during which the heartbeat may have to end a rank that is stuck."""
         at_work = self._ledger.heartbeat.at_work if self._ledger.heartbeat else []
-        at_work.append(self._loss)
+        at_work.append(self._doom)
         try:
             yield
         finally:
@@ -220,15 +220,15 @@ class Meeting:
             if waited > limit:
                 raise self._give_up(
                     RankError(
-                        f"Gave up after {waited:.0f} s of waiting for {self._awaited()}. Every rank must make the "
-                        "same calls to init, evaluate and compute, even one that has no samples; "
+                        f"Gave up after {waited:.0f} s of waiting for {self._awaited()}. Every rank must "
+                        "make the same calls to init, evaluate and compute, even one that has no samples; "
                         f"compute(local=True) waits for no one.{self._advice()}"
                     )
                 )
             if waited > next_notice:
                 # Each notice comes later than the last, so that hours of waiting do not fill the log.
                 next_notice += min(max(every, waited / 2), 20 * NOTICE_EVERY)
-                if self.comm.rank < 2:
+                if attendance.spokesman if attendance.absent else self.comm.rank < 2:
                     log.warning(
                         f"rank {self.own_number} has been waiting {waited:.0f} s for {self._awaited()}."
                     )
@@ -266,6 +266,13 @@ class Meeting:
     def _loss(self) -> str | None:
         ledger = self._ledger
         return ledger.heartbeat.loss(ledger.group, ledger.members) if ledger.heartbeat else None
+
+    def _doom(self) -> str | None:
+        """Why a collective of the model's own would never end."""
+        failure, heartbeat = self._attendance.failure, self._ledger.heartbeat
+        if failure and heartbeat and failure.rank in heartbeat.gone:
+            return str(failure.for_peers())
+        return self._loss()
 
     def _sign(self, failure: Failure | None) -> None:
         self._signed = True

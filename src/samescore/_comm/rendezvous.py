@@ -1,6 +1,7 @@
-"""First contact: from what the launcher and the caller say to a transport on which the ranks can be introduced."""
+"""First contact: from what the launcher and the caller say to a transport between the ranks."""
 
 import contextlib
+import importlib
 import os
 import socket
 import struct
@@ -21,6 +22,8 @@ from samescore._comm.transports.store import StoreTransport
 from samescore._errors import InputError, RankError
 
 _MPI_LAUNCHERS = ("openmpi", "pmi")
+# By port. A store stays up for a later `init`, to which the other ranks may come before rank 0.
+_served: dict[int, Any] = {}
 
 
 def plan(
@@ -48,7 +51,7 @@ def plan(
             address = port = None
         if not address or not port:
             raise InputError(f"init_method is {init_method!r}, but needs a host and a port: tcp://HOST:PORT.")
-        launch = replace(launch, address=address, port=port)
+        launch = replace(launch, address=address, port=port, seat=None)
     if url.scheme == "file" and (not url.path or url.netloc):
         raise InputError(f"init_method is {init_method!r}, but needs an absolute path: file:///PATH.")
     if url.scheme != "env" and launch.launcher == "local":
@@ -84,7 +87,7 @@ def _with_place(env: Mapping[str, str], given: dict[str, str]) -> Launch:
 
 
 def meet(launch: Launch, path: str | None, patience: float) -> Transport:
-    """Under mpirun, MPI itself where it is in use or needed. Else torch's store, or without torch, plain sockets."""
+    """Under mpirun, MPI itself if it is in use or needed. Else torch's store, or failing that, sockets."""
     under_mpi = launch.launcher in _MPI_LAUNCHERS
     if path is None and under_mpi:
         if "mpi4py.MPI" in sys.modules or launch.address is None or launch.port is None:
@@ -102,6 +105,8 @@ def meet(launch: Launch, path: str | None, patience: float) -> Transport:
             f"This is rank {launch.rank} of {launch.size} ({launch.reason}), but {missing} is not set. Set "
             f"MASTER_ADDR to the host of rank 0 and MASTER_PORT to a free port there, or {other_way}."
         )
+    if path is None and launch.seat is not None and launch.size > 1:
+        launch = replace(launch, address=_host_of_rank_0(launch, patience))
     if (path or not under_mpi or sys.modules.get("torch")) and _has_torch():
         return StoreTransport(open_store(launch, path, patience), launch.rank, launch.size)
     if path is not None:
@@ -110,24 +115,25 @@ def meet(launch: Launch, path: str | None, patience: float) -> Transport:
 
 
 def open_store(launch: Launch, path: str | None, patience: float, server: socket.socket | None = None) -> Any:
-    """A store for this launch alone, even if another job, or an earlier group of this one, uses the same server."""
-    import torch.distributed as dist
-
+    """A store for this launch alone, even if another job or an earlier group uses the same server."""
+    dist = importlib.import_module("torch.distributed")  # whose stores are untyped
     address, port, timeout = launch.address or "", launch.port or 0, timedelta(seconds=patience)
-    hosted = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and str(port) == os.environ.get(
-        "MASTER_PORT"
+    # torchrun's agent serves a store at MASTER_PORT itself.
+    hosted = (os.environ.get("TORCHELASTIC_USE_AGENT_STORE"), os.environ.get("MASTER_PORT")) == (
+        "True",
+        str(port),
     )
-    store: dist.Store
     try:
         if path is not None:
             store = dist.FileStore(path, launch.size)
             store.set_timeout(timeout)
         elif launch.rank == 0 and not hosted:
-            # Left to itself, the store would listen on every interface, even for 127.0.0.1.
-            descriptor = (server or star.listen(address, port, launch.size)).detach()
-            store = dist.TCPStore(
-                address, port, None, True, timeout, wait_for_workers=False, master_listen_fd=descriptor
-            )
+            if server or port not in _served:
+                # Left to itself, the store would listen on every interface, even for 127.0.0.1.
+                descriptor = (server or star.listen(address, port, launch.size)).detach()
+                options = {"wait_for_workers": False, "multi_tenant": True, "master_listen_fd": descriptor}
+                _served[port] = dist.TCPStore(address, port, None, True, timeout, **options)
+            store = _served[port]
         else:
             # torch's own retries print stack traces, and overrun the timeout.
             star.reach(address, port, patience).close()
@@ -150,6 +156,13 @@ def _sockets(launch: Launch, patience: float) -> SocketTransport:
     return SocketTransport(launch.rank, launch.size, peers)
 
 
+def _host_of_rank_0(launch: Launch, patience: float) -> str:
+    """Meet on the first host, to learn which one holds rank 0."""
+    with contextlib.closing(_sockets(replace(launch, rank=launch.seat or 0), patience)) as seats:
+        hosts = seats.gather(socket.gethostname().encode() if launch.rank == 0 else b"")
+        return seats.broadcast(b"".join(hosts) if hosts else None).decode()
+
+
 def _has_torch() -> bool:
     try:
         import torch.distributed as dist
@@ -159,8 +172,8 @@ def _has_torch() -> bool:
 
 
 def _launcher_pid() -> int:
-    """MPICH's mpiexec gives a job no name, but on one host its process id will do. The other end of PMI_FD tells
-    it even where a wrapper script stands between."""
+    """MPICH's mpiexec gives a job no name, but on one host its process id will do. The other end of PMI_FD
+    tells it even where a wrapper script stands between."""
     if sys.platform == "linux":
         with (
             contextlib.suppress(KeyError, ValueError, OSError),

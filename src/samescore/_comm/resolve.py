@@ -16,7 +16,7 @@ from samescore._comm.world import current_session
 from samescore._errors import InputError, suggestion
 
 _BY_NAME: dict[str, type[Communicator]] = {"local": Local, "jax": JaxTransport, "paddle": PaddleTransport}
-_CHOICES = 'None, "local", "jax", "paddle", a torch process group, an mpi4py communicator or a samescore.Communicator'
+_CHOICES = 'None, "local", "jax", "paddle", a torch process group, an mpi4py communicator or a Communicator'
 
 
 def resolve(comm: object) -> Communicator:
@@ -56,8 +56,8 @@ def _default() -> Communicator:
     with contextlib.suppress(InputError):
         if (launch := detect()).size > 1 and launch.rank == 0:
             say_once(
-                f"{launch.launcher} started {launch.size} ranks, but they are not connected, so each scores only "
-                'what it was given. Call samescore.init() first, or pass comm="local" if that is meant.',
+                f"{launch.launcher} started {launch.size} ranks, but they are not connected, so each "
+                'scores only its own samples. Call samescore.init() first, or pass comm="local" on purpose.',
                 logging.WARNING,
             )
     return Local()
@@ -67,7 +67,7 @@ def _checked(comm: Communicator) -> Communicator:
     rank, size = getattr(comm, "rank", None), getattr(comm, "size", None)
     if not (isinstance(rank, Integral) and isinstance(size, Integral) and 0 <= int(rank) < int(size)):
         raise InputError(
-            f"{type(comm).__name__} has rank={rank!r} and size={size!r}, but a Communicator needs whole numbers "
-            "with 0 <= rank < size, as attributes or properties."
+            f"{type(comm).__name__} has rank={rank!r} and size={size!r}, but a Communicator needs whole "
+            "numbers with 0 <= rank < size, as attributes or properties."
         )
     return comm

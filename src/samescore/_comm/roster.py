@@ -1,7 +1,7 @@
 """Who has come to an exchange, learnt outside the collectives.
 
-A collective cannot be called off, and never says whom it waits for. So ranks sign a roster first, and enter the
-collectives only when all have signed and none has failed.
+A collective cannot be called off, and never says whom it waits for. So ranks sign a roster first, and enter
+the collectives only when all have signed and none has failed.
 """
 
 import threading
@@ -20,6 +20,8 @@ class Attendance:
     everyone: bool = False
     absent: str | None = None
     """The ranks that have not signed, in words. Known only once this rank has."""
+    spokesman: bool = False
+    """Whether this is the lowest of the ranks that wait, and so the one to tell the user."""
     failure: Failure | None = None
     unreachable: bool = False
     changed: threading.Event = field(default_factory=threading.Event)
@@ -39,7 +41,7 @@ class StoreRoster:
     """A roster in torch's key-value store, for groups that have no heartbeat: one key for each exchange,
     to which each rank appends a line.
 
-    Calls to a store whose host is frozen never return, so they are all made in a thread that can be left behind.
+    Calls to a store whose host is frozen never return, so a thread makes them, which can be left behind.
     """
 
     def __init__(self, store: Any, rank: int, members: Sequence[int]) -> None:
@@ -96,6 +98,7 @@ class StoreRoster:
         absent = [member for rank, member in enumerate(self._members) if rank not in present]
         attendance.failure = next((Failure.decode(failure) for _, failure in lines if failure), None)
         attendance.absent = name_ranks(absent) if absent and signed else None
+        attendance.spokesman = self._rank == min(present)
         attendance.everyone = not absent
         attendance.changed.set()
 

@@ -1,13 +1,14 @@
 """The heartbeat's process: one beside each rank, linked to the one beside rank 0, which is the hub.
 
-A thread could not do this job, since it falls silent whenever its rank holds the GIL in a long call. This file is
-run as a script, and imports only the standard library, so it starts in a few milliseconds.
+A thread could not do this job, since it falls silent whenever its rank holds the GIL in a long call. This
+file is run as a script, and imports only the standard library, so it starts in a few milliseconds.
 
 Messages are lines of JSON, and an empty line is a beat:
 
     rank to hub       ["sign", exchange, rank, failure or null]
     rank to sentinel  ["finished", group, count], ["leaving", reason]
-    hub to ranks      ["failed", exchange, failure], ["everyone", exchange], ["absent", exchange, ranks, total]
+    hub to ranks      ["failed", exchange, failure], ["everyone", exchange],
+                      ["absent", exchange, the first few ranks, their total, the lowest rank present]
     either way        ["gone", rank, reason, {group: count}]
 """
 
@@ -94,7 +95,7 @@ class _Sentinel:
                 self.read(key.data)
             now = time.monotonic()
             if now - last_tick >= tick:
-                # Time in which this process did not run either (a suspended job, a swamped host) proves nothing.
+                # Time in which we did not run either (a suspended job, a swamped host) proves nothing.
                 self.keep_watch(min(now - last_tick, 2 * tick))
                 last_tick = now
             if now - last_beat >= min(1, self.timeout / 10):
@@ -146,9 +147,10 @@ class _Sentinel:
                 self.announce(link.rank, f"is frozen or cut off: no heartbeat for {self.timeout:g} s", {})
         for name in self.untold:
             absent = [rank for rank in range(self.size) if rank not in self.signed[name]]
+            lowest = min(self.signed[name])
             for link in (self.own, *self.peers):
                 if link.rank in self.signed[name]:
-                    link.send("absent", name, absent[:_MOST_NAMED], len(absent))
+                    link.send("absent", name, absent[:_MOST_NAMED], len(absent), lowest)
         self.untold.clear()
 
     def sign(self, name: str, rank: int, failure: str | None) -> None:
@@ -175,7 +177,7 @@ class _Sentinel:
         self.running = False
 
     def hang_up(self) -> None:
-        """Let the other side close first: closing on unread beats would reset the connection, and lose our last words."""
+        """Closing on unread beats would reset a connection and lose our last words, so read to the end."""
         end = time.monotonic() + 0.5
         for link in self.peers:
             with contextlib.suppress(OSError):

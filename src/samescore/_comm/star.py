@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import hmac
+import os
 import selectors
 import socket
 import sys
@@ -22,7 +23,7 @@ _HELLO = 32 + 4  # the job's digest, and a rank
 def listen(address: str, port: int, size: int) -> socket.socket:
     """Rank 0's listening socket: on loopback if that is its address, else on every interface.
 
-    A host name will not do, as it often resolves to loopback on the host itself and to something else on others.
+    A host name will not do, as it often resolves to loopback on the host itself, and only there.
     """
     _allow_open_files(3 * size + 256)
     try:
@@ -39,8 +40,8 @@ def listen(address: str, port: int, size: int) -> socket.socket:
         return socket.create_server(("", port), backlog=size + 128)
     except OSError as error:
         raise RankError(
-            f"rank 0 cannot listen on port {port}: {error.strerror}. Set MASTER_PORT to a free port on every "
-            "rank, and check that only one process is rank 0."
+            f"rank 0 cannot listen on port {port}: {os.strerror(error.errno or 0)}. Set MASTER_PORT to a free port "
+            "on every rank, and check that only one process is rank 0."
         ) from None
 
 
@@ -94,8 +95,8 @@ def await_admission(connection: socket.socket, patience: float) -> None:
             raise RankError(_never_joined((first + connection.recv(1024)).decode(errors="replace"), patience))
     except OSError:
         raise RankError(
-            "rank 0 did not let this rank join: it has died, it belongs to another job on the same port, or two "
-            "processes have the same rank."
+            "rank 0 did not let this rank join: it has died, it belongs to another job on the same port, "
+            "or two processes have the same rank."
         ) from None
     connection.settimeout(None)
 
@@ -105,18 +106,22 @@ def reach(address: str, port: int, patience: float) -> socket.socket:
     problem = None
     for waited in _attempts(patience, lambda: f"rank 0 at {address}:{port}"):
         try:
-            return socket.create_connection((address, port), timeout=5)
+            connection = socket.create_connection((address, port), timeout=5)
+            # Where nobody listens on a local port, TCP now and then connects the caller to itself.
+            if connection.getsockname() != connection.getpeername():
+                return connection
+            connection.close()
         except OSError as error:
             problem = error
             time.sleep(min(0.01 + waited / 10, 0.5))
     raise RankError(
-        f"rank 0 did not answer at {address}:{port} within {patience:g} s ({problem}). Check that it was started, "
-        "that MASTER_ADDR is its host, and that no firewall blocks the port."
+        f"rank 0 did not answer at {address}:{port} within {patience:g} s ({problem}). Check that it was "
+        "started, that MASTER_ADDR is its host, and that no firewall blocks the port."
     )
 
 
 def _never_joined(absent: str, patience: float) -> str:
-    return f"Gave up after {patience:g} s of waiting for {absent} to join. Every rank must call samescore.init()."
+    return f"Gave up after {patience:g} s of waiting for {absent} to join. Every rank must call init."
 
 
 def _attempts(patience: float, awaited: Callable[[], str]) -> Iterator[float]:

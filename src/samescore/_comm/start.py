@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import sys
+import weakref
 from dataclasses import replace
 
 from samescore._cluster import Launch, cpus, detect
@@ -39,8 +40,9 @@ def init(
 ) -> World:
     """Connect this process to the job's other ranks, under any launcher or none, and bind its device.
 
-    Every rank must call it. It starts torch's default group (NCCL if each rank has a GPU of its own, else gloo)
-    or adopts one that exists, starts the heartbeat, and cleans up at exit. A second call returns the same world.
+    Every rank must call it. It starts torch's default group (NCCL if each rank has a GPU of its own, else
+    gloo) or adopts one that exists, starts the heartbeat, and cleans up at exit. A second call returns the
+    same world.
 
     Args:
         init_method: Where to meet, if the launcher does not say: "env://", "tcp://HOST:PORT" or "file:///PATH".
@@ -58,16 +60,12 @@ def init(
     if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
         raise InputError(f"timeout is {timeout!r}, but must be a positive number of seconds.")
     session = current_session()
-    if session and session.world.size > 1 and (session.transport or default_group() is not None):
+    if session and _still_joined(session):
         return _again(session.world, rank, size, request)
     adopted = _adopted(rank, size)
     launch, path = (adopted, None) if adopted else rendezvous.plan(os.environ, init_method, rank, size)
-    if (
-        session
-        and session.launch == launch
-        and launch.size == 1
-        and request in ("auto", session.world.device)
-    ):
+    alone_as_before = session and session.launch == launch and session.group is None and not adopted
+    if session and alone_as_before and request in ("auto", session.world.device):
         return session.world
     _shut_down()
     if launch.notice:
@@ -102,6 +100,7 @@ def _start(
         rank=comm.rank, size=comm.size, local_rank=0, device="cpu", launcher=launch.launcher, loader_workers=0
     )
     session = Session(world=world, launch=launch, cpus=1, transport=None if group is not None else comm)
+    session.group = None if group is None else weakref.ref(group)
     set_session(session)
     if links and comm.size > 1:
         session.heartbeat = Heartbeat(
@@ -128,8 +127,15 @@ def _start(
         if backend == "gloo" and any(gpus) and comm.rank == 0:
             say_once(f"The ranks talk over gloo, as {reason}. They still compute on their own devices.")
         ranks.start_group(backend, choice.device, address)
-        session.transport, session.owns_group = None, True
+        session.transport, session.group, session.owns_group = None, weakref.ref(default_group()), True
     return session.world
+
+
+def _still_joined(session: Session) -> bool:
+    """False for one process, which can start afresh, and after the user has destroyed the group."""
+    if session.group is not None:
+        return default_group() is not None and session.group() is default_group()
+    return not isinstance(session.transport, Local)
 
 
 def _may_start_group(launch: Launch, path: str | None) -> bool:
@@ -145,7 +151,7 @@ def _adopted(rank: int | None, size: int | None) -> Launch | None:
     place = group.rank(), group.size()
     if rank not in (None, place[0]) or size not in (None, place[1]):
         raise InputError(
-            f"init got rank={rank} and size={size}, but torch's group has this as rank {place[0]} of {place[1]}."
+            f"init got rank={rank} and size={size}, but torch's group says {place[0]} of {place[1]}."
         )
     with contextlib.suppress(InputError):
         if (launch := detect()).launcher != "local" and (launch.rank, launch.size) == place:
@@ -177,8 +183,8 @@ def _again(world: World, rank: int | None, size: int | None, request: str) -> Wo
     same_device = request in ("auto", world.device, world.device.partition(":")[0])
     if not same_device or rank not in (None, world.rank) or size not in (None, world.size):
         raise InputError(
-            f"init has already made this rank {world.rank} of {world.size} on {world.device}, and a second call "
-            "cannot change that. Give the arguments to the first call."
+            f"init has already made this rank {world.rank} of {world.size} on {world.device}, and a "
+            "second call cannot change that. Give the arguments to the first call."
         )
     return world
 
@@ -201,7 +207,7 @@ def _shut_down(error: BaseException | None = None) -> None:
         return  # An orderly end would wait for ranks that may never come.
     if isinstance(session.transport, SocketTransport):
         session.transport.close()
-    if session.owns_group and default_group() is not None:
+    if session.owns_group and _still_joined(session):
         import torch.distributed as dist
 
         dist.destroy_process_group()

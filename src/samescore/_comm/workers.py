@@ -1,4 +1,4 @@
-"""Local ranks for `--workers N`. They talk over inherited socket pairs, so nothing listens and torch is not needed."""
+"""Local ranks for `--workers N`. They talk over inherited sockets: nothing listens, and no torch loads."""
 
 import contextlib
 import ctypes
@@ -38,9 +38,9 @@ class Links:
 
 
 def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -> int:
-    """Run `count` copies of a command, in each of which `init()` joins the others, and return the exit status.
+    """Run `count` copies of a command, which `init()` joins as ranks, and return the exit status.
 
-    That is 0, 2 if a worker found bad input, 1 for any other failure, or 128 plus the signal that ended the run.
+    That is 0, 2 if a worker found bad input, 1 for any other failure, or 128 plus a signal's number.
     However this process ends, no worker outlives it.
     """
     if count < 1 or threads < 1:
@@ -87,7 +87,7 @@ def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -
 
 
 def inherited() -> Links:
-    """In a worker, take over what `run_workers` passed. Programs that the worker starts are then no workers."""
+    """In a worker, take over what `run_workers` passed. Its own children are then no workers."""
     if _LINKS not in os.environ:
         raise InputError(f"{variables.RANK} is set, but samescore did not start this process. Unset it.")
     links = json.loads(os.environ.pop(_LINKS))
@@ -150,7 +150,7 @@ def _supervise(running: list[_Worker], signals: list[int]) -> int:
 
 @contextlib.contextmanager
 def _caught_signals(running: list[_Worker]) -> Iterator[list[int]]:
-    """Collect the signals that end the run. The terminal does not reach the workers, so pass on Ctrl-Z too."""
+    """Collect the signals that end the run. Pass on Ctrl-Z too, as no terminal reaches the workers."""
     caught: list[int] = []
 
     def handle(number: int, _frame: object) -> None:

@@ -1,6 +1,7 @@
 """What `init` started in this process."""
 
 import os
+import weakref
 from dataclasses import dataclass, field
 
 from samescore._cluster import Launch, detect
@@ -32,6 +33,7 @@ class Session:
     cpus: int
     transport: Transport | None
     """None where the ranks talk through torch's default group, which is the user's to destroy or replace."""
+    group: weakref.ref[object] | None = None
     heartbeat: Heartbeat | None = None
     owns_group: bool = False
     pid: int = field(default_factory=os.getpid)
@@ -57,7 +59,7 @@ def current_world() -> World | None:
 
 
 def choose_device(request: str) -> str:
-    """This process's device for "auto", "cpu", "cuda", "cuda:N" or "mps". After `init`, "auto" is the world's.
+    """The device for "auto", "cpu", "cuda", "cuda:N" or "mps". After `init`, "auto" is the world's.
 
     >>> choose_device("cpu")
     'cpu'

@@ -33,7 +33,7 @@ def unused_allocation(variables: Variables) -> str | None:
     """The notice for a process that runs alone inside a job."""
     if "LSB_JOBID" not in variables:
         return None
-    return "Running as one process inside an LSF job. To get several ranks, start the command with jsrun or mpirun."
+    return "Running as one process inside an LSF job. To get several ranks, use jsrun or mpirun."
 
 
 def _first_compute_host(variables: Variables) -> str | None:

@@ -1,4 +1,4 @@
-"""A step that srun started. A batch script or an salloc shell has many of the same variables, but is alone."""
+"""A step that srun started. A batch script or an salloc shell has many of its variables, but is alone."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -28,9 +28,11 @@ def read(variables: Variables) -> Launch | None:
     hosts = _parsed(variables, _NODES, expand_hosts)
     if hosts is None and size > 1 and "MASTER_ADDR" not in variables:
         variables.require(_NODES, because=_SIZE)
-    local_size = _tasks_on_this_node(variables, size, hosts)
-    # Each element of a job array has a job id of its own. The parts of a heterogeneous job share the first's.
-    job = variables.get("SLURM_JOB_ID_HET_GROUP_0", "SLURM_JOB_ID", "SLURM_JOBID")
+    tasks_before, local_size = _this_node(variables, size, hosts)
+    local_rank = variables.index("SLURM_LOCALID", local_size or size, _LAYOUT if local_size else _SIZE)
+    arbitrary = variables.get("SLURM_DISTRIBUTION") == "arbitrary" and "MASTER_ADDR" not in variables
+    # Each element of a job array has a job id of its own.
+    job = variables.get("SLURM_JOB_ID", "SLURM_JOBID")
     if job is None and size > 1 and "MASTER_PORT" not in variables:
         variables.require("SLURM_JOB_ID", because=_SIZE)
     return Launch(
@@ -38,10 +40,11 @@ def read(variables: Variables) -> Launch | None:
         reason=f"{_SIZE} is set, so srun started this process",
         rank=rank,
         size=size,
-        local_rank=variables.index("SLURM_LOCALID", local_size or size, _LAYOUT if local_size else _SIZE),
+        local_rank=local_rank,
         local_size=local_size,
         address=hosts[0] if hosts else None,
         port=derived_port(job, step) if job else None,
+        seat=tasks_before + (local_rank or 0) if arbitrary else None,
         job=f"slurm-{job}.{step}" if job else None,
     )
 
@@ -64,10 +67,11 @@ def _holds_mpi_daemons(variables: Variables, rank: int, size: int) -> bool:
     return False
 
 
-def _tasks_on_this_node(variables: Variables, size: int, hosts: list[str] | None) -> int | None:
+def _this_node(variables: Variables, size: int, hosts: list[str] | None) -> tuple[int, int | None]:
+    """The number of tasks on the nodes before this one, and on this one."""
     counts = _parsed(variables, _LAYOUT, expand_counts)
     if counts is None:
-        return None
+        return 0, None
     layout = f"{_LAYOUT} is {variables.get(_LAYOUT)!r}"
     if sum(counts) != size:
         raise InputError(f"{layout}, which makes {sum(counts)} tasks, but {_SIZE} is {size}.")
@@ -75,8 +79,8 @@ def _tasks_on_this_node(variables: Variables, size: int, hosts: list[str] | None
         raise InputError(f"{layout}, which makes {len(counts)} nodes, but {_NODES} names {len(set(hosts))}.")
     node = variables.index("SLURM_NODEID", len(counts), _LAYOUT)
     if node is None:
-        return counts[0] if len(set(counts)) == 1 else None
-    return counts[node]
+        return 0, counts[0] if len(set(counts)) == 1 else None
+    return sum(counts[:node]), counts[node]
 
 
 def _parsed(variables: Variables, name: str, parse: Callable[[str], _T]) -> _T | None:

@@ -64,6 +64,6 @@ def _refuse_lone_worlds(vendor: str) -> None:
             f"Start the job with the mpiexec that belongs to {vendor}, the library that mpi4py has loaded."
         )
     raise InputError(
-        f"The launcher ({launch.launcher}) started {launch.size} ranks, but MPI says that its world has 1, so each "
-        f"rank would score alone. {remedy}"
+        f"The launcher ({launch.launcher}) started {launch.size} ranks, but MPI says that its world has 1, "
+        f"so each rank would score alone. {remedy}"
     )

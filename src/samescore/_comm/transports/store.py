@@ -1,4 +1,4 @@
-"""torch's key-value store as a transport, for the little that ranks must agree on before they can form a group."""
+"""torch's key-value store as a transport, for the little that ranks must settle before they form a group."""
 
 from typing import Any
 
