@@ -101,7 +101,8 @@ class _Trial:
         """An evaluator that was fed these batches. Each tag has one entry for each sample of the trial."""
         evaluator = self.evaluator()
         for rows in batches:
-            own = {name: {"part": tag[rows]} if name == "slices" else tag[rows] for name, tag in tags.items()}
+            given = {name: tag[rows] for name, tag in tags.items() if tag is not None}
+            own = {name: {"part": tag} if name == "slices" else tag for name, tag in given.items()}
             self.add(evaluator, rows, convert, **own)
         return evaluator
 
@@ -126,8 +127,8 @@ def _situations(
     evaluator.compute()
     yield "When computed a second time", evaluator.compute(), whole
 
-    for ids in ({}, {"ids": everything}):
-        states = [trial.run([rows], **ids).state() for rows in _cut(everything, random)]
+    for ids in (None, everything):
+        states = [trial.run([rows], ids=ids).state() for rows in _cut(everything, random)]
         states.append(trial.evaluator().state())
         yield "With an empty rank among others", trial.merged(states), whole
         yield "After saving and loading", trial.merged([_reloaded(state) for state in states]), whole

@@ -71,7 +71,7 @@ def is_array(value: Any) -> bool:
 def is_text(column: Any) -> bool:
     """Whether an adopted column holds strings, or lists of them."""
     if isinstance(column, np.ndarray):
-        return column.dtype.kind == "U"
+        return bool(column.dtype.kind == "U")
     if isinstance(column, Sequence):
         first = next((row for row in column if not isinstance(row, list | tuple) or row), None)
         return isinstance(first, str) or (isinstance(first, list | tuple) and is_text(first))
@@ -82,7 +82,7 @@ def listed(column: Any) -> Sequence[Any]:
     """An adopted column as a sequence of samples. Strings become Python's own."""
     if isinstance(column, Sequence):
         return column
-    return column.tolist() if is_text(column) else list(column)  # type: ignore[no-any-return]
+    return column.tolist() if is_text(column) else list(column)
 
 
 def _from_numpy(array: np.ndarray, name: str) -> Any:
@@ -137,12 +137,12 @@ def _from_dlpack(value: Any, name: str) -> Any:
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:  # It is bfloat16, or on an accelerator.
         try:
-            import torch
+            from torch.utils.dlpack import from_dlpack
         except ImportError:
             raise InputError(
                 f"NumPy cannot read {name} ({error}). Pass float32 on the CPU, or install torch."
             ) from None
-        return torch.from_dlpack(value)
+        return from_dlpack(value)
 
 
 def _stack(rows: list[Array], name: str) -> Array:

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
 from samescore._core.batch import Batch
 from samescore._core.options import conform, options_of, spec_of, spell
 from samescore._core.statistics import Statistic
@@ -65,11 +67,15 @@ class Metric(ABC):
         slices: Mapping[str, Any] | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> "Result":
-        """Score one batch here and now, talking to no other rank. The arguments are those of `Evaluator.add`."""
+        """Score one batch here and now, talking to no other rank. The arguments are those of `Evaluator.add`.
+
+        Samples are kept, and by default a sample's id is its row, so the result has intervals and can be compared.
+        """
         from samescore._core.collector import Collector  # The engine is built on this module.
         from samescore._core.panel import Panel
 
         collector = Collector(Panel([(None, self)]), keep_samples=True)
+        ids = np.arange(Batch(prediction).size) if ids is None else ids
         collector.add(prediction, target, ids, mask, weight, slices, inputs)
         return collector.panel.result(collector.checked_ledger().settle())
 
@@ -124,6 +130,13 @@ class BuiltIn(Metric):
 
     def _keys(self) -> Sequence[str]:
         return [self.name]
+
+    def _many_scores(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> Mapping[str, np.ndarray] | None:
+        """Optional, for a metric made of sums: its scores for many rows of them at once, which is faster than
+        `_scores` for each. `alone` says that each row is a single sample."""
+        return None
 
     def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
         batch = Batch(prediction, target, inputs)

@@ -10,9 +10,10 @@ import numpy as np
 from samescore._arrays import as_array, has_float64, to_host
 from samescore._core.batch import Batch
 from samescore._core.custom import CustomProbe
+from samescore._core.evidence import Evidence
 from samescore._core.ledger import Settled, Totals
 from samescore._core.metric import BuiltIn, Metric, Probe, Score, identity_of, name_of, signature_of
-from samescore._core.result import Evidence, Result
+from samescore._core.result import Result
 from samescore._core.statistics import Statistic
 from samescore._core.totals import RowsTotal
 from samescore._errors import InputError
@@ -49,6 +50,27 @@ class Member:
             for probe in self.probes
             if name.startswith(f"{probe}/")
         }
+
+    def values(self, parts: Mapping[str, Any]) -> dict[str, float]:
+        """The plain numbers among the scores, for totals under their short names. This is the quick way."""
+        try:
+            with np.errstate(all="ignore"):
+                values = _scores_of(self.metric)(parts)
+        except ZeroDivisionError:  # A resample can lack what the whole data has.
+            return {}
+        plain = (value.value if isinstance(value, Score) else value for value in values.values())
+        return {
+            key: value for key, value in zip(self.renamed(values), plain, strict=True) if not np.ndim(value)
+        }
+
+    def many_values(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> dict[str, np.ndarray] | None:
+        if not (isinstance(self.metric, BuiltIn) and _is_inherited(self.metric, "value")):
+            return None
+        with np.errstate(all="ignore"):
+            values = self.metric._many_scores(sums, weights, alone=alone)
+        return None if values is None else dict(zip(self.renamed(values), values.values(), strict=True))
 
     def scores(self, totals: Totals) -> dict[str, Score]:
         """The metric's scores by result key."""
@@ -93,6 +115,9 @@ class Panel:
         """What must be equal on all ranks."""
         return sorted(member.title for member in self.members)
 
+    def member(self, title: str) -> Member:
+        return next(member for member in self.members if member.title == title)
+
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         wide = batch if batch.device is None or has_float64(batch.device) else batch.on_host()
         statistics = {}
@@ -126,6 +151,7 @@ class Panel:
             _claim(claims, member, scores)
             for key, score in scores.items():
                 result._enter(key, score, signature_of(member.metric), member.metric.higher_is_better)
+                result._titles[key] = member.title
         return result
 
     def _probes_of(self, metric: Metric, identity: str, label: str | None) -> list[Probe]:

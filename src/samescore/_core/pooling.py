@@ -1,6 +1,7 @@
 """One result from several datasets: each apart, and the metrics that they share over all samples together."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -75,7 +76,8 @@ def _pooled_samples(parts: Sequence[Settled], names: set[str]) -> Samples | None
         ]
     )
     if all(samples.ids is not None for samples in kept):
+        ids: list[Any] = [samples.ids for samples in kept]
         joined.ids = np.concatenate(
-            [np.char.add(f"{place}/", each.ids.astype(str)) for place, each in enumerate(kept)]
-        )  # type: ignore[union-attr]
+            [np.char.add(f"{place}/", own.astype(str)) for place, own in enumerate(ids)]
+        )
     return joined

@@ -3,27 +3,18 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from samescore._core import inference
+from samescore._core.evidence import Evidence
+from samescore._core.inference import Comparison, Interval, Resampling
 from samescore._core.metric import Score
-from samescore._core.samples import Samples
 from samescore._errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from samescore._core.panel import Panel
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """The kept samples behind a result, or behind the slice of them where `column` is `value`."""
-
-    panel: "Panel"
-    samples: Samples
-    column: str | None = None
-    value: Any = None
+    from samescore._core.panel import Member
 
 
 class Result(Mapping[str, Any]):
@@ -50,7 +41,9 @@ class Result(Mapping[str, Any]):
         self.details: dict[str, dict[str, Any]] = {}
         self._scores: dict[str, Any] = {}
         self._slices: dict[str, dict[Any, Result]] = {}
+        self._titles: dict[str, str] = {}  # Which metric gave each key.
         self._evidence: Evidence | None = None
+        self._is_copy = False  # Whether another rank worked it out.
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._scores:
@@ -87,9 +80,69 @@ class Result(Mapping[str, Any]):
             raise InputError(f"There is no slice {column!r}.{suggestion(column, self._slices)} {advice}")
         return dict(self._slices[column])
 
+    def interval(
+        self,
+        key: str,
+        *,
+        level: float = 0.95,
+        resamples: int = 1000,
+        seed: int = 0,
+        cluster: str | None = None,
+    ) -> Interval:
+        """A confidence interval: Wilson's for a plain proportion, else a percentile bootstrap over kept samples.
+
+        It is the same for any number of ranks. `cluster` names a slice whose values, such as documents or
+        patients, are resampled whole.
+
+        >>> from samescore import metrics
+        >>> low, high = metrics.Accuracy()([1] * 17 + [0] * 3, [1] * 20).interval("accuracy")
+        >>> round(low, 5), round(high, 5)
+        (0.63958, 0.94763)
+        """
+        how, score = Resampling(level, resamples, seed, cluster), self._number(key)
+        if self._evidence is None and not self._is_copy and cluster is None and self._is_proportion(key):
+            return inference.wilson(self.details[key]["correct"], self.count, level)
+        evidence = self._kept("interval")
+        return inference.interval(evidence, self._member(key), key, score, how)
+
+    def per_sample(self) -> dict[str, np.ndarray]:
+        """The kept samples as columns, in id order: `id`, the slices, `weight`, and each key's score for that
+        sample alone. Scores that exist only for many samples together, such as F1 or AUROC, are left out.
+
+        >>> from samescore import metrics
+        >>> metrics.Mae()([1.0, 4.0], [2.0, 1.0], ids=["b", "a"]).per_sample()
+        {'id': array(['a', 'b'], dtype='<U1'), 'mae': array([3., 1.])}
+        """
+        return self._kept("per_sample").per_sample()
+
     def to_json(self, *, indent: int | None = None) -> str:
         """Strict JSON in which floats keep every bit. Scores that are not finite become null."""
         return json.dumps(strict_json({"format": 1, **self._public()}), indent=indent, allow_nan=False)
+
+    def _number(self, key: str) -> float:
+        if not isinstance(score := self._scores.get(key), float):
+            numbers = [key for key, score in self._scores.items() if isinstance(score, float)]
+            raise InputError(f"{key!r} is not among the scores that are numbers: {', '.join(numbers)}.")
+        return score
+
+    def _is_proportion(self, key: str) -> bool:
+        """Whether the details show that each sample was one unweighted trial."""
+        correct, total = (self.details.get(key, {}).get(name) for name in ("correct", "total"))
+        return isinstance(correct, int) and total == self.count and correct / total == self._scores[key]
+
+    def _kept(self, purpose: str) -> Evidence:
+        if self._evidence is not None:
+            return self._evidence
+        keep = "pass ids= to add, or keep_samples=True"
+        where = (
+            'They go to rank 0 alone: call it there, or use compute(samples="all"). To keep them, '
+            if self._is_copy
+            else "To keep them, "
+        )
+        raise InputError(f"{purpose} needs each sample's statistics. {where}{keep}.")
+
+    def _member(self, key: str) -> "Member":
+        return self._kept("this").panel.member(self._titles[key])
 
     def _public(self) -> dict[str, Any]:
         """The fields of the JSON form. Its scores are all numbers, so an array moves to the details."""
@@ -118,9 +171,9 @@ class Result(Mapping[str, Any]):
 
     def _attach(self, evidence: Evidence) -> None:
         self._evidence = evidence
-        for column in evidence.samples.slices:
+        for column in evidence.everything.slices:
             for value, result in self._slices[column].items():
-                result._evidence = Evidence(evidence.panel, evidence.samples, column, value)
+                result._evidence = Evidence(evidence.panel, evidence.everything, column, value)
 
     def _encode(self) -> dict[str, Any]:
         slices = {
@@ -134,19 +187,55 @@ class Result(Mapping[str, Any]):
             "signatures": self.signatures,
             "higher_is_better": self.higher_is_better,
             "details": self.details,
+            "titles": self._titles,
             "slices": slices,
         }
 
     @classmethod
     def _decode(cls, tree: dict[str, Any]) -> Self:
         self = cls(tree["count"], tree["notes"])
-        self._scores, self.details = tree["scores"], tree["details"]
+        self._scores, self.details, self._titles = tree["scores"], tree["details"], tree["titles"]
+        self._is_copy = True
         self.signatures, self.higher_is_better = tree["signatures"], tree["higher_is_better"]
         self._slices = {
             column: {value: cls._decode(result) for value, result in results}
             for column, results in tree["slices"].items()
         }
         return self
+
+
+def compare(
+    result: Result,
+    baseline: Result,
+    key: str,
+    *,
+    level: float = 0.95,
+    resamples: int = 1000,
+    seed: int = 0,
+    cluster: str | None = None,
+) -> Comparison:
+    """How far a score lies above a baseline's on the same samples, and whether that could be chance.
+
+    The interval is a paired percentile bootstrap. The test is McNemar's exact one for right-or-wrong outcomes, a
+    paired permutation test for other metrics made of sums and counts, and else a paired bootstrap test.
+
+    >>> from samescore import metrics
+    >>> ours, theirs = (metrics.Accuracy()([1] * right + [0] * (30 - right), [1] * 30) for right in (21, 15))
+    >>> compare(ours, theirs, "accuracy").p_value
+    0.03125
+    """
+    how = Resampling(level, resamples, seed, cluster)
+    scores = [side._number(key) for side in (result, baseline)]
+    sides = [
+        (side._kept("compare"), side._member(key), score)
+        for side, score in zip((result, baseline), scores, strict=True)
+    ]
+    if result.signatures[key] != baseline.signatures[key]:
+        raise InputError(
+            f"The result's {key} is {result.signatures[key]}, but the baseline's is {baseline.signatures[key]}. "
+            "Score both in the same way."
+        )
+    return inference.comparison(sides, key, how)
 
 
 def strict_json(tree: Any) -> Any:

@@ -179,14 +179,16 @@ def _table(given: dict[str, Any], owner: str) -> tuple[dict[str, Array], np.ndar
             raise InputError(f"{owner}() needs a first axis for the sample, but {name} is a single value.")
         if not columns:
             height, first_lengths = len(column), lengths
-        elif len(column) != height or not (
-            lengths is first_lengths or np.array_equal(lengths, first_lengths)
-        ):  # type: ignore[arg-type]
+        elif len(column) != height or not _same_lengths(lengths, first_lengths):
             raise InputError(
                 f"In {owner}(), {name} and {next(iter(columns))} give a sample different numbers of rows."
             )
         columns[name] = column
     return columns, first_lengths
+
+
+def _same_lengths(first: np.ndarray | None, second: np.ndarray | None) -> bool:
+    return first is second or (first is not None and second is not None and np.array_equal(first, second))
 
 
 def _is_ragged(values: Any) -> bool:

@@ -59,7 +59,7 @@ class TallyTotal(Total):
         starts = _starts(keys)
         lowest = min(0, int(places.min(initial=0)))
         pieces = counts.astype(object) << (_PIECE * (places - lowest)).astype(object)
-        sums = np.add.reduceat(pieces, starts) if len(starts) else []
+        sums: Any = np.add.reduceat(pieces, starts) if len(starts) else []
         weights = [rounded(Fraction(total, 1 << (-_PIECE * lowest))) for total in sums]
         return [key[starts] for key in keys], np.array(weights, np.float64)
 
@@ -178,6 +178,15 @@ def _grouped(tables: list[_Table]) -> _Table:
     keys = [key[order] for key in keys]
     starts = _starts(keys)
     return [*(key[starts] for key in keys), np.add.reduceat(counts[order], starts)]
+
+
+def distinct_keys(keys: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The distinct rows of key columns, sorted, and for each row its place among them."""
+    order = np.lexsort(keys[::-1])
+    starts = _starts([key[order] for key in keys])
+    places = np.empty(len(order), np.int64)
+    places[order] = np.searchsorted(starts, np.arange(len(order)), side="right") - 1
+    return [key[order[starts]] for key in keys], places
 
 
 def _starts(sorted_keys: list[np.ndarray]) -> np.ndarray:

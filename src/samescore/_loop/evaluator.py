@@ -9,7 +9,7 @@ from samescore._core.panel import Panel
 from samescore._core.result import Result
 from samescore._core.state import State, ledger_of
 from samescore._errors import InputError
-from samescore._loop.reunion import Part, reunite
+from samescore._loop.reunion import Part, Parts, reunite
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
 from samescore._specs import Metrics, resolve
 
@@ -111,7 +111,7 @@ class Evaluator:
         if local:
             return self._panel.result(self._collector.checked_ledger().settle())
         comm = resolve_comm(self._comm)
-        parts = {None: Part(self._collector, self._size, self._padded, {"samples argument": samples})}
+        parts: Parts = {None: Part(self._collector, self._size, self._padded, {"samples argument": samples})}
         shard = shard_or_rank(self._shard, comm)
         return reunite(comm, shard, parts, deadline=self._deadline, samples_to_all=samples == "all")
 

@@ -31,7 +31,7 @@ def feed(
     dataset: Any, plan: Plan, collate: Collate, *, workers: int, device: str
 ) -> Iterator[tuple[Sequence[int], Any]]:
     """Each batch of the plan, with the indices of its samples."""
-    batches = _Batches(dataset, plan, collate)
+    batches: Any = _Batches(dataset, plan, collate)
     if not workers or not plan:
         return zip(plan, map(batches.__getitem__, range(len(plan))), strict=True)
     try:
@@ -44,7 +44,7 @@ def feed(
         collate_fn=_unchanged,
         num_workers=workers,
         pin_memory=device.startswith("cuda"),
-    )  # type: ignore[arg-type]
+    )
     return zip(plan, loader, strict=True)
 
 

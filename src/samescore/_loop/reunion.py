@@ -7,10 +7,11 @@ from typing import Any
 from samescore._comm import Communicator, exchange
 from samescore._core.codec import pack, unpack
 from samescore._core.collector import Collector
+from samescore._core.evidence import Evidence
 from samescore._core.ledger import Ledger, Settled, metrics_differ
 from samescore._core.panel import Panel
 from samescore._core.pooling import pooled
-from samescore._core.result import Evidence, Result
+from samescore._core.result import Result
 from samescore._core.samples import Samples
 from samescore._errors import CoverageError, InputError
 from samescore._loop.shard import Shard
@@ -72,7 +73,7 @@ def reunite(
         )
         evidence = results[0]._evidence if samples_to_all else None
         return pack(
-            "result", {"result": results[0]._encode(), "samples": evidence and evidence.samples.encode()}
+            "result", {"result": results[0]._encode(), "samples": evidence and evidence.everything.encode()}
         )
 
     if comm.size == 1:

@@ -153,7 +153,7 @@ class Confusion(Classifier):
 
 
 def _exact(counts: np.ndarray) -> list[Any]:
-    return [Fraction(count) for count in counts.tolist()] if counts.dtype.kind == "f" else counts.tolist()  # type: ignore[no-any-return]
+    return [Fraction(count) for count in counts.tolist()] if counts.dtype.kind == "f" else counts.tolist()
 
 
 def _dot(first: list[Any], second: list[Any]) -> Any:

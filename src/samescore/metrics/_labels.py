@@ -1,9 +1,9 @@
 """How predictions and targets are read as classes. Shapes, dtypes and options decide; values never do."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -261,7 +261,7 @@ class Reading:
         return to_device(order[places], batch.device)
 
 
-_interned: Any = functools.lru_cache(maxsize=256)(Reading)
+_interned: Callable[..., Reading] = functools.lru_cache(maxsize=256)(Reading)
 
 
 def _flags(batch: Batch, name: str, values: Array, counted: Array | None) -> Array:

@@ -168,5 +168,5 @@ def _errors(prediction: np.ndarray, target: np.ndarray, squared: bool, errors: n
     for index in range(len(errors)):
         error = abs(np.float64(prediction[index]) - np.float64(target[index]))
         errors[index] = error * error if squared else error
-        finite &= error < math.inf
+        finite &= bool(error < math.inf)
     return finite

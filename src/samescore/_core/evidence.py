@@ -1,0 +1,208 @@
+"""Kept samples, and the score that they would give if each counted another number of times.
+
+Intervals, paired tests and per-sample scores are all built on that, so every metric has them. Resamples are
+summed in plain float64, in the samples' fixed order: that is reproducible, and exactness would be wasted on them.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from samescore._arrays import kernel, widen
+from samescore._core.identity import digest
+from samescore._core.ledger import Totals
+from samescore._core.samples import Samples
+from samescore._core.statistics import Max, Min, Statistic, Sum, Tally
+from samescore._core.tally import TallyTotal, distinct_keys
+from samescore._errors import InputError, suggestion
+
+if TYPE_CHECKING:
+    from samescore._core.panel import Member, Panel
+
+#: One array for each result key.
+Scores = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The kept samples behind a result, or behind the slice of them where `column` is `value`."""
+
+    panel: "Panel"
+    everything: Samples
+    column: str | None = None
+    value: Any = None
+    #: Bootstrap scores, which a metric's several keys and any comparison share.
+    replicates: dict[Any, Scores] = field(default_factory=dict)
+
+    @cached_property
+    def samples(self) -> Samples:
+        if self.column is None:
+            return self.everything
+        return self.everything.take(np.flatnonzero(self.everything.slices[self.column] == self.value))
+
+    def of(self, member: "Member") -> Samples:
+        """The samples with one metric's statistics alone, in an order that no split of the work can change."""
+        kept = self.samples
+        own = Samples(kept.size, member.own(kept.statistics), kept.weight, kept.ids, kept.slices)
+        return own if own.ids is not None else own.take(np.argsort(digest(own)))
+
+    def per_sample(self) -> dict[str, np.ndarray]:
+        samples = self.samples
+        columns = {"id": samples.ids, **samples.slices, "weight": samples.weight}
+        table = {name: column.copy() for name, column in columns.items() if column is not None}
+        for member in self.panel.members:
+            table |= scores_alone(member, member.own(samples.statistics)) or {}
+        return table
+
+
+def clusters_of(samples: Samples, cluster: str | None) -> np.ndarray:
+    """For each sample, the number of the unit that is resampled: itself, or its cluster."""
+    if cluster is None:
+        return np.arange(samples.size)
+    if cluster not in samples.slices:
+        raise InputError(
+            f"cluster={cluster!r} names no slice.{suggestion(cluster, samples.slices)} "
+            f"Pass slices={{{cluster!r}: [...]}} with every batch."
+        )
+    return np.unique_inverse(samples.slices[cluster]).inverse_indices
+
+
+def scores_alone(
+    member: "Member", statistics: Mapping[str, Statistic], most: float = math.inf
+) -> Scores | None:
+    """What each sample would score by itself. None for a metric that is not made of sums and extremes, such as
+    F1 or AUROC, or if the samples come in more than `most` kinds."""
+    if not statistics or not all(isinstance(each, Sum | Min | Max) for each in statistics.values()):
+        return None
+    size = len(next(iter(statistics.values())))
+    samples = Samples(size, dict(statistics))
+    _, examples, kinds = np.unique(digest(samples), return_index=True, return_inverse=True)
+    if len(examples) > most:
+        return None
+    rows = {name: widen(each.columns["values"][examples]) for name, each in statistics.items()}
+    scores = _scores_of_sums(member, rows, np.ones(len(examples), np.int64), alone=True)
+    return {key: column[kinds] for key, column in scores.items()}
+
+
+class Rescorer:
+    """Called with multiplicities of the shape (R, N), it gives R scores for each of a metric's keys."""
+
+    def __init__(self, member: "Member", samples: Samples) -> None:
+        self._member, self._weight = member, samples.weight
+        self._sums = {
+            name: np.ascontiguousarray(widen(each.columns["values"]))
+            for name, each in samples.statistics.items()
+            if isinstance(each, Sum)
+        }
+        self._others = {
+            name: (_recounter if isinstance(each, Tally) else _retaker)(each, samples.weight)
+            for name, each in samples.statistics.items()
+            if not isinstance(each, Sum)
+        }
+
+    def __call__(self, times: np.ndarray) -> Scores:
+        shares = times if self._weight is None else times * self._weight
+        sums = {name: _weighted_sums(shares, values) for name, values in self._sums.items()}
+        weights = _weighted_sums(shares, np.ones(times.shape[1], np.int64))
+        if not self._others:
+            return _scores_of_sums(self._member, sums, weights, alone=False)
+        return _stacked(
+            self._member.values(
+                {name: _Summed(rows[number], weights[number]) for name, rows in sums.items()}
+                | {name: total_of(row) for name, total_of in self._others.items()}
+            )
+            for number, row in enumerate(times)
+        )
+
+
+class _Summed:
+    """Stands in for the total of a `Sum`, or of a `Min` or `Max` over one sample."""
+
+    __slots__ = ("sum", "weight")
+
+    def __init__(self, total: Any, weight: Any) -> None:
+        self.sum = total if total.ndim else total.item()
+        self.weight = weight.item()
+
+    @property
+    def mean(self) -> Any:
+        return self.sum / self.weight if self.weight else self.sum * math.nan
+
+    @property
+    def value(self) -> Any:
+        return self.sum
+
+
+class _Counted(TallyTotal):
+    """Stands in for the total of a `Tally`."""
+
+    def __init__(self, keys: list[np.ndarray], counts: np.ndarray) -> None:
+        self._known = keys, counts
+
+    def _read(self) -> tuple[list[np.ndarray], np.ndarray]:
+        return self._known
+
+
+def _scores_of_sums(
+    member: "Member", sums: Mapping[str, np.ndarray], weights: np.ndarray, alone: bool
+) -> Scores:
+    return member.many_values(sums, weights, alone=alone) or _stacked(
+        member.values({name: _Summed(rows[number], weight) for name, rows in sums.items()})
+        for number, weight in enumerate(weights)
+    )
+
+
+def _stacked(rows: Any) -> Scores:
+    """Mappings of key to number as one array per key, with NaN where a mapping lacks the key."""
+    listed = list(rows)
+    keys = dict.fromkeys(key for row in listed for key in row)
+    return {key: np.array([row.get(key, math.nan) for row in listed], np.float64) for key in keys}
+
+
+def _recounter(tally: Statistic, weight: np.ndarray | None) -> Callable[[np.ndarray], Any]:
+    columns = dict(tally.columns)
+    counted = columns.pop("where", np.ones(tally._height(), bool)).astype(bool)
+    owners = tally._spread(np.arange(len(tally)))[counted]
+    keys, codes = distinct_keys([widen(column[counted]) for column in columns.values()])
+
+    def recount(times: np.ndarray) -> TallyTotal:
+        counts = np.bincount(codes, times[owners], len(keys[0])).astype(np.int64)
+        present = counts > 0
+        if weight is not None:
+            counts = np.bincount(codes, (times * weight)[owners], len(keys[0]))
+        return _Counted([key[present] for key in keys], counts[present])
+
+    return recount
+
+
+def _retaker(statistic: Statistic, weight: np.ndarray | None) -> Callable[[np.ndarray], Any]:
+    samples = Samples(len(statistic), {"": statistic}, weight)
+    return lambda times: Totals.of(samples.take(np.repeat(np.arange(len(times)), times))).parts[""]
+
+
+def _weighted_sums(shares: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`shares @ values`, in one order of summation on any machine and with any number of threads."""
+    columns = values.reshape(len(values), -1)
+    sums = np.zeros((len(shares), columns.shape[1]), np.result_type(shares, values))
+    if sums.dtype.kind == "i" and int(np.abs(columns).max(initial=0)) * len(values) < 2**50:
+        # Such integers add without rounding in any order, so the fastest product will do.
+        sums[:] = shares.astype(np.float64) @ columns.astype(np.float64)
+    else:
+        sums = sums.astype(np.float64)
+        _accumulate(shares.astype(np.float64), columns.astype(np.float64), sums)
+    return sums.reshape(len(shares), *values.shape[1:])
+
+
+@kernel
+def _accumulate(shares: np.ndarray, columns: np.ndarray, sums: np.ndarray) -> None:
+    for number in range(len(shares)):
+        for row in range(len(columns)):
+            for column in range(columns.shape[1]):
+                # A sample that was not drawn adds nothing, even if its value is infinite.
+                sums[number, column] += (
+                    shares[number, row] * columns[row, column] if shares[number, row] else 0.0
+                )
