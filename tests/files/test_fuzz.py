@@ -91,6 +91,15 @@ def test_arrow_and_python_agree_on_what_numerals_mean(save, cells, kind, decimal
 
 
 @fuzz
+@given(st.lists(st.lists(NUMERALS, max_size=2), min_size=1, max_size=3), KINDS, st.sampled_from([", ", " "]))
+@example([["0.5", "1"], ["1", "2"]], "auto", ", ")
+def test_arrow_and_python_agree_on_printed_lists(save, rows, kind, gap):
+    lines = "".join(f"[{gap.join(row)}];a\n" for row in [*rows, rows[0]])
+    large, small = agrees_when_large(save("a.csv", f"x;y\n{lines}"), kind)
+    assert large == small
+
+
+@fuzz
 @given(st.lists(st.text('x1,,,"" \r\n', max_size=6), max_size=6), KINDS)
 def test_arrow_and_python_agree_on_malformed_rows(save, lines, kind):
     large, small = agrees_when_large(save("a.csv", "\n".join(["x,y", *lines, "1,1"])), kind)

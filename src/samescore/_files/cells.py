@@ -14,6 +14,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _PLAIN = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_LIST = re.compile(r"\s*\[([-+0-9.,\seEinfatyINFATY]*)\]\s*")
 _BOOLEANS = {"true": 1, "false": 0}
 
 
@@ -135,10 +136,9 @@ def as_list(cell: Any) -> list[Any] | None:
     """The items of a list, or of text that spells a list of numbers as JSON or NumPy would; else None."""
     if isinstance(cell, list):
         return cell
-    if isinstance(cell, str) and (bare := cell.strip()).startswith("[") and bare.endswith("]"):
-        items = bare[1:-1].replace(",", " ").split()
-        if all(_PLAIN.fullmatch(item) or item.lower() == "nan" for item in items):
-            return items
+    if isinstance(cell, str) and (bracketed := _LIST.fullmatch(cell)):
+        with suppress(ValueError):
+            return list(map(float, bracketed[1].replace(",", " ").split()))
     return None
 
 

@@ -81,9 +81,13 @@ class Delimited(Grid):
             regular = not (self._quotes and b'"' in data) or quotes_are_regular(data, self._delimiter)
             if following and not regular and (fault := self._fault(data, line)) and fault.unclosed:
                 cut = _offset(data, fault.line - line)
-                if len(data) - cut > MAX_LINE_BYTES:
+                data, still_open = data[:cut], bytearray(data[cut:])
+                while following and len(still_open) <= MAX_LINE_BYTES and b'"' not in following[1]:
+                    still_open += following[1]
+                    following = next(blocks, None)
+                if not following or len(still_open) > MAX_LINE_BYTES:
                     raise self._bad_quote(fault.line)
-                data, following = data[:cut], (fault.line, data[cut:] + following[1])
+                following = fault.line, bytes(still_open) + following[1]
             if data:
                 yield _Records(line, data, regular, not following)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from samescore._files.grid import HEAD_ROWS, MAX_TITLE_ROWS, Row, names_found
+from samescore._files.grid import HEAD_ROWS, Row, names_found
 from samescore._files.source import MAX_LINE_BYTES, inside_quotes
 from samescore._files.table import Column
 
@@ -64,7 +64,7 @@ def _regularity(rows: list[list[str]]) -> float:
 def find_delimiter(data: bytes, usual: str, wanted: Sequence[Column]) -> str:
     def merit(delimiter: str) -> tuple[int, float]:
         rows = _lenient(data, delimiter)
-        found = max((names_found(row, wanted) for row in rows[:MAX_TITLE_ROWS]), default=0)
+        found = max(names_found(rows, wanted))
         share = _regularity(rows)
         # Text in a table of one column may hold any character.
         if delimiter != usual and (share <= 0.5 or (all(len(row) == 1 for row in rows[:1]) and share < 0.9)):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from statistics import mode
 from typing import Any
 
@@ -31,9 +32,15 @@ def filled(cells: Sequence[Any]) -> int:
     return length
 
 
-def names_found(cells: Sequence[Any], wanted: Iterable[Column]) -> int:
+def names_found(rows: Iterable[Sequence[Any]], wanted: Iterable[Column]) -> list[int]:
+    """How many of the wanted names each of the first rows holds."""
     names = {fold(str(column)) for column in wanted if not is_number(column)}
-    return len(names & {fold(str(cell)) for cell in cells}) if names else 0
+    found = []
+    for cells in islice(rows, MAX_TITLE_ROWS):
+        found.append(len(names & {fold(str(cell)[:1000]) for cell in cells}) if names else 0)
+        if found[-1] == len(names) > 2:  # no title holds so many, and the rows below may be very wide
+            break
+    return found or [0]
 
 
 def _is_numeric(cell: Any) -> bool:
@@ -79,7 +86,7 @@ def find_header(
     >>> find_header([["Results"], ["guess", "truth"], ["1", "0"], ["1", "1"]], [])
     (1, True)
     """
-    found = [names_found(cells, wanted) for cells in rows[:MAX_TITLE_ROWS]]
+    found = names_found(rows, wanted)
     width = mode(map(filled, reversed(rows)))
     if max(found):
         named = [index for index, count in enumerate(found) if count == max(found)]

@@ -76,7 +76,7 @@ class Sheet(Grid):
         merits = {}
         for sheet in sheets:
             if head := list(islice((cells for _, cells in _rows(sheet) if cells), MAX_TITLE_ROWS)):
-                found = max(names_found(cells, wanted) for cells in head)
+                found = max(names_found(head, wanted))
                 merits[sheet] = (found, sheet.sheet_state == "visible")
         best = [sheet for sheet, merit in merits.items() if merit == max(merits.values())] or sheets[:1]
         if len(best) > 1:

@@ -2,12 +2,13 @@
 
 import sys
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from samescore._files.cells import Notation
+from samescore._files.cells import Notation, as_list
 from samescore._files.table import Cells
 
 
@@ -110,7 +111,12 @@ def plain_integers(cells: Cells) -> NDArray[Any] | None:
 
 
 def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None:
-    """Strings that are numbers with the file's decimal mark and nothing else."""
+    """Numbers, or equally long lists of them, from Python's values or from text with nothing else in it."""
+    if is_strings(cells) and cells[0].as_py().startswith("["):
+        floats = _printed_lists(cells)
+        return _python_floats(cells.tolist()) if floats is None else floats
+    if isinstance(cells, list):
+        return _python_floats(cells)
     if not is_strings(cells):
         return None
     import pyarrow as pa
@@ -130,6 +136,32 @@ def plain_floats(cells: Cells, notation: Notation) -> NDArray[np.float64] | None
     return None if np.isnan(floats).any() else floats
 
 
+def _printed_lists(strings: Any) -> NDArray[np.float64] | None:
+    """Text such as "[0.25, 0.75]", which is what pandas writes for a list."""
+    from pyarrow import compute
+
+    for bracketed in compute.starts_with(strings, "["), compute.ends_with(strings, "]"):
+        if bracketed.false_count:
+            return None
+    lists = compute.split_pattern(compute.utf8_slice_codeunits(strings, 1, -1), ", ")
+    floats = plain_floats(lists.flatten(), Notation())
+    if floats is None or floats.ndim > 1 or np.ptp(to_numpy(lists.value_lengths())):
+        return None
+    return floats.reshape(len(strings), -1)
+
+
+def _python_floats(cells: list[Any]) -> NDArray[np.float64] | None:
+    listed = as_list(cells[0]) is not None
+    rows = [as_list(cell) or [None] for cell in cells] if listed else [cells]
+    if len(set(map(len, rows))) > 1 or not set(map(type, chain.from_iterable(rows))) <= {int, float}:
+        return None
+    try:
+        floats = np.array(rows if listed else cells, np.float64)
+    except OverflowError:
+        return None
+    return None if np.isnan(floats).any() else floats
+
+
 def plain_matrix(columns: list[Cells], notation: Notation) -> NDArray[np.float64] | None:
     """Columns of `plain_floats` side by side, in one conversion rather than one for each of 1,000 classes."""
     if not all(map(is_strings, columns)):
@@ -137,7 +169,7 @@ def plain_matrix(columns: list[Cells], notation: Notation) -> NDArray[np.float64
     import pyarrow as pa
 
     floats = plain_floats(pa.concat_arrays(columns), notation)
-    return None if floats is None else floats.reshape(len(columns), -1).T.copy()
+    return None if floats is None or floats.ndim > 1 else floats.reshape(len(columns), -1).T.copy()
 
 
 def distinct(cells: Cells) -> tuple[list[Any], NDArray[Any] | None]:

@@ -139,8 +139,8 @@ def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.int
             first, second = np.sort(order[ids == ids[repeats[0]]])[:2]
             raise InputError(
                 f"{table.place(_number(table, second))}: id {listed(ids[repeats[:1]])} is already on "
-                f"{table.unit} {_number(table, first)}. {counted(len(repeats), 'row')} in all "
-                "would have to go for each id to occur once."
+                f"{table.unit} {_number(table, first)}. Each id must occur once; "
+                f"found {counted(len(repeats), 'repeat')} in all."
             )
         return ids, order
 
