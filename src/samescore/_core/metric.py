@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -91,6 +91,8 @@ class Score:
     notes: Sequence[str] = ()
     #: Replaces the signature that the options give, where the data has a say in it.
     signature: str | None = None
+    #: Which values are better, for a key that differs from its metric's `higher_is_better`.
+    direction: Literal["higher", "lower", "neither"] | None = None
 
 
 def undefined(reason: str, details: Mapping[str, Any] | None = None) -> Score:
@@ -102,6 +104,8 @@ class Probe(ABC):
 
     #: False lets it run on a device that has no float64. Otherwise such a batch is measured on the host.
     needs_float64: ClassVar[bool] = True
+    #: True if it has no device code. It brings what it reads to the host, and raises at once for a bad row.
+    host_only: ClassVar[bool] = False
 
     @abstractmethod
     def measure(self, batch: Batch) -> Mapping[str, Statistic]:

@@ -104,6 +104,7 @@ class Panel:
             # A user's keys are known only once `value` has run, but equal metrics are sure to clash.
             known = _is_inherited(metric, "value") and isinstance(metric, BuiltIn)
             _claim(claims, member, member.renamed(metric._keys() if known else [identity]))  # type: ignore[attr-defined]
+        self.host_only = any(probe.host_only for probe in self._probes.values())
         self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
 
     @property
@@ -204,4 +205,4 @@ def _finished(key: str, value: Any, overlooked_weights: bool) -> Score:
         notes.append(f"{reason if math.isnan(plain) else 'infinite'}.")
     if overlooked_weights:
         notes.append("weights were given, but the metric did not read the .weights of its Rows.")
-    return Score(plain, score.details, notes, score.signature)
+    return Score(plain, score.details, notes, score.signature, score.direction)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from samescore._core import inference
+from samescore._core.display import Table, as_html, as_text, rounded_text
 from samescore._core.evidence import Evidence
 from samescore._core.inference import Comparison, Interval, Resampling
 from samescore._core.metric import Score
@@ -15,6 +16,8 @@ from samescore._errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from samescore._core.panel import Member
+
+_MOST_SHOWN = 20
 
 
 class Result(Mapping[str, Any]):
@@ -72,6 +75,12 @@ class Result(Mapping[str, Any]):
         notes = [f"notes={self.notes}"] if self.notes else []
         return f"Result({', '.join([*scores, f'count={self.count}', *notes])})"
 
+    def __str__(self) -> str:
+        return as_text(*self._shown())
+
+    def _repr_html_(self) -> str:
+        return as_html(*self._shown())
+
     def by(self, column: str) -> dict[Any, "Result"]:
         """The result for each value of a slice column."""
         if column not in self._slices:
@@ -119,6 +128,22 @@ class Result(Mapping[str, Any]):
         """Strict JSON in which floats keep every bit. Scores that are not finite become null."""
         return json.dumps(strict_json({"format": 1, **self._public()}), indent=indent, allow_nan=False)
 
+    def _shown(self) -> tuple[list[Table], list[str]]:
+        def cell(score: Any) -> str:
+            return f"array of the shape {np.shape(score)}" if isinstance(score, list) else rounded_text(score)
+
+        tables: list[Table] = [[["metric", "score"], *([key, cell(score)] for key, score in self._scores.items())]]
+        for column, results in self._slices.items():
+            parts = list(results.items())[:_MOST_SHOWN]
+            keys = dict.fromkeys(key for _, part in parts for key in part)
+            rows = [
+                [str(value), f"{part.count:,}", *(cell(part._scores[key]) if key in part else "" for key in keys)]
+                for value, part in parts
+            ]
+            more = [[f"and {len(results) - len(parts):,} more", *[""] * (1 + len(keys))]] * (len(results) > len(parts))
+            tables.append([[column, "count", *keys], *rows, *more])
+        return tables, [f"{self.count:,} samples", *(f"Note: {note}" for note in self.notes)]
+
     def _number(self, key: str) -> float:
         if not isinstance(score := self._scores.get(key), float):
             numbers = [key for key, score in self._scores.items() if isinstance(score, float)]
@@ -164,7 +189,8 @@ class Result(Mapping[str, Any]):
     def _enter(self, key: str, score: Score, signature: str, higher_is_better: bool | None) -> None:
         self._scores[key] = score.value
         self.signatures[key] = score.signature or signature
-        self.higher_is_better[key] = higher_is_better
+        directions = {None: higher_is_better, "higher": True, "lower": False, "neither": None}
+        self.higher_is_better[key] = directions[score.direction]
         self.notes += [f"{key}: {note}" for note in score.notes]
         if score.details is not None:
             self.details[key] = dict(score.details)
