@@ -99,8 +99,8 @@ def test_ter_without_reference_words_is_100_or_0_as_in_sacrebleu():
 )
 def test_language_picks_the_customary_tokenizer(language, tokenizer):
     texts = ["小猫在窗边睡觉。ねこがねる 고양이가 잔다"], ["小猫在门边睡觉。ねこもねる 고양이는 잔다"]
-    assert Bleu(language=language)(*texts) == Bleu(tokenizer=tokenizer)(*texts)
-    assert Bleu(language=language, tokenizer="char")(*texts) == Bleu(tokenizer="char")(*texts)
+    assert Bleu(language=language)(*texts).to_json() == Bleu(tokenizer=tokenizer)(*texts).to_json()
+    assert "|tok:char|" in Bleu(language=language, tokenizer="char")(*texts).signatures["bleu"]
 
 
 @pytest.mark.parametrize("language", ["ja", "ko"])

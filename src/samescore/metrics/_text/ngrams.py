@@ -18,7 +18,8 @@ _ONE = uint64(1)
 
 def ngram_totals(lengths: Integers, orders: int) -> Integers:
     """The number of n-grams in segments of these lengths, for n from 1: shape (segments, orders)."""
-    return (lengths[:, None] - np.arange(orders)).clip(min=0)
+    totals: Integers = np.maximum(lengths - np.arange(orders)[:, None], 0)
+    return totals.T
 
 
 def pooled_matches(hypotheses: Segments, references: Segments, groups: Integers, orders: int) -> Integers:

@@ -14,7 +14,7 @@ from samescore.metrics._text.tokens import Integers, Segments, Tokenizer, Tokens
 
 #: In characters. Aligning two segments takes time in proportion to the product of their lengths.
 LONGEST_SEGMENT = 1_000_000
-_BLOCK = 1024  # Samples measured at a time, so that their tokens stay in the processor's cache.
+_BLOCK = 512  # Samples measured at a time, so that their tokens stay in the processor's cache.
 
 
 class References(Sequence[Any]):

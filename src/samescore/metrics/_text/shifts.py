@@ -8,6 +8,7 @@ costs that stretch's rows alone, however long the segment is.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy import uint64
@@ -36,7 +37,8 @@ def shifts_and_edits(hypotheses: Segments, references: Segments, owners: Integer
     words = np.empty(n, np.uint32), np.empty(n, np.uint32), np.zeros(m + 1, np.uint32)
     alignment = np.empty(m, np.int64), np.empty(n, np.int64), np.empty(m, np.int64)
     edits = np.empty(len(owners), np.int64)
-    _search_all(hypotheses, references, owners, words, alignment, np.empty((n, 3), np.int64), tables, edits)
+    rows, candidates = np.empty((n, 3), np.int64), np.empty((_MOST_TRIALS, 4), np.int64)
+    _search_all(hypotheses, references, owners, words, alignment, rows, candidates, tables, edits)
     return edits
 
 
@@ -48,6 +50,7 @@ def _search_all(
     words: tuple[Codes, Codes, Codes],
     alignment: tuple[Integers, Integers, Integers],
     rows: Integers,
+    candidates: Integers,
     tables: tuple[Costs, ...],
     edits: Integers,
 ) -> None:
@@ -67,65 +70,86 @@ def _search_all(
             reference[j + 1] = references.items[origin + j]
         _lay_out(n, m, rows, forward, backward, trial)
 
-        shifts = trials = changed = 0
-        known = n  # `backward` is up to date from this row on.
+        shifts = 0
+        trials: Any = np.int64(0)  # With a literal here, numba would compile the callees twice.
+        changed, known = (
+            trials,
+            n,
+        )  # `forward` is up to date as far as the first, `backward` from the second on.
         while True:
             _advance(hypothesis, reference, rows, changed, n, forward, forward)
             distance = forward[rows[n, _BASE] + m]
             _align(hypothesis, reference, n, m, rows, forward, places, wrong, missed)
-
-            best, chosen = (0, _LONGEST_SHIFT + 1, 0, 0), (0, 0, 0)
-            for i in range(n):
-                for j in range(max(0, i - _FARTHEST_SHIFT), min(m, i + _FARTHEST_SHIFT + 1)):
-                    length = 0
-                    while hypothesis[i + length] == reference[j + length + 1] and trials < _MOST_TRIALS:
-                        length += 1
-                        end = i + length
-                        if (
-                            wrong[end] > wrong[i]
-                            and missed[j + length] > missed[j]
-                            and not i < places[j + 1] <= end
-                        ):
-                            for column in range(j, j + length + 1):
-                                target = places[column]
-                                if column > j and target == places[column - 1]:
-                                    continue
-                                trials += 1
-                                # Every shift swaps two neighbouring stretches of words.
-                                if target < i:
-                                    start, middle, stop = target, i, end
-                                else:
-                                    start, middle, stop = (
-                                        i,
-                                        end,
-                                        target if target > end else min(n, target + length),
-                                    )
-                                _retreat(hypothesis, reference, rows, known, stop, backward)
-                                known = min(known, stop)
-                                _swap(hypothesis, start, middle, stop, shifted)
-                                _advance(shifted, reference, rows, start, stop, forward, trial)
-                                cost = _OUTSIDE
-                                for cell in range(
-                                    rows[stop, _BASE] + rows[stop, _LOW],
-                                    rows[stop, _BASE] + rows[stop, _HIGH],
-                                ):
-                                    cost = min(cost, trial[uint64(cell)] + backward[uint64(cell)])
-                                if (distance - cost, length, -i, -target) > best:
-                                    best, chosen = (
-                                        (distance - cost, length, -i, -target),
-                                        (start, middle, stop),
-                                    )
-                        if length == _LONGEST_SHIFT or end == n or j + length == m:
-                            break
-            if best[0] == 0 or trials >= _MOST_TRIALS:
+            tried, trials = (
+                trials,
+                _propose(hypothesis, reference, n, m, places, wrong, missed, candidates, trials),
+            )
+            if trials == _MOST_TRIALS:
                 break
-            changed, middle, stop = chosen
+            best, lowest = -1, distance
+            for candidate in range(tried, trials):
+                start, middle, stop, rank = candidates[candidate]
+                _retreat(hypothesis, reference, rows, known, stop, backward)
+                known = min(known, stop)
+                _swap(hypothesis, start, middle, stop, shifted)
+                _advance(shifted, reference, rows, start, stop, forward, trial)
+                cost, base = _OUTSIDE, rows[stop, _BASE]
+                for cell in range(base + rows[stop, _LOW], base + rows[stop, _HIGH]):
+                    cost = min(cost, trial[uint64(cell)] + backward[uint64(cell)])
+                if cost < lowest or (cost == lowest and best >= 0 and rank < candidates[best, -1]):
+                    best, lowest = candidate, cost
+            if best < 0:
+                break
+            changed, middle, stop, _ = candidates[best]
             _swap(hypothesis, changed, middle, stop, shifted)
             for i in range(changed, stop):
                 hypothesis[i] = shifted[i]
             known = max(known, stop)
             shifts += 1
         edits[pair] = shifts + distance
+
+
+@kernel
+def _propose(
+    words: Codes,
+    reference: Codes,
+    n: int,
+    m: int,
+    places: Integers,
+    wrong: Integers,
+    missed: Integers,
+    candidates: Integers,
+    count: int,
+) -> int:
+    """Append the shifts that are worth a trial to `candidates`, until it is full. Returns the new count.
+
+    A run of words may move to where the reference has it, if there is an error at both ends of the move.
+    That swaps the stretches from `start` to `middle` and from there to `stop`. The lowest rank wins a tie:
+    the longest run, then the earliest, then the earliest target.
+    """
+    for i in range(n):
+        for j in range(max(0, i - _FARTHEST_SHIFT), min(m, i + _FARTHEST_SHIFT + 1)):
+            for length in range(1, min(_LONGEST_SHIFT, n - i, m - j) + 1):
+                end = i + length
+                if words[uint64(end - 1)] != reference[uint64(j + length)]:
+                    break
+                if wrong[end] == wrong[i] or missed[j + length] == missed[j] or i < places[j + 1] <= end:
+                    continue
+                for column in range(j, j + length + 1):
+                    target = places[column]
+                    if column > j and target == places[column - 1]:
+                        continue
+                    if target < i:
+                        start, middle, stop = target, i, end
+                    else:
+                        start, middle, stop = i, end, target if target > end else min(n, target + length)
+                    rank = (i - length * n) * (n + 1) + target
+                    for place, value in enumerate((start, middle, stop, rank)):
+                        candidates[count, place] = value
+                    count += 1
+                    if count == len(candidates):
+                        return count
+    return count
 
 
 @kernel

@@ -83,21 +83,23 @@ class Tokenizer:
             texts = [text.lower() for text in texts]
         if self.rewrite:
             texts = self.rewrite(texts)
-        codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), np.uint32)
-        entries = self._entries(codes, by_table)
+        entries = self._entries("".join(texts), by_table)
         bounds = offsets(np.fromiter(map(len, texts), np.int64, len(texts)))
         starts, hashes = np.empty(len(entries) + 1, np.int64), np.empty(len(entries) + 1, np.uint32)
         kept, count = _cut(entries, bounds, self.padded, starts, hashes)
         return Tokens(entries[:kept], starts[: count + 1].copy(), hashes[1 : count + 1].copy(), bounds)
 
-    def _entries(self, codes: Codes, lowercase: bool) -> Codes:
+    def _entries(self, text: str, lowercase: bool) -> Codes:
         """For each character, its code point (lowercased if asked) above a byte that holds its role."""
         table = _table(self.role, lowercase)
-        entries = np.empty(len(codes), np.uint32)
-        while not _look_up(table, codes, entries):
-            for code in set(codes[entries == 0].tolist()):
+        entries = np.array([text]).view(np.uint32)[: len(text)]
+        if not _look_up(table, entries):
+            new = entries & 255 == 0
+            codes = entries[new] >> 8
+            for code in np.flatnonzero(np.bincount(codes)).tolist():
                 character = chr(code).lower() if lowercase else chr(code)
                 table[code] = ord(character) << 8 | self.role(character)
+            entries[new] = table[codes]
         return entries
 
 
@@ -133,12 +135,14 @@ def number(hypotheses: Tokens, references: Tokens, groups: Integers) -> tuple[Se
 
 
 @kernel
-def _look_up(table: Codes, codes: Codes, entries: Codes) -> bool:
+def _look_up(table: Codes, codes: Codes) -> bool:
+    """Replace each code point by its entry, or give it the role 0; and say whether all had one."""
     complete = True
     for at in range(len(codes)):
         entry = table[codes[at]]
-        entries[at] = entry
-        complete &= entry != 0
+        if entry == 0:
+            entry, complete = codes[at] << 8, False
+        codes[at] = entry
     return complete
 
 
