@@ -155,6 +155,7 @@ def test_a_file_of_one_column_needs_no_name(save, content, expected):
         ("a\rb\u2028c\x85d\x0ce\tf\nlast", ["a\rb\u2028c\x85d\x0ce\tf", "last"]),
         ('\ufeff"a\n{b\0\n', ['"a', "{b\0"]),
         ("小猫上\r\n\r\n".encode("utf-16"), ["小猫上", ""]),
+        ("café".encode("cp1252"), ["café"]),
         ("\n", [""]),
     ],
 )

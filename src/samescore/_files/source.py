@@ -156,7 +156,9 @@ class Source:
 
     def _guess_encoding(self, data: bytes) -> str:
         """UTF-8, unless the first bytes beyond ASCII look like a Western language in Windows-1252."""
-        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data)
+        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
+            data, final=len(data) < BLOCK_BYTES
+        )
         stray = len(re.findall("[\udc80-\udcff]", text))
         # Accents come singly. Runs of such bytes mean Cyrillic, Greek or East Asian text, in a code page that
         # only the user can name; valid characters among them mean damaged UTF-8.
