@@ -83,6 +83,8 @@ class Collector:
         self._calls += 1
         try:
             batch = Batch(prediction, target, inputs)
+            if batch.device is not None and self.panel.host_only:
+                batch = batch.on_host()  # There, masked rows are dropped before any probe can refuse them.
             if weight is not None:
                 self.panel.allow_weights()
             mask = None if mask is None else read_mask(batch, mask)
