@@ -1,3 +1,13 @@
-"""Object detection and instance segmentation."""
+"""Object detection, instance segmentation and keypoint detection.
 
-__all__: list[str] = []
+_images     lists of mappings become flat arrays, or an error that names the image
+_masks      masks in any form become run lengths
+_pairs      which detections may match which targets, and how much each pair overlaps
+_outcomes   the rows that matching leaves, and the precision and recall that they add up to
+"""
+
+from samescore.metrics._detection._coco import Coco
+from samescore.metrics._detection._proposals import ProposalRecall
+from samescore.metrics._detection._voc import Voc
+
+__all__ = ["Coco", "ProposalRecall", "Voc"]

@@ -1,0 +1,108 @@
+"""COCO's twelve figures, from detections and targets that each library already holds in its own form.
+
+The shared 100 images are repeated to the size of COCO's validation set. A detector's output is ten times denser
+than those results, so a second workload pads each image to 100 detections.
+"""
+
+import contextlib
+import io
+import json
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import hotcoco
+import numpy as np
+from pycocotools import coco, cocoeval
+
+from benchmarks.race import Contender, Race
+from samescore._files.coco import read_annotations, read_detections
+from samescore.metrics import Coco
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "coco"
+_STRIDE = 1_000_000  # Above every image id of COCO.
+
+Records = list[dict[str, Any]]
+
+
+def races() -> Iterator[Race]:
+    ours, peers = _contenders("bbox", *_repeated("bbox", 50))
+    yield Race(
+        "COCO boxes, 5,000 images, beside pycocotools", ours, {"pycocotools": peers["pycocotools"]}, 100
+    )
+    yield Race("COCO boxes, 5,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=1)
+
+    results, annotations = _repeated("bbox", 50)
+    ours, peers = _contenders("bbox", _padded(results, annotations), annotations)
+    yield Race("COCO boxes, 5,000 images of 100 detections", ours, {"hotcoco": peers["hotcoco"]}, target=1)
+
+    ours, peers = _contenders("segm", *_repeated("segm", 10))
+    yield Race("COCO masks, 1,000 images, beside pycocotools", ours, {"pycocotools": peers["pycocotools"]}, 5)
+    # Most of the time goes to pycocotools' drawing of polygons and overlap of run lengths.
+    yield Race("COCO masks, 1,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=0.3)
+
+
+def _repeated(iou_type: str, times: int) -> tuple[Records, dict[str, Any]]:
+    results = json.loads((DATA / f"instances_val2014_fake{iou_type}100_results.json").read_text())
+    annotations = json.loads((DATA / "instances_val2014_100.json").read_text())
+
+    def copies(records: Records, key: str) -> Records:
+        return [each | {key: each[key] + copy * _STRIDE} for copy in range(times) for each in records]
+
+    objects = [each | {"id": id} for id, each in enumerate(copies(annotations["annotations"], "image_id"), 1)]
+    images = copies(annotations["images"], "id")
+    return copies(results, "image_id"), annotations | {"images": images, "annotations": objects}
+
+
+def _padded(results: Records, annotations: dict[str, Any]) -> Records:
+    """Further detections with low scores: shifted copies of the targets, half of them under a wrong label."""
+    random, objects = np.random.default_rng(0), annotations["annotations"]
+    labels = [each["id"] for each in annotations["categories"]]
+    count = 100 * len(annotations["images"]) - len(results)
+    chosen, wrong = random.integers(len(objects), size=count), random.choice(labels, count).tolist()
+    boxes = np.array([each["bbox"] for each in objects])[chosen] * random.uniform(0.8, 1.2, (count, 4))
+    return results + [
+        {
+            "image_id": objects[row]["image_id"],
+            "category_id": objects[row]["category_id"] if place % 2 else wrong[place],
+            "bbox": box,
+            "score": score,
+        }
+        for place, (row, box, score) in enumerate(
+            zip(chosen.tolist(), boxes.tolist(), (0.3 * random.random(count)).tolist(), strict=True)
+        )
+    ]
+
+
+def _contenders(
+    iou_type: Any, results: Records, annotations: dict[str, Any]
+) -> tuple[Contender, dict[str, Contender]]:
+    metric = Coco(iou_type=iou_type, box_format="xywh")
+    with tempfile.TemporaryDirectory() as folder:
+        found, wanted = Path(folder, "results.json"), Path(folder, "instances.json")
+        found.write_text(json.dumps(results))
+        wanted.write_text(json.dumps(annotations))
+        targets = read_annotations(wanted, {metric._geometry})
+        predictions = read_detections(found, targets)
+        peers = {
+            "pycocotools": _peer(coco.COCO, cocoeval.COCOeval, found, wanted, iou_type),
+            "hotcoco": _peer(hotcoco.COCO, hotcoco.COCOeval, found, wanted, iou_type),
+        }
+    return lambda: list(metric(predictions.images, targets.images, ids=targets.ids).values()), peers
+
+
+def _peer(dataset: Any, evaluator: Any, found: Path, wanted: Path, iou_type: str) -> Contender:
+    with contextlib.redirect_stdout(io.StringIO()):
+        targets = dataset(str(wanted))
+        predictions = targets.loadRes(str(found))
+
+    def evaluate() -> list[float]:
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluation = evaluator(targets, predictions, iou_type)
+            evaluation.evaluate()
+            evaluation.accumulate()
+            evaluation.summarize()
+        return list(evaluation.stats)
+
+    return evaluate

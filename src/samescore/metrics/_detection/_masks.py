@@ -1,0 +1,174 @@
+"""Masks as arrays, run lengths or polygons become pycocotools' compressed run lengths.
+
+That library trusts its input: runs that do not fill the image make it loop for ever. So all is checked here.
+"""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import as_array, is_array, kernel, to_host
+from samescore._errors import InputError
+from samescore.metrics._detection._images import Side
+
+#: `{"size": [height, width], "counts": bytes}`
+Rle = dict[str, Any]
+#: The parts of one object, each x, y, x, y and so on.
+_Polygons = list[list[float]]
+
+_MOST_PIXELS = 2**32 - 1
+_FARTHEST = 1e6  # Drawing a polygon takes memory in proportion to its perimeter.
+_FORMS = (
+    "A mask is a bool array (height, width), {'size': [height, width], 'counts': ...}, or a list of polygons."
+)
+
+
+class _MaskError(Exception):
+    """Its text continues "prediction[3] has ..."."""
+
+
+def library() -> Any:
+    try:
+        from pycocotools import mask
+    except ImportError:
+        raise InputError("Masks need pycocotools. Install samescore[masks].") from None
+    return mask
+
+
+def read_masks(found: Side, wanted: Side) -> tuple[list[Rle], list[Rle]]:
+    """The masks of all detections, and of all targets. Those of one image have one size."""
+    library()
+    masks = {
+        side: [_read_image(side, *each) for each in enumerate(side.entries("masks"))]
+        for side in (wanted, found)
+    }
+    for image in range(len(found.images)):
+        size = _stated_size(wanted, image) or _stated_size(found, image)
+        origin = "the image has"
+        for side in (wanted, found):
+            for mask in masks[side][image]:
+                if isinstance(mask, dict) and size is None:
+                    size, origin = mask["size"], f"the {side.argument}'s first mask has"
+                elif isinstance(mask, dict) and mask["size"] != size:
+                    sizes = f"{_spelled(mask['size'])}, but {origin} {_spelled(size)}"
+                    raise side.error(image, f"has a mask of {sizes} (height x width).")
+        for side in (wanted, found):
+            own = masks[side][image]
+            if size is None and own:
+                raise side.error(image, "has polygons, which need the image's 'height' and 'width'.")
+            own[:] = [mask if isinstance(mask, dict) else _drawn(mask, size) for mask in own]
+    for side, images in masks.items():
+        side.count("masks", np.array([len(own) for own in images], np.int64))
+    return [mask for own in masks[found] for mask in own], [mask for own in masks[wanted] for mask in own]
+
+
+def mask_areas(masks: Sequence[Rle]) -> np.ndarray:
+    # Some releases of pycocotools overflow on a list of more than 255.
+    parts = [library().area(masks[start : start + 255]) for start in range(0, len(masks), 255)]
+    return np.concatenate([np.empty(0), *parts])
+
+
+def _read_image(side: Side, image: int, masks: Any) -> list[Any]:
+    try:
+        if is_array(masks) and len(masks.shape) > 1:
+            masks = to_host(as_array(masks, "masks"))
+            if len(masks) and not (masks.ndim == 3 or (masks.ndim == 4 and masks.shape[1] == 1)):
+                raise _MaskError(f"masks of the shape {masks.shape}, but (n, height, width) is needed.")
+        elif isinstance(masks, str | bytes) or not (isinstance(masks, Sequence) or np.ndim(masks) == 1):
+            raise _MaskError(f"masks of type {type(masks).__name__}, but one per object is needed. {_FORMS}")
+        return [_read_mask(mask) for mask in masks]
+    except _MaskError as error:
+        raise side.error(image, f"has {error}") from None
+    except (KeyError, OverflowError, TypeError, ValueError):
+        raise side.error(image, f"has a mask that cannot be read. {_FORMS}") from None
+
+
+def _read_mask(mask: Any) -> Rle | _Polygons:
+    if isinstance(mask, Mapping):
+        return _from_runs(_size(*mask["size"]), mask["counts"])
+    if is_array(mask):
+        return _from_pixels(to_host(as_array(mask, "masks")))
+    parts = [np.asarray(part) for part in mask]
+    for part in parts:
+        if part.dtype.kind not in "iuf" or not part.ndim or part.shape[1:] not in ((), (2,)) or part.size % 2:
+            raise _MaskError(f"a polygon that is not a list of x, y, x, y and so on. {_FORMS}")
+        if not np.abs(part).max(initial=0) <= _FARTHEST:
+            raise _MaskError("a polygon with a corner that is not finite, or a million pixels away.")
+    # Fewer than three corners enclose nothing, and pycocotools would take two for a box.
+    return [part.ravel().tolist() for part in parts if part.size >= 6]
+
+
+def _from_pixels(pixels: np.ndarray) -> Rle:
+    if pixels.dtype.kind == "f":
+        raise _MaskError("masks of floats, but bools are needed. Apply your threshold, as in masks > 0.5.")
+    pixels = pixels[0] if pixels.ndim == 3 and len(pixels) == 1 else pixels
+    _size(*pixels.shape)
+    rle: Rle = library().encode(np.asfortranarray(pixels, bool).view(np.uint8))
+    return rle
+
+
+def _from_runs(size: list[int], counts: Any) -> Rle:
+    if isinstance(counts, str | bytes):
+        text = counts.encode() if isinstance(counts, str) else counts
+        covered, rle = _covered(np.frombuffer(text, np.uint8)), {"size": size, "counts": text}
+    else:
+        runs = [operator.index(run) for run in counts]
+        covered, rle = sum(runs) if min(runs) >= 0 else -1, None
+    if covered < 0:
+        raise _MaskError("a mask whose 'counts' are not run lengths.")
+    if covered != math.prod(size):
+        raise _MaskError(f"a mask whose runs cover {covered:,} pixels, but its size is {_spelled(size)}.")
+    return rle or library().frPyObjects({"size": size, "counts": runs}, *size)
+
+
+def _drawn(polygons: _Polygons, size: Any) -> Rle:
+    if not polygons:
+        return _from_runs(size, [math.prod(size)])
+    parts = library().frPyObjects(polygons, *size)
+    rle: Rle = parts[0] if len(parts) == 1 else library().merge(parts)
+    return rle
+
+
+def _stated_size(side: Side, image: int) -> list[int] | None:
+    height, width = side.images[image].get("height"), side.images[image].get("width")
+    try:
+        return None if height is None and width is None else _size(height, width)
+    except (TypeError, ValueError, OverflowError, _MaskError):
+        problem = f"has the height {height!r} and the width {width!r}, but both must be numbers of pixels."
+        raise side.error(image, problem) from None
+
+
+def _size(height: Any, width: Any) -> list[int]:
+    size = [int(height), int(width)]
+    if size != [height, width] or min(size) < 1 or math.prod(size) > _MOST_PIXELS:
+        raise _MaskError(f"a mask of {height} x {width}, but a mask has from 1 to {_MOST_PIXELS:,} pixels.")
+    return size
+
+
+def _spelled(size: Any) -> str:
+    return f"{size[0]} x {size[1]}"
+
+
+@kernel
+def _covered(text: np.ndarray) -> int:
+    """The sum of the runs in COCO's compressed form, or -1 if it is not in that form.
+
+    A character, less 48, holds five bits of a signed number, and a sixth that says that more follow.
+    From the fourth on, a number is the difference from the run before the last.
+    """
+    total = runs = last = before_last = number = shift = 0
+    for index in range(len(text)):
+        code = int(text[index]) - 48
+        if code < 0 or code > 63 or shift > 30:
+            return -1
+        number |= (code & 31) << shift
+        shift += 5
+        if code < 32:
+            run = number - ((code >> 4) << shift) + (before_last if runs > 2 else 0)
+            if run < 0:
+                return -1
+            total, runs, before_last, last, number, shift = total + run, runs + 1, last, run, 0, 0
+    return -1 if shift else total
