@@ -1,16 +1,39 @@
 """Evaluate models on one process or a thousand, and get the same score."""
 
-from samescore import metrics, scorers
-from samescore._cluster import detect
-from samescore._comm import Communicator, World, init
-from samescore._core.metric import Metric
-from samescore._core.result import Result, compare
-from samescore._core.scorer import Scorer
-from samescore._core.state import State
-from samescore._core.statistics import Max, Min, Rows, Sum, Tally
+from typing import TYPE_CHECKING
+
 from samescore._errors import CoverageError, DeviceError, InputError, RankError, SameScoreError
-from samescore._loop.evaluate import evaluate
-from samescore._loop.evaluator import Evaluator
+from samescore._lazy import exports
+
+if TYPE_CHECKING:
+    from samescore import metrics, scorers
+    from samescore._cluster import detect
+    from samescore._comm import Communicator, World, init
+    from samescore._core.metric import Metric
+    from samescore._core.result import Result, compare
+    from samescore._core.scorer import Scorer
+    from samescore._core.state import State
+    from samescore._core.statistics import Max, Min, Rows, Sum, Tally
+    from samescore._loop.evaluate import evaluate
+    from samescore._loop.evaluator import Evaluator
+    from samescore._loop.sampler import ShardSampler
+else:
+    __getattr__, __dir__ = exports(
+        __name__,
+        {
+            "": ["metrics", "scorers"],
+            "_cluster": ["detect"],
+            "_comm": ["Communicator", "World", "init"],
+            "_core.metric": ["Metric"],
+            "_core.result": ["Result", "compare"],
+            "_core.scorer": ["Scorer"],
+            "_core.state": ["State"],
+            "_core.statistics": ["Max", "Min", "Rows", "Sum", "Tally"],
+            "_loop.evaluate": ["evaluate"],
+            "_loop.evaluator": ["Evaluator"],
+            "_loop.sampler": ["ShardSampler"],
+        },
+    )
 
 __version__ = "0.1.0"
 
@@ -28,6 +51,7 @@ __all__ = [
     "Rows",
     "SameScoreError",
     "Scorer",
+    "ShardSampler",
     "State",
     "Sum",
     "Tally",

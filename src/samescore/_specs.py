@@ -51,7 +51,7 @@ def parse(text: str) -> list[Spec]:
 
 
 def build(spec: Spec) -> Metric:
-    found = load_object(spec.name) if REFERENCE.fullmatch(spec.name) else _look_up(spec.name)
+    found = load_object(spec.name) if REFERENCE.fullmatch(spec.name) else look_up(spec.name)
     if isinstance(found, Metric) and not spec.options:
         return found
     if not (isinstance(found, type) and issubclass(found, Metric)):
@@ -93,7 +93,7 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
     return label, found[0][1]
 
 
-def _look_up(name: str) -> Any:
+def look_up(name: str) -> Any:
     known = catalogue()
     if name not in known:
         raise InputError(

@@ -168,7 +168,11 @@ def identity_of(metric: Metric) -> str:
 
 
 def signature_of(metric: Metric) -> str:
-    """Every option that is set, and the version of the definition: `f1|average:macro|version:1`."""
+    """Every option that is neither None nor False, and the version of the definition: `f1|average:macro|version:1`."""
     options = options_of(metric, defaults=True)
-    fields = [f"{option}:{spell(value)}" for option, value in options.items() if value is not None]
+    fields = [
+        f"{option}:{spell(value)}"
+        for option, value in options.items()
+        if value is not None and value is not False
+    ]
     return "|".join([name_of(metric), *fields, f"version:{metric.version}"])

@@ -26,8 +26,7 @@ class Plan(Sequence[list[int]]):
     @classmethod
     def of(cls, size: int, *, batch_size: int, lengths: Any = None) -> "Plan":
         """With `lengths`, the longest come first: batches need little padding, and memory runs out at once or never."""
-        if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer) or batch_size < 1:
-            raise InputError(f"batch_size is {batch_size!r}, but it must be a positive integer.")
+        batch_size = checked_batch_size(batch_size)
         order: range | np.ndarray = range(size)
         if lengths is not None:
             lengths = to_host(as_array(lengths, "lengths"))
@@ -36,7 +35,7 @@ class Plan(Sequence[list[int]]):
                     f"lengths has the shape {lengths.shape}. Pass one number for each of {size:,} samples."
                 )
             order = np.argsort(-lengths.astype(np.float64), kind="stable")
-        return cls(order, int(batch_size), range(-(-size // batch_size)))
+        return cls(order, batch_size, range(-(-size // batch_size)))
 
     def shard(self, index: int, count: int) -> "Plan":
         """Every `count`-th batch. Shards are uneven, or even empty, rather than padded."""
@@ -57,3 +56,9 @@ class Plan(Sequence[list[int]]):
             return Plan(self.order, self.batch_size, self.numbers[position])
         start = self.numbers[position] * self.batch_size
         return [int(index) for index in self.order[start : start + self.batch_size]]
+
+
+def checked_batch_size(batch_size: Any) -> int:
+    if isinstance(batch_size, bool) or not isinstance(batch_size, int | np.integer) or batch_size < 1:
+        raise InputError(f"batch_size is {batch_size!r}, but it must be a positive integer.")
+    return int(batch_size)

@@ -132,15 +132,23 @@ class Result(Mapping[str, Any]):
         def cell(score: Any) -> str:
             return f"array of the shape {np.shape(score)}" if isinstance(score, list) else rounded_text(score)
 
-        tables: list[Table] = [[["metric", "score"], *([key, cell(score)] for key, score in self._scores.items())]]
+        tables: list[Table] = [
+            [["metric", "score"], *([key, cell(score)] for key, score in self._scores.items())]
+        ]
         for column, results in self._slices.items():
             parts = list(results.items())[:_MOST_SHOWN]
             keys = dict.fromkeys(key for _, part in parts for key in part)
             rows = [
-                [str(value), f"{part.count:,}", *(cell(part._scores[key]) if key in part else "" for key in keys)]
+                [
+                    str(value),
+                    f"{part.count:,}",
+                    *(cell(part._scores[key]) if key in part else "" for key in keys),
+                ]
                 for value, part in parts
             ]
-            more = [[f"and {len(results) - len(parts):,} more", *[""] * (1 + len(keys))]] * (len(results) > len(parts))
+            more = [[f"and {len(results) - len(parts):,} more", *[""] * (1 + len(keys))]] * (
+                len(results) > len(parts)
+            )
             tables.append([[column, "count", *keys], *rows, *more])
         return tables, [f"{self.count:,} samples", *(f"Note: {note}" for note in self.notes)]
 

@@ -1,12 +1,12 @@
 """An evaluator's knowledge as plain data."""
 
 import os
-import uuid
 from pathlib import Path
 
 from samescore._core.codec import pack, unpack
 from samescore._core.ledger import Ledger
 from samescore._errors import InputError
+from samescore._files.writing import atomically
 
 
 class State:
@@ -40,7 +40,8 @@ class State:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically: a crash leaves the old file or the new one."""
-        write_atomically(Path(path), pack("state", self._ledger.encode()))
+        with atomically(Path(path)) as file:
+            file.write(pack("state", self._ledger.encode()))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "State":
@@ -63,16 +64,3 @@ def ledger_of(state: State) -> Ledger:
     if not isinstance(state, State):
         raise InputError(f"merge() needs a State, not {type(state).__name__}. Use .state() or State.load().")
     return state._ledger
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -25,21 +25,45 @@ def stack(items: Sequence[Any]) -> Any:
     return _column(items)
 
 
-def move(batch: Any, device: str, *, to_tensors: bool) -> Any:
-    """The batch with its tensors on the device. `to_tensors` turns arrays of numbers into tensors first."""
-    torch = sys.modules.get("torch")
-    if torch is None or (device == "cpu" and not to_tensors):
-        return batch
+def stack_pairs(items: Sequence[Any]) -> Any:
+    """`stack` for the default step, to which a bare item is an input without a target."""
+    return stack(items) if isinstance(items[0], tuple | list | Mapping) else (_column(items), None)
 
-    def moved(leaf: Any) -> Any:
-        if to_tensors and isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
-            leaf = torch.from_numpy(np.require(leaf, requirements=["C", "W"]))
+
+def collated(collate: Callable[[list[Any]], Any], for_module: bool, items: list[Any]) -> Any:
+    """A batch, in which a torch module finds tensors where there were NumPy arrays of numbers."""
+    batch = collate(items)
+    return _map(batch, _as_tensor) if for_module else batch
+
+
+def pinned(batch: Any) -> Any:
+    return _map(
+        batch,
+        lambda leaf: (
+            leaf.pin_memory() if hasattr(leaf, "pin_memory") and getattr(leaf, "is_cpu", True) else leaf
+        ),
+    )
+
+
+def moved(batch: Any, device: str) -> Any:
+    """The batch with its tensors, and whatever else has a `to`, on the device."""
+    if device == "cpu" or "torch" not in sys.modules:
+        return batch
+    torch = sys.modules["torch"]
+
+    def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             narrow = device == "mps" and leaf.dtype == torch.float64  # That device has no float64.
-            return (leaf.float() if narrow else leaf).to(device, non_blocking=device != "cpu")
+            return (leaf.float() if narrow else leaf).to(device, non_blocking=True)
         return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
 
-    return _map(batch, moved)
+    return _map(batch, move)
+
+
+def _as_tensor(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
+        return sys.modules["torch"].from_numpy(np.require(leaf, requirements=["C", "W"]))
+    return leaf
 
 
 def _part(column: Sequence[Any]) -> Any:

@@ -19,13 +19,17 @@ class Placed:
 
 
 @contextlib.contextmanager
-def placed(model: Any, request: str) -> Iterator[Placed]:
+def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
     """The model on its device, in evaluation mode and without gradients. It stays on that device afterwards."""
     if request == "auto" and "torch" not in sys.modules and current_world() is None:
         request = "cpu"  # A model that does not use torch places itself.
     torch = sys.modules.get("torch")
+    # FSDP refills its parameters in place, which tensors that were made in inference mode do not allow.
+    without_gradients = (
+        contextlib.nullcontext if torch is None else torch.no_grad if lockstep else torch.inference_mode
+    )
     if torch is None or not isinstance(model, torch.nn.Module):
-        with torch.inference_mode() if torch else contextlib.nullcontext():
+        with without_gradients():
             yield Placed(model, choose_device(request), is_module=False)
         return
 
@@ -41,7 +45,7 @@ def placed(model: Any, request: str) -> Iterator[Placed]:
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
-        with torch.inference_mode():
+        with without_gradients():
             yield Placed(model, device, is_module=True)
     finally:
         model.train(modes[0][1])  # A module may do more in `train` than set its flag.

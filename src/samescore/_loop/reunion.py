@@ -14,6 +14,7 @@ from samescore._core.pooling import pooled
 from samescore._core.result import Result
 from samescore._core.samples import Samples
 from samescore._errors import CoverageError, InputError
+from samescore._loop.predictions import Record, table_of
 from samescore._loop.shard import Shard
 
 
@@ -26,6 +27,7 @@ class Part:
     padded: bool = False
     #: Further settings that all ranks must share, by the name under which an error reports them.
     terms: Mapping[str, Any] = field(default_factory=dict)
+    records: Sequence[Record] = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class _Share:
     position: int
     masked: int
     ledger: Ledger
+    records: Sequence[Record]
 
 
 #: A lone dataset has the name None.
@@ -53,8 +56,12 @@ def reunite(
     deadline: float,
     samples_to_all: bool = False,
     work: Callable[[], None] = lambda: None,
+    save: Callable[[Mapping[str, Any]], None] | None = None,
 ) -> Result:
-    """Do `work`, then give every rank the result over all ranks. An error in either reaches every rank."""
+    """Do `work`, then give every rank the result over all ranks. An error in either reaches every rank.
+
+    On rank 0, `save` gets the table of all ranks' predictions.
+    """
     results: list[Result] = []
 
     def shares() -> dict[str | None, _Share]:
@@ -69,7 +76,7 @@ def reunite(
 
     def combine(messages: list[bytes]) -> bytes:
         results.append(
-            _conclude(parts, [_read_shares(rank, message) for rank, message in enumerate(messages)])
+            _conclude(parts, save, [_read_shares(rank, message) for rank, message in enumerate(messages)])
         )
         evidence = results[0]._evidence if samples_to_all else None
         return pack(
@@ -77,7 +84,7 @@ def reunite(
         )
 
     if comm.size == 1:
-        return _conclude(parts, [shares()])
+        return _conclude(parts, save, [shares()])
     reply = exchange(comm, contribute, combine, deadline=deadline)
     if comm.rank == 0:
         return results[0]
@@ -104,6 +111,7 @@ def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
         collector.position,
         collector.masked,
         ledger,
+        part.records,
     )
 
 
@@ -120,19 +128,28 @@ def _read_shares(rank: int, message: bytes) -> dict[str | None, _Share]:
     }
 
 
-def _conclude(parts: Parts, ranks: Sequence[Mapping[str | None, _Share]]) -> Result:
+def _conclude(
+    parts: Parts,
+    save: Callable[[Mapping[str, Any]], None] | None,
+    ranks: Sequence[Mapping[str | None, _Share]],
+) -> Result:
     for rank, shares in enumerate(ranks):
         if shares.keys() != parts.keys():
             raise InputError(f"Rank 0 has the datasets {list(parts)}, but rank {rank} has {list(shares)}.")
-    if None in parts:
-        return parts[None].collector.panel.result(_settle(parts[None], [shares[None] for shares in ranks]))
-    settled: dict[str, tuple[Panel, Settled]] = {}
+    settled: dict[Any, tuple[Panel, Settled]] = {}
     for name, part in parts.items():
         try:
-            settled[str(name)] = part.collector.panel, _settle(part, [shares[name] for shares in ranks])
+            settled[name] = part.collector.panel, _settle(part, [shares[name] for shares in ranks])
         except (CoverageError, InputError) as error:
             raise in_dataset(name, error) from None
-    return pooled(settled)
+    if save is not None:
+        counted = {name: _one_per_shard([shares[name] for shares in ranks]) for name in parts}
+        save(
+            table_of(
+                {name: [record for share in own for record in share.records] for name, own in counted.items()}
+            )
+        )
+    return settled[None][0].result(settled[None][1]) if None in settled else pooled(settled)
 
 
 def in_dataset(name: str | None, error: CoverageError | InputError) -> Exception:

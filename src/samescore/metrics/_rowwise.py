@@ -43,6 +43,14 @@ def log(values: Array) -> Array:
     return logs
 
 
+def exp(values: Array) -> Array:
+    if not isinstance(values, np.ndarray):
+        return values.exp()
+    powers = np.empty(values.shape)
+    _exp(values.ravel(), powers.ravel())
+    return powers
+
+
 def log_normaliser(batch: Batch, logits: Array, counted: Array | None) -> tuple[Array, Array]:
     """The log of the sum of exp over the last axis, as the largest logit and a rest that rounding would lose."""
     flat, shape = logits.reshape(-1, logits.shape[-1]), logits.shape[:-1]
@@ -62,18 +70,18 @@ def log_normaliser(batch: Batch, logits: Array, counted: Array | None) -> tuple[
     return top, rest
 
 
-def refuse_improbable(batch: Batch, scores: Array, counted: Array | None) -> None:
+def refuse_improbable(batch: Batch, scores: Array, counted: Array | None, name: str = "prediction") -> None:
     """Refuse what cannot be probabilities. `counted` covers the leading axes."""
     bad = ~((scores >= 0) & (scores <= 1 + _SLACK))
     if counted is not None:
         bad &= counted.reshape(*counted.shape, *[1] * (bad.ndim - counted.ndim))
-    problem = "is not a probability from 0 to 1. If the scores are logits, say scores=logits."
+    problem = "is not a probability from 0 to 1."
+    if name == "prediction":
+        problem += " If the scores are logits, say scores=logits."
     if isinstance(bad, np.ndarray):
-        batch.refuse("prediction", bad, f"is {{}}, which {problem}", scores, "")
+        batch.refuse(name, bad, f"is {{}}, which {problem}", scores, "")
     else:  # Keeping the values to name one of them would fill the buffer with whole batches of scores.
-        batch.refuse(
-            "prediction", bad.reshape(len(bad), -1).any(1), f"holds a value that {problem}", None, ""
-        )
+        batch.refuse(name, bad.reshape(len(bad), -1).any(1), f"holds a value that {problem}", None, "")
 
 
 def required(scores: ScoreType | None, metric: str) -> ScoreType:
@@ -114,3 +122,9 @@ def _normalise(logits: np.ndarray, tops: np.ndarray, rests: np.ndarray) -> None:
             if index != best:
                 others += math.exp(logits[row, index] - top)
         tops[row], rests[row] = top, math.log1p(others)
+
+
+@kernel
+def _exp(values: np.ndarray, powers: np.ndarray) -> None:
+    for index in range(len(values)):
+        powers[index] = math.exp(values[index])

@@ -1,0 +1,3 @@
+from samescore._cli import main
+
+main()

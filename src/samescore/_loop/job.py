@@ -1,0 +1,117 @@
+"""One dataset through the model and into its metrics."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samescore._comm import Communicator, check_peers
+from samescore._core.collector import Collector
+from samescore._errors import CoverageError, InputError, RowError, suggestion
+from samescore._loop.collation import moved
+from samescore._loop.feed import Indexed, Loaded, Streamed
+from samescore._loop.placement import Placed
+from samescore._loop.predictions import Record, record_of
+from samescore._loop.progress import progress_of
+from samescore._loop.reunion import Part, in_dataset
+
+Step = Callable[[Any, Any], Any]
+
+_ARGUMENTS = ("prediction", "target", "ids", "mask", "weight", "slices", "inputs")
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str | None
+    feed: Indexed | Streamed
+    step: Step | None
+    collector: Collector
+    #: Whether a sample's index is its id, where the step gives none.
+    numbered: bool
+    #: Where predictions are put aside, if they are to be saved.
+    records: list[Record] | None
+    #: Turns an error about a sample's index into one about its place, if the dataset knows a better one.
+    restate: Callable[[RowError], InputError] | None
+
+    def run(self, ready: Placed, comm: Communicator, *, shown: bool) -> None:
+        place = f" (rank 0 of {comm.size})" if comm.size > 1 else ""
+        try:
+            with progress_of(
+                f"{self.name or 'evaluating'} on {ready.device}{place}", self.feed.steps, shown=shown
+            ) as advance:
+                for loaded in self.feed.batches():
+                    check_peers(comm)
+                    output = self._output(ready, loaded)
+                    if output is not None and not loaded.is_filler:
+                        self._add(_arguments(output), loaded.indices)
+                    advance()
+            self.collector.checked_ledger()
+        except (CoverageError, InputError) as error:
+            restated = self.restate(error) if self.restate and isinstance(error, RowError) else error
+            raise in_dataset(self.name, restated) from None
+
+    def part(self, batch_size: int) -> Part:
+        terms = {
+            "batch size": int(batch_size),
+            "saving of predictions": self.records is not None,
+            **self.feed.terms,
+        }
+        return Part(self.collector, terms=terms, records=self.records or [])
+
+    def _output(self, ready: Placed, loaded: Loaded) -> Any:
+        try:
+            batch = moved(loaded.batch, ready.device)
+            return self.step(ready.model, batch) if self.step else _default_step(ready, batch)
+        except Exception as error:
+            indices = loaded.indices
+            more = f" and {len(indices) - 8} more" if len(indices) > 8 else ""
+            error.add_note(
+                f"This came from the batch with the samples {', '.join(map(str, indices[:8]))}{more}."
+            )
+            raise
+
+    def _add(self, arguments: dict[str, Any], indices: Sequence[int]) -> None:
+        # A step may give other rows than the batch has items, such as the nodes of its graphs.
+        prediction = arguments["prediction"]
+        sized = hasattr(prediction, "__len__") and getattr(prediction, "ndim", 1)
+        origins = indices if not sized or len(prediction) == len(indices) else None
+        if self.numbered and arguments["ids"] is None:
+            if origins is None:
+                raise InputError(
+                    "The step's rows are not the batch's items, so keep_samples=True needs its ids."
+                )
+            arguments["ids"] = np.array(indices)
+        self.collector.add(**arguments, origins=origins)
+        if self.records is not None:
+            self.records.append(record_of(arguments, origins))
+
+
+def _default_step(ready: Placed, batch: Any) -> tuple[Any, Any]:
+    if not (isinstance(batch, tuple | list) and len(batch) == 2):
+        raise InputError(
+            "The dataset's items are not pairs of (input, target). "
+            "Pass step=lambda model, batch: (prediction, target) to say how they are used."
+        )
+    given, target = batch
+    output = ready.model(**given) if ready.is_module and isinstance(given, Mapping) else ready.model(given)
+    return getattr(output, "logits", output), target
+
+
+def _arguments(output: Any) -> dict[str, Any]:
+    if isinstance(output, tuple) and len(output) == 2:
+        output = {"prediction": output[0], "target": output[1]}
+    if not isinstance(output, Mapping):
+        raise InputError(
+            f"The step returned {type(output).__name__}. "
+            "Return (prediction, target), a mapping of Evaluator.add's arguments, or None."
+        )
+    for key in output:
+        if key not in _ARGUMENTS:
+            known = ", ".join(_ARGUMENTS)
+            raise InputError(
+                f"The step returned the key {key!r}.{suggestion(str(key), _ARGUMENTS)} The keys are {known}."
+            )
+    if "prediction" not in output:
+        raise InputError("The step's mapping has no 'prediction'. Return None on a rank without outputs.")
+    return {argument: output.get(argument) for argument in _ARGUMENTS}

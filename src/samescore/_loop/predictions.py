@@ -1,0 +1,67 @@
+"""Predictions on their way to a file, in the order of the dataset whichever rank made them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import adopt, as_array, is_array, take, to_host
+from samescore._errors import InputError
+
+#: One batch as plain data: `place`, `id`, `prediction` and `target`, each with one entry for each sample.
+Record = dict[str, Any]
+
+
+def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> Record:
+    """From the arguments of an `add` that succeeded. Rows that are not the dataset's items go in order of id."""
+    ids = arguments["ids"] if arguments["ids"] is not None else indices
+    if ids is None:
+        raise InputError("The step's rows are not the batch's items, so predictions= needs its ids.")
+    size = len(ids)
+    kept = np.arange(size) if arguments["mask"] is None else np.flatnonzero(_vector(arguments["mask"]))
+    record = {"place": np.zeros(size, np.int64) if indices is None else np.array(indices), "id": _vector(ids)}
+    for name in ("prediction", "target"):
+        record[name] = [None] * size if arguments[name] is None else _plain(arguments[name], name)
+    return {name: take(column, kept) for name, column in record.items()}
+
+
+def table_of(datasets: Mapping[str | None, Iterable[Record]]) -> dict[str, list[Any]]:
+    """All records as columns. Of the rows with one id, the first in the dataset stays."""
+    table: dict[str, list[Any]] = {"dataset": [], "id": [], "prediction": [], "target": []}
+    for name, records in datasets.items():
+        rows = [
+            row
+            for record in records
+            for row in zip(
+                record["place"].tolist(),
+                record["id"].tolist(),
+                record["prediction"],
+                record["target"],
+                strict=True,
+            )
+        ]
+        seen = set()
+        for _, identity, prediction, target in sorted(rows, key=lambda row: row[:2]):
+            if identity not in seen:
+                seen.add(identity)
+                for column, value in zip(table.values(), (name, identity, prediction, target), strict=True):
+                    column.append(value)
+    return {name: column for name, column in table.items() if any(value is not None for value in column)}
+
+
+def _vector(values: Any) -> np.ndarray:
+    return to_host(as_array(values, "ids")).reshape(-1)
+
+
+def _plain(value: Any, name: str) -> Any:
+    """A copy made of arrays on the host, lists, dicts and scalars."""
+    if is_array(value):
+        value = adopt(value, name)
+        return to_host(value).copy() if is_array(value) else _plain(value, name)
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item, name) for key, item in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return [_plain(item, name) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else repr(value)
