@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sacrebleu
+from sacrebleu.tokenizers import tokenizer_spm
 from sacrebleu.tokenizers.tokenizer_ter import TercomTokenizer
 
 from samescore.metrics._text.tokenizers import WORDS, bleu_tokenizer, rouge_tokenizer, ter_tokenizer
@@ -88,3 +89,13 @@ def test_a_missing_package_is_named_with_its_extra(name, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
     with pytest.raises(ValueError, match=re.escape(f"pip install 'samescore[{extra}]'")):
         bleu_tokenizer.__wrapped__(name, False)
+
+
+def test_a_sentencepiece_model_that_cannot_be_fetched_is_an_input_error(tmp_path, monkeypatch):
+    def offline(*_):
+        raise OSError("no route")
+
+    monkeypatch.setattr(tokenizer_spm, "SACREBLEU_DIR", str(tmp_path))
+    monkeypatch.setattr(tokenizer_spm, "download_file", offline)
+    with pytest.raises(ValueError, match="model of the flores101 tokenizer: no route"):
+        bleu_tokenizer.__wrapped__("flores101", False)

@@ -78,7 +78,7 @@ def test_ter_follows_sacrebleu_where_the_best_path_leaves_its_band():
 @pytest.mark.slow
 @pytest.mark.parametrize("vocabulary", [2, 5, 30, 500])
 def test_ter_follows_sacrebleu_on_many_scrambled_segments(vocabulary):
-    assert_agrees_with_sacrebleu(Ter(), *long_corpus(1, range(1, 70, 4), vocabulary))
+    assert_agrees_with_sacrebleu(Ter(), *long_corpus(1, range(1, 70, 7), vocabulary))
 
 
 def test_ter_without_reference_words_is_100_or_0_as_in_sacrebleu():

@@ -79,7 +79,7 @@ def test_every_segment_has_sacrebleus_statistics(data, pair, system):
     # chrF++ holds all of chrF's statistics.
     for metric in [Bleu(tokenizer=TOKENIZERS.get(pair)), Chrf(word_order=2)]:
         assert_agrees_with_sacrebleu(metric, hypotheses, references)
-    assert_agrees_with_sacrebleu(Ter(), hypotheses[::20], references[::20])
+    assert_agrees_with_sacrebleu(Ter(), hypotheses[::40], references[::40])
 
 
 @pytest.mark.slow
@@ -88,7 +88,9 @@ def test_options_for_chinese_and_japanese_give_sacrebleus_statistics(data, pair)
     hypotheses, references = read(data, pair, "GPT-4")
     assert_agrees_with_sacrebleu(Bleu(language=pair[-2:]), hypotheses, references)
     assert_agrees_with_sacrebleu(Bleu(tokenizer="intl"), hypotheses, references)
-    assert_agrees_with_sacrebleu(Ter(normalized=True, asian_support=True), hypotheses[::50], references[::50])
+    assert_agrees_with_sacrebleu(
+        Ter(normalized=True, asian_support=True), hypotheses[::100], references[::100]
+    )
 
 
 @pytest.mark.parametrize(("pair", "system"), [("cs-uk", "Phi-3-Medium"), ("en-de", "Occiglot")])

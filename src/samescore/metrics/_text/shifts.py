@@ -72,19 +72,15 @@ def _search_all(
 
         shifts = 0
         trials: Any = np.int64(0)  # With a literal here, numba would compile the callees twice.
-        changed, known = (
-            trials,
-            n,
-        )  # `forward` is up to date as far as the first, `backward` from the second on.
+        # `forward` is up to date as far as row `changed`, and `backward` from row `known` on.
+        changed, known = trials, n
         while True:
             _advance(hypothesis, reference, rows, changed, n, forward, forward)
             distance = forward[rows[n, _BASE] + m]
             _align(hypothesis, reference, n, m, rows, forward, places, wrong, missed)
-            tried, trials = (
-                trials,
-                _propose(hypothesis, reference, n, m, places, wrong, missed, candidates, trials),
-            )
-            if trials == _MOST_TRIALS:
+            tried = trials
+            trials = _propose(hypothesis, reference, n, m, places, wrong, missed, candidates, tried)
+            if trials == _MOST_TRIALS:  # The round that reaches the limit does not count.
                 break
             best, lowest = -1, distance
             for candidate in range(tried, trials):
