@@ -21,6 +21,12 @@ KEYPOINT_SUMMARY = [
     *("map", "map@50", "map@75", "map_medium", "map_large"),
     *("mar@20", "mar_iou50", "mar_iou75", "mar_medium", "mar_large"),
 ]
+A, FAR = [10, 10, 30, 30], [100, 100, 120, 120]
+
+
+def image(*boxes, **more):
+    """Boxes of one class."""
+    return {"boxes": list(boxes), "labels": [1] * len(boxes), **more}
 
 
 def boxes(random, images=24):

@@ -36,6 +36,8 @@ class Annotations:
     geometries: frozenset[Geometry]
     ids: list[Id]
     images: list[dict[str, Any]]
+    #: What the file says about each image, such as its `file_name`.
+    facts: list[dict[str, Any]]
     #: The name of each category, by its id.
     categories: dict[Id, str]
     notes: list[str]
@@ -81,7 +83,7 @@ def read_annotations(
     images = objects.by_image(places, columns)
     for image, id, record in zip(images, ids, listed.records, strict=True):
         image.update({key: record[key] for key in ("height", "width") if key in record}, image_id=id)
-    return Annotations(source.name, frozenset(geometries), ids, images, categories, notes)
+    return Annotations(source.name, frozenset(geometries), ids, images, listed.records, categories, notes)
 
 
 def read_detections(path: str | Path, annotations: Annotations, encoding: str | None = None) -> Detections:
@@ -147,10 +149,14 @@ class _Records:
 
     def ids(self, key: str) -> list[Id]:
         """Integers, or else strings. JSON has one kind of number, so 42.0 is 42."""
-        ids = [int(each) if type(each) is float and each.is_integer() else each for each in self.column(key)]
-        kind = str if ids and type(ids[0]) is str else int
+        ids: list[Any] = [
+            int(each) if type(each) is float and each.is_integer() else each for each in self.column(key)
+        ]
+        kind: Any = str if ids and type(ids[0]) is str else int
         problem = f"{key!r} is {{}}, but all must be 64-bit integers, or all strings."
-        self._require(ids, lambda each: type(each) is kind and (kind is str or abs(each) < 2**63), problem)
+        self._require(
+            ids, lambda each: type(each) is kind and (type(each) is str or abs(each) < 2**63), problem
+        )
         return ids
 
     def places(self, ids: list[Id]) -> dict[Id, int]:

@@ -205,7 +205,7 @@ class CocoMatches(Probe):
             np.ptp(points[..., :2], axis=1).prod(-1),
             areas,
             lambda pairs, crowds: pairs.keypoint_overlaps(points, target_points, boxes, areas, self.sigmas),
-            unusable=~(target_points[..., 2] > 0).any(-1),
+            unusable=(target_points[..., 2] > 0).sum(-1) == 0,
         )
 
 

@@ -32,7 +32,7 @@ class _MaskError(Exception):
 
 def library() -> Any:
     try:
-        from pycocotools import mask
+        from pycocotools import mask  # type: ignore[import-untyped]
     except ImportError:
         raise InputError("Masks need pycocotools. Install samescore[masks].") from None
     return mask

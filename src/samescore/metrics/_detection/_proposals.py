@@ -12,6 +12,7 @@ from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Statistic, Sum
 from samescore.metrics._detection._base import DetectionMetric
 from samescore.metrics._detection._images import BoxFormat, read_sides
+from samescore.metrics._detection._outcomes import image_rows, with_repeats_noted
 from samescore.metrics._detection._pairs import Pairs
 
 
@@ -55,7 +56,7 @@ class ProposalRecall(DetectionMetric):
                 scores[key] = Score(covered.sum() / (targets * len(thresholds)), details)
             else:
                 scores[key] = undefined("there is no target that counts", details)
-        return scores
+        return with_repeats_noted(scores, totals)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,8 @@ class Covered(Probe):
             images, reached = owners[targets[paired]], overlaps[paired]
             for column, threshold in enumerate(self.thresholds):
                 covered[:, place, column] = np.bincount(images[reached >= threshold], minlength=batch.size)
-        return {"covered": Sum(covered), "targets": Sum(np.bincount(owners[counted], minlength=batch.size))}
+        targets = np.bincount(owners[counted], minlength=batch.size)
+        return {"covered": Sum(covered), "targets": Sum(targets), "images": image_rows(found)}
 
 
 @kernel

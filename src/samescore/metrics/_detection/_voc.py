@@ -17,7 +17,7 @@ from samescore.metrics._detection._images import BoxFormat, read_sides
 from samescore.metrics._detection._outcomes import WHOLE_CURVE, Outcomes, outcome_rows, with_repeats_noted
 from samescore.metrics._detection._pairs import Pairs
 
-#: With the bits that MMEval and Detectron2 use, in which 0.3, 0.6 and 0.7 lie just above those recalls.
+#: With the bits that MMEval uses, in which 0.3, 0.6 and 0.7 lie just above those recalls.
 _ELEVEN_POINTS = np.arange(11) * 0.1
 
 
