@@ -1,3 +1,7 @@
 """Calibration and out-of-distribution detection."""
 
-__all__: list[str] = []
+from samescore.metrics._uncertainty.calibration import Brier, Ece
+from samescore.metrics._uncertainty.ood import Ood, OodThreshold
+from samescore.metrics._uncertainty.temperature import Temperature
+
+__all__ = ["Brier", "Ece", "Ood", "OodThreshold", "Temperature"]

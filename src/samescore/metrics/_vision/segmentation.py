@@ -1,0 +1,216 @@
+"""Semantic segmentation, from three counts for each image and class."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import Array, cast, kernel, kind, namespace
+from samescore._core.batch import Batch
+from samescore._core.metric import BuiltIn, Probe, Score, undefined
+from samescore._errors import InputError
+from samescore.metrics._vision.pixels import ImageProbe, misshapen, refuse_pixels, require_positive
+
+_PIXELS_PER_CELL = 4  # From here on, a table of label pairs saves more than it costs to clear and read.
+_NO_LABEL = -(2**63)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeanIou(BuiltIn):
+    """Intersection over union of all pixels, averaged over the classes; also Dice and two accuracies.
+
+    The target is label maps (N, H, W), or (N, ...) for volumes and points, or a list of maps of any sizes. The
+    prediction is the same, or class scores (N, C, H, W) or (N, H, W, C), where a tie goes to the lower index.
+    Classes that occur on neither side are left out, and `class_accuracy` is over those of the target.
+
+    >>> MeanIou(num_classes=5)([[[0, 1], [1, 3]]], [[[0, 0], [1, 3]]])
+    Result(miou=0.666667, dice=0.777778, pixel_accuracy=0.75, class_accuracy=0.833333, count=1)
+    """
+
+    name = "miou"
+    higher_is_better = True
+
+    num_classes: int
+    #: A target value whose pixels are skipped. If it is a class, the averages leave that class out.
+    ignore_index: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "num_classes")
+
+    def _keys(self) -> list[str]:
+        return ["miou", "dice", "pixel_accuracy", "class_accuracy"]
+
+    def _probes(self) -> list[Probe]:
+        return [Overlaps(self.num_classes, self.ignore_index)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        both, predicted, target = counts = totals["overlaps"].sum
+        correct, total = sum(both.tolist()), sum(target.tolist())
+        pixels = dict(zip(["intersection", "predicted", "target"], counts.tolist(), strict=True))
+        if not total:
+            return dict.fromkeys(self._keys(), undefined("every pixel is ignored or has zero weight", pixels))
+        precision = (both / predicted).tolist()
+        return {
+            "miou": self._macro(
+                both / (predicted + target - both), **pixels, precision=precision, kappa=_kappa(counts)
+            ),
+            "dice": self._macro(2 * both / (predicted + target)),
+            "pixel_accuracy": Score(correct / total, {"correct": correct, "total": total}),
+            "class_accuracy": self._macro(both / target),
+        }
+
+    def _macro(self, ratios: np.ndarray, **details: Any) -> Score:
+        values = [
+            math.nan if label == self.ignore_index else each for label, each in enumerate(ratios.tolist())
+        ]
+        defined = [value for value in values if not math.isnan(value)]
+        return Score(math.fsum(defined) / len(defined), {"per_class": values, **details})
+
+
+@dataclass(frozen=True)
+class Overlaps(ImageProbe):
+    """For each image, (3, C): the pixels that a class has on both sides, in the prediction, and in the target."""
+
+    needs_float64 = False
+
+    num_classes: int
+    ignore_index: int | None = None
+
+    def sums(self, batch: Batch) -> dict[str, Array]:
+        target = batch.given("target")
+        if kind(target) == "f":
+            whole = (target == target.round()) & (abs(target) <= 2.0**53)
+            refuse_pixels(batch, "target", ~whole, "is not a label.")
+            target = cast(namespace(target).where(whole, target, 0), "int64")
+        predicted = self._labels(batch, target)
+        if batch.device is not None:
+            return {"overlaps": self._scattered(batch, predicted, target)}
+        counts = np.zeros((batch.size, 3, self.num_classes), np.int64)
+        if not self._tabulated(predicted, target, counts):
+            counts[:] = 0
+            if not _count(predicted.ravel(), target.ravel(), self._ignored, counts):
+                self._checked(batch, predicted, target)
+        return {"overlaps": counts}
+
+    @property
+    def _ignored(self) -> int:
+        return _NO_LABEL if self.ignore_index is None else self.ignore_index
+
+    def _tabulated(self, predicted: np.ndarray, target: np.ndarray, counts: np.ndarray) -> bool:
+        """The short way for large images with sound labels. Returns whether it has filled in the counts."""
+        classes, ignored = self.num_classes, self.ignore_index or 0
+        lowest = min(0, ignored)
+        row_bits, column_bits = (max(classes - 1, ignored) - lowest).bit_length(), (classes - 1).bit_length()
+        if _PIXELS_PER_CELL << (row_bits + column_bits) > target[0].size:
+            return False
+        for image, (both, guessed, true) in enumerate(counts):
+            tables = np.zeros((2, 1 << row_bits, 1 << column_bits), np.int64)
+            if not _count_pairs(
+                predicted[image].ravel(), target[image].ravel(), lowest, column_bits, *tables.reshape(2, -1)
+            ):
+                return False
+            table = tables[0] + tables[1]
+            if self.ignore_index is not None:
+                table[ignored - lowest] = 0
+            confusion = table[-lowest : classes - lowest, :classes]
+            both[:], guessed[:], true[:] = confusion.diagonal(), confusion.sum(0), confusion.sum(1)
+            if true.sum() != table.sum():
+                return False
+        return True
+
+    def _labels(self, batch: Batch, target: Array) -> Array:
+        prediction, shape = batch.given("prediction"), tuple(target.shape[1:])
+        if kind(prediction) != "f":
+            if prediction.shape != target.shape:
+                raise misshapen(batch, "prediction", f"its target has {shape}. Resize it to that.")
+            return prediction
+        layouts = {(self.num_classes, *shape): 1, (*shape, self.num_classes): -1}
+        axis = layouts.get(tuple(prediction.shape[1:]))
+        if axis is None:
+            expected = " or ".join(map(str, layouts))
+            raise misshapen(batch, "prediction", f"floats are class scores {expected}. Labels are integers.")
+        if shape and len(layouts) == 1:
+            raise InputError(f"Any axis of scores {(*layouts,)[0]} could be the classes. Pass their argmax.")
+        holes = (prediction != prediction).any(axis)
+        batch.refuse("prediction", holes & self._counted(target), "holds NaN.")
+        return prediction.argmax(axis)
+
+    def _counted(self, target: Array) -> Array:
+        return cast(target, "int64") != self._ignored
+
+    def _checked(self, batch: Batch, predicted: Array, target: Array) -> Array:
+        """Where pixels count. Labels outside the classes are refused, and do not."""
+        counted = self._counted(target)
+        problem = f"is not among the {self.num_classes:,} classes (0 to {self.num_classes - 1})."
+        for name, labels, remedy in (
+            ("target", cast(target, "int64"), "To skip such pixels, pass ignore_index=."),
+            ("prediction", cast(predicted, "int64"), ""),
+        ):
+            outside = counted & ((labels < 0) | (labels >= self.num_classes))
+            refuse_pixels(batch, name, outside, problem, remedy)
+            counted = counted & ~outside
+        return counted
+
+    def _scattered(self, batch: Batch, predicted: Array, target: Array) -> Array:
+        predicted, target = cast(predicted, "int64"), cast(target, "int64")
+        torch, counted, classes = namespace(target), self._checked(batch, predicted, target), self.num_classes
+        # Each column of pixels counts apart, or the threads of a warp would queue for one address.
+        columns = (target.shape[-1] if target.ndim > 2 else 1) or 1
+        counts = target.new_zeros(batch.size, 3 * classes + 1, columns)
+        for cell in (target + 2 * classes * (target != predicted), predicted + classes):
+            cells = torch.where(counted, cell, 3 * classes).reshape(batch.size, -1, columns)
+            counts.scatter_add_(1, cells, cells.new_ones(()).expand_as(cells))
+        counts = counts.sum(2)[:, :-1].reshape(batch.size, 3, classes)
+        counts[:, 2] += counts[:, 0]
+        return counts
+
+
+def _kappa(counts: np.ndarray) -> float:
+    """Cohen's kappa, in fractions because the squares of pixel counts overflow 64 bits."""
+    both, predicted, target = ([Fraction(count) for count in row] for row in counts.tolist())
+    total, chance = sum(target), sum(ours * theirs for ours, theirs in zip(predicted, target, strict=True))
+    return float((total * sum(both) - chance) / (total**2 - chance)) if total**2 != chance else math.nan
+
+
+@kernel
+def _count(predicted: np.ndarray, target: np.ndarray, ignored: int, counts: np.ndarray) -> bool:
+    """Add all pixels, which come in one row, to the counts. Returns False if a label is not a class."""
+    classes, size = counts.shape[2], len(target) // len(counts)
+    for image in range(len(counts)):
+        for index in range(image * size, (image + 1) * size):
+            guess, truth = np.int64(predicted[index]), np.int64(target[index])
+            if truth != ignored:
+                if not (0 <= guess < classes and 0 <= truth < classes):
+                    return False
+                counts[image, 0, truth] += guess == truth
+                counts[image, 1, guess] += 1
+                counts[image, 2, truth] += 1
+    return True
+
+
+@kernel
+def _count_pairs(
+    predicted: np.ndarray, target: np.ndarray, lowest: int, shift: int, even: np.ndarray, odd: np.ndarray
+) -> bool:
+    """Count each pixel in the cell that its labels spell. Returns False if one of them has too many bits.
+
+    The loop has no branch: a mask keeps it within the tables, and the labels' bits are examined afterwards.
+    Neighbours mostly share a cell, so they take turns at two tables instead of waiting for each other.
+    """
+    mask, guesses, truths = len(even) - 1, 0, 0
+    for pair in range(len(target) // 2):
+        left, right = np.uint64(2 * pair), np.uint64(2 * pair + 1)
+        guess, next_guess = np.int64(predicted[left]), np.int64(predicted[right])
+        truth, next_truth = np.int64(target[left]) - lowest, np.int64(target[right]) - lowest
+        even[np.uint64((truth << shift | guess) & mask)] += 1
+        odd[np.uint64((next_truth << shift | next_guess) & mask)] += 1
+        guesses, truths = guesses | guess | next_guess, truths | truth | next_truth
+    if len(target) % 2:
+        guess, truth = np.int64(predicted[-1]), np.int64(target[-1]) - lowest
+        even[(truth << shift | guess) & mask] += 1
+        guesses, truths = guesses | guess, truths | truth
+    return guesses >> shift == 0 and 0 <= truths <= mask >> shift
