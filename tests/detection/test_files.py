@@ -45,17 +45,24 @@ def reference(files, iou_type):
     return pytest.approx(scores, abs=1e-12, nan_ok=True)
 
 
-def share_of_real_data(data):
-    rows = slice(ss.init().rank, None, 3)
+def real_scores(data, rows=slice(None)):
     return {iou_type: dict(scored(real_files(data, iou_type), iou_type, rows)[0]) for iou_type in PUBLISHED}
 
 
-def test_the_real_files_give_pycocotools_twelve_figures_on_one_rank_and_on_three(data):
-    alone = {iou_type: dict(scored(real_files(data, iou_type), iou_type)[0]) for iou_type in PUBLISHED}
-    for iou_type, published in PUBLISHED.items():
-        assert alone[iou_type] == reference(real_files(data, iou_type), iou_type)
-        assert alone[iou_type]["map"] == pytest.approx(published, abs=5e-8)
-    assert run_ranks(share_of_real_data, 3, transport="sockets", data=str(data)).values == [alone] * 3
+def share_of_real_data(data):
+    return real_scores(data, slice(ss.init().rank, None, 3))
+
+
+def test_the_real_files_give_pycocotools_twelve_figures(data):
+    for iou_type, scores in real_scores(data).items():
+        assert scores == reference(real_files(data, iou_type), iou_type)
+        assert scores["map"] == pytest.approx(PUBLISHED[iou_type], abs=5e-8)
+
+
+@pytest.mark.slow
+def test_three_ranks_give_the_bits_of_one(data):
+    outcomes = run_ranks(share_of_real_data, 3, transport="sockets", data=str(data))
+    assert outcomes.values == [real_scores(data)] * 3
 
 
 @pytest.mark.parametrize(("iou_type", "scene"), [("keypoints", scenes.keypoints), ("segm", scenes.masks)])
@@ -112,7 +119,7 @@ def test_files_may_be_packed_marked_wrapped_and_loose_about_numbers(tmp_path):
         ({"image_id": "42"}, "detection 2 (image '42'): 'image_id' is '42', but all must be 64-bit integers"),
         ({"bbox": [1, 2, 3]}, "detection 2 (image 42): 'bbox' is [1, 2, 3], but it must be 4 numbers"),
         ({"bbox": [1, 2, 3, "4"]}, "detection 2 (image 42): 'bbox' is [1, 2, 3, '4']"),
-        ({"bbox": None, "segmentation": []}, "there is no 'bbox'. To score its 'segmentation', use coco(iou_type=segm)"),
+        ({"bbox": None, "segmentation": []}, "no 'bbox'. To score its 'segmentation', use coco(iou_type=segm)"),
         ({"score": "high"}, "detection 2 (image 42): 'score' is 'high', but it must be a number"),
         ({"score": None}, "detection 2 (image 42): there is no 'score'"),
         ({"category_id": [1]}, "detection 2 (image 42): 'category_id' is [1]"),

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from samescore._cli import flags
+from samescore._cli.coco import CocoOutputs, for_files, wants_coco
 from samescore._cli.columns import Column
 from samescore._cli.outputs import Outputs, Piece, Request, System
 from samescore._cli.ranks import Ranks, together
@@ -100,7 +101,7 @@ def score(
     with ranks.shared_pipes([*paths, *(references or []), *filter(None, [source])]) as (renamed, arguments):
 
         def prepare() -> _Job:
-            labelled = resolve(metrics)
+            labelled = [(label, for_files(metric)) for label, metric in resolve(metrics)]
             Panel(labelled)
             request = Request(
                 outputs=[renamed[path] for path in paths],
@@ -115,8 +116,12 @@ def score(
                 options=options,
                 batch_size=batch_size,
             )
-            files = Outputs(request, [metric for _, metric in labelled])
-            uncertainty = Uncertainty(intervals, resamples, seed, cluster)
+            chosen = [metric for _, metric in labelled]
+            coco = wants_coco(chosen)
+            files = CocoOutputs(request, chosen) if coco else Outputs(request, chosen)
+            # Each resample ranks all detections again, which takes seconds even for a hundred images.
+            wanted = bool(cluster) if coco and intervals is None else intervals
+            uncertainty = Uncertainty(wanted, resamples, seed, cluster)
             return _Job(files, labelled, by or [], baseline and renamed[baseline], uncertainty, threads)
 
         ranks.run(
@@ -130,7 +135,7 @@ def score(
 
 @dataclass(frozen=True)
 class _Job:
-    files: Outputs
+    files: Outputs | CocoOutputs
     metrics: list[tuple[str | None, Metric]]
     by: Sequence[str]
     baseline: str | None
