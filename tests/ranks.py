@@ -23,6 +23,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -126,9 +127,15 @@ def kill_group(process):
     process.wait()
 
 
+class _WithoutTorch(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        return None if name == "torch" else super().find_spec(name, path, target)
+
+
 def _be_a_rank(path, name, arguments, init, transport, folder):
     if transport == "sockets":
-        sys.modules["torch"] = None
+        sys.meta_path[sys.meta_path.index(PathFinder)] = _WithoutTorch
     from samescore import _comm
     from samescore._cluster import detect
 

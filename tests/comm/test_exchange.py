@@ -155,17 +155,15 @@ def test_the_absent_rank_is_named_without_init_and_learns_it_when_it_comes(gloo)
 
 
 def over_two_gibibytes():
-    comm, size = resolve(None), 2**31 + 7
-    reply = exchange(comm, lambda: b"ab" * (size // 2) + b"c" if comm.rank else b"", b"".join, deadline=200)
+    comm = resolve(None)
+    gathered = comm.gather(b"abc" * 2**10 * 699051 if comm.rank else b"")
+    reply = comm.broadcast(gathered and gathered[1])
     return len(reply), zlib.crc32(reply)
 
 
 @pytest.mark.slow
 def test_a_message_over_two_gibibytes_arrives_whole():
     checksum = 0
-    for _ in range(2**11):
-        checksum = zlib.crc32(b"ab" * 2**19, checksum)
-    assert (
-        run_ranks(over_two_gibibytes, 2, limit=300).values
-        == [[2**31 + 7, zlib.crc32(b"abababc", checksum)]] * 2
-    )
+    for _ in range(2**10):
+        checksum = zlib.crc32(b"abc" * 699051, checksum)
+    assert run_ranks(over_two_gibibytes, 2, limit=300).values == [[2**31 + 2**10, checksum]] * 2

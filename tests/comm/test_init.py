@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import psutil
 import pytest
@@ -89,6 +90,31 @@ def test_ranks_that_were_never_connected_are_told_so():
     assert "Call samescore.init() first" in done.stderr
 
 
+def on_pretended_gpus(uuids):
+    """The calls that `init` makes, where the host has GPUs with these UUIDs. The group itself is always gloo."""
+    import torch
+    import torch.distributed as dist
+
+    calls, start_group = [], dist.init_process_group
+
+    def record_group(backend, device_id, **options):
+        calls.append(f"{backend} on {device_id}")
+        with mock.patch.object(torch.cuda, "is_available", return_value=False):
+            start_group("gloo", **options)
+
+    cuda = {
+        "is_available": lambda: True,
+        "device_count": lambda: len(uuids),
+        "set_device": lambda index: calls.append(f"bind {index}"),
+        "get_device_properties": lambda index: mock.Mock(uuid=uuids[index]),
+    }
+    with mock.patch.multiple(torch.cuda, **cuda), mock.patch.object(dist, "init_process_group", record_group):
+        world = init()
+    dist.barrier()
+    dist.destroy_process_group()
+    return [world.device, *calls]
+
+
 def every_method(folder, port):
     import torch
     import torch.distributed as dist
@@ -98,6 +124,7 @@ def every_method(folder, port):
         init(device="cuda:99" if rank else "cpu")
     except (DeviceError, RankError) as error:
         seen["device"] = f"{type(error).__name__}: {error}"
+    seen["own GPUs"], seen["shared GPU"] = on_pretended_gpus("ab"), on_pretended_gpus("a")
     for method in ("env://", f"tcp://127.0.0.1:{port}", f"file://{folder}/store"):
         world = init(init_method=method, rank=rank, size=2, device="cpu")
         total = torch.ones(1)
@@ -117,13 +144,29 @@ def every_method(folder, port):
     return seen
 
 
-def test_each_init_method_starts_a_group_that_listens_on_loopback_only(tmp_path):
-    values = run_ranks(every_method, 2, init=False, folder=str(tmp_path), port=free_port()).values
-    for rank, seen in enumerate(values):
+@pytest.fixture(scope="module")
+def starts(tmp_path_factory):
+    return run_ranks(
+        every_method, 2, init=False, folder=str(tmp_path_factory.mktemp("store")), port=free_port()
+    )
+
+
+def test_each_init_method_starts_a_group_that_listens_on_loopback_only(starts):
+    for rank, seen in enumerate(starts.values):
         assert seen["env"] == seen["tcp"] == seen["fil"] == [rank, 2, ".,.", "127.0.0.1"]
         assert "a second call cannot change that" in seen["again"]
-    assert values[0]["device"].startswith("RankError: rank 1 failed with DeviceError")
-    assert values[1]["device"].startswith("DeviceError")
+
+
+def test_a_device_that_one_rank_lacks_is_an_error_on_all_and_init_can_be_tried_again(starts):
+    assert starts.values[0]["device"].startswith("RankError: rank 1 failed with DeviceError")
+    assert starts.values[1]["device"].startswith("DeviceError")
+
+
+def test_the_gpu_is_bound_before_the_group_starts_and_a_shared_one_means_gloo(starts):
+    for rank, seen in enumerate(starts.values):
+        assert seen["own GPUs"] == [f"cuda:{rank}", f"bind {rank}", f"nccl on cuda:{rank}"]
+        assert seen["shared GPU"] == ["cuda:0", "bind 0", "gloo on None"]
+    assert "rank 0 and rank 1 share a GPU" in starts[0].stderr
 
 
 def start_without(absent, other_job=False):

@@ -54,11 +54,21 @@ def run():
         "place": [socket.gethostname(), world.local_rank, os.environ.get("CUDA_VISIBLE_DEVICES")],
         "transport": resolve(None).name,
         "heartbeat": has_heartbeat(resolve(None)),
-        "torch": sys.modules.get("torch") is not None,
     }
 
 
 def run_with_torch():
     import torch  # noqa: F401
 
+    return run()
+
+
+def run_with_mpi4py():
+    from mpi4py import MPI  # noqa: F401
+
+    return run()
+
+
+def run_without_mpi4py():
+    sys.modules["mpi4py"] = None
     return run()

@@ -72,6 +72,15 @@ def test_the_launcher_ends_and_its_log_names_the_lost_rank(launch, tmp_path, lau
     assert read_outcomes(tmp_path, 3)[2].error.startswith("RankError: rank 0 ")
 
 
+@pytest.mark.slow
+def test_under_torchrun_a_frozen_rank_is_named_and_the_job_ends(launch, tmp_path):
+    # torchrun gives a stopped rank 30 s to answer SIGTERM.
+    argv = command(evaluate_and_lose, tmp_path, init=False, victim=0, name="SIGSTOP")
+    done = launch("torchrun --nproc-per-node 3", argv, TORCH_ELASTIC_SHUTDOWN_TIMEOUT="1")
+    assert done.returncode != 0
+    assert "RankError: rank 0 is frozen" in done.stderr
+
+
 def stop_in_a_collective():
     import torch.distributed as dist
 

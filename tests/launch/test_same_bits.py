@@ -47,6 +47,7 @@ def test_the_job_alone_agrees_with_scikit_learn_and_scipy(alone):
     )
 
 
+@slow
 def test_torchrun(ranks):
     seen = ranks("torchrun --nproc-per-node 3", 3)
     assert (seen["launcher"], seen["transport"]) == (["torchrun"] * 3, ["gloo"] * 3)
@@ -130,34 +131,21 @@ def test_under_mpich_a_script_that_uses_torch_gets_a_torch_group(ranks):
     assert ranks("mpiexec -n 3", 3, job.run_with_torch)["transport"] == ["gloo"] * 3
 
 
-def run_without_mpi4py():
-    import sys
-
-    sys.modules["mpi4py"] = None
-    return job.run()
-
-
 @slow
 def test_mpich_on_one_host_needs_no_mpi4py(ranks):
     # The shell stays between mpiexec and the rank, so the ranks have different parents.
     seen = ranks(
         "mpiexec -n 3",
         3,
-        run_without_mpi4py,
+        job.run_without_mpi4py,
         "sockets",
         lambda argv: ["sh", "-c", '"$@"; exit $?', "sh", *argv],
     )
     assert seen["transport"] == ["sockets"] * 3
 
 
-def run_with_mpi4py():
-    from mpi4py import MPI  # noqa: F401
-
-    return job.run()
-
-
 @slow
-@pytest.mark.parametrize(("function", "transport"), [(job.run, "sockets"), (run_with_mpi4py, "mpi")])
+@pytest.mark.parametrize(("function", "transport"), [(job.run, "sockets"), (job.run_with_mpi4py, "mpi")])
 def test_open_mpi(ranks, function, transport):
     # Left alone, mpi4py would load the MPICH wheel in this environment.
     seen = ranks("mpirun.openmpi -n 3", 3, function, "sockets", MPI4PY_LIBMPI="libmpi.so.40")

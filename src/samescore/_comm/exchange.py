@@ -84,7 +84,7 @@ def _reply(messages: list[bytes] | None, size: int, combine: Callable[[list[byte
         raise InputError(
             f"The communicator's gather gave rank 0 {came}, but must give one for each of {size} ranks."
         )
-    messages = list(messages)
+    # In place, so that rank 0 never holds every message twice.
     for rank, message in enumerate(messages):
         if message[:1] != _OK:
             return bytes(message)

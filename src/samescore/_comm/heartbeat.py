@@ -24,11 +24,19 @@ class Heartbeat:
     """Knows which ranks are gone, and serves as the roster of exchanges among all ranks."""
 
     def __init__(
-        self, rank: int, size: int, peers: Sequence[socket.socket], *, timeout: float, patience: float
+        self,
+        rank: int,
+        size: int,
+        peers: Sequence[socket.socket],
+        *,
+        timeout: float,
+        patience: float,
+        worker: bool = False,
     ) -> None:
         """Takes over `peers`: the connection to rank 0, or on rank 0 those to all others, in order.
 
-        A peer may take `patience` seconds for its first beat, and `timeout` for each later one.
+        A peer may take `patience` seconds for its first beat, and `timeout` for each later one. A `worker` leads
+        a process group, and has a parent that reports deaths.
         """
         self.rank, self.size, self.timeout = rank, size, timeout
         self.gone: dict[int, tuple[str, dict[str, int]]] = {}
@@ -38,6 +46,7 @@ class Heartbeat:
         """For each contribution that is being worked on, a function that says what has doomed it."""
         self._pages: dict[str, Attendance] = {}
         self._leaving = False
+        self._worker = worker
         self._doom: Callable[[], str | None] | None = None
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
@@ -48,7 +57,7 @@ class Heartbeat:
             "timeout": timeout,
             "patience": patience,
         }
-        settings |= {"own": theirs.fileno(), "peers": descriptors}
+        settings |= {"own": theirs.fileno(), "peers": descriptors, "sweep": worker}
         self._sentinel = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("sentinel.py"), json.dumps(settings)],
             stdin=subprocess.DEVNULL,
@@ -117,7 +126,8 @@ class Heartbeat:
         doom = next(iter(self.at_work), None)
         doomed = doom is not None and doom() is not None
         # Said at once, as the launcher may end this rank before it can raise, or it may be blocked.
-        if len(self.gone) == 1 and self.rank == int(rank == 0) and (doomed or reason.startswith("is frozen")):
+        sudden = reason.startswith("is frozen") or (doomed and reason.startswith("died"))
+        if sudden and len(self.gone) == 1 and self.rank == int(rank == 0) and not self._worker:
             log.warning(f"rank {rank} {reason}.")
         if doom and doomed and doom != self._doom:
             self._doom = doom

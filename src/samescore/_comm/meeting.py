@@ -153,6 +153,7 @@ class Meeting:
                 break
             if waited > min(self._deadline, _LINGER):
                 break
+        self._keep_store_up()
         return True
 
     def attend(self) -> None:
@@ -168,7 +169,7 @@ class Meeting:
             # Only so can the others tell a rank that never came from a rank 0 that takes long to combine.
             self.broadcast(b"\0" if self.comm.rank == 0 else None)
         self._attendance.everyone = True
-        return messages
+        return None if messages is None else list(messages)
 
     def broadcast(self, message: bytes | None) -> bytes:
         return bytes(self._collective(lambda: self.comm.broadcast(message)))
@@ -289,6 +290,10 @@ class Meeting:
         self._ledger.broken = self._ledger.broken or str(error) or type(error).__name__
         prepare_escape(stuck=False)
         self._sign(Failure.of(error, self.own_number, final=True))
-        if isinstance(self._ledger.roster, StoreRoster) and self.own_number == 0:
-            time.sleep(0.5)  # The others poll a store that ends with this process.
+        self._keep_store_up()
         return error
+
+    def _keep_store_up(self) -> None:
+        """The others learn of rank 0's error by polling a store that may end with its process."""
+        if isinstance(self._ledger.roster, StoreRoster) and self.own_number == 0:
+            time.sleep(0.5)

@@ -23,6 +23,7 @@ import time
 from typing import Any
 
 _MOST_NAMED = 8
+_DIED = "died: it was killed, or it crashed"
 
 
 def is_stopped(pid: int) -> bool:
@@ -85,12 +86,13 @@ class _Sentinel:
         self.gone: set[int] = set()
         self.signed: dict[str, set[int]] = {}
         self.untold: set[str] = set()
-        self.running = True
+        self.end: str | None = None
 
-    def run(self) -> None:
+    def run(self) -> str:
+        """Serve until the rank is gone, and return why it went."""
         tick = min(0.2, self.timeout / 10)
         last_tick = last_beat = time.monotonic()
-        while self.running:
+        while self.end is None:
             for key, _ in self.selector.select(tick):
                 self.read(key.data)
             now = time.monotonic()
@@ -106,13 +108,14 @@ class _Sentinel:
                 if link.unsent:
                     link.flush()
         self.hang_up()
+        return self.end
 
     def read(self, link: _Link) -> None:
         messages = link.receive()
         if messages is None:
             self.selector.unregister(link.socket)
             if link is self.own:
-                self.leave("died: it was killed, or it crashed")
+                self.leave(_DIED)
             else:
                 link.socket.close()
                 self.peers.remove(link)
@@ -137,7 +140,7 @@ class _Sentinel:
         # A forked child may hold the rank's end of our connection open after the rank has died.
         if os.getppid() != self.pid:
             self.read(self.own)
-            self.leave("died: it was killed, or it crashed")
+            self.leave(_DIED)
         self.own.patience = self.own.patience - elapsed if is_stopped(self.pid) else self.timeout
         if self.own.patience <= 0:
             self.announce(self.rank, f"is frozen: it has been stopped for {self.timeout:g} s", self.finished)
@@ -174,7 +177,7 @@ class _Sentinel:
 
     def leave(self, reason: str) -> None:
         self.announce(self.rank, reason, self.finished)
-        self.running = False
+        self.end = self.end or reason
 
     def hang_up(self) -> None:
         """Closing on unread beats would reset a connection and lose our last words, so read to the end."""
@@ -193,4 +196,7 @@ if __name__ == "__main__":
     # Schedulers and terminals signal a whole process group. Whether that ends the rank is the rank's affair.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    _Sentinel(**json.loads(sys.argv[1])).run()
+    settings = json.loads(sys.argv[1])
+    sweep = settings.pop("sweep")
+    if _Sentinel(**settings).run() == _DIED and sweep:
+        os.killpg(0, signal.SIGKILL)  # whatever the rank had started

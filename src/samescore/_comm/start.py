@@ -104,7 +104,7 @@ def _start(
     set_session(session)
     if links and comm.size > 1:
         session.heartbeat = Heartbeat(
-            comm.rank, comm.size, links.heartbeat, timeout=timeout, patience=patience
+            comm.rank, comm.size, links.heartbeat, timeout=timeout, patience=patience, worker=True
         )
     local_rank, session.cpus, address = ranks.neighbours()
     if not links and comm.size > 1:
@@ -122,11 +122,14 @@ def _start(
     session.world = replace(
         world, local_rank=local_rank, device=choice.device, loader_workers=cpus.loader_workers(session.cpus)
     )
-    if isinstance(comm, StoreTransport) or (comm.name == "mpi" and group is None and all(use_torch)):
+    # Under mpirun, a torch group is started only for ranks that use torch.
+    if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and not links and all(use_torch)):
         backend, reason = choose_backend(gpus)
         if backend == "gloo" and any(gpus) and comm.rank == 0:
             say_once(f"The ranks talk over gloo, as {reason}. They still compute on their own devices.")
         ranks.start_group(backend, choice.device, address)
+        if isinstance(comm, SocketTransport):
+            comm.close()
         session.transport, session.group, session.owns_group = None, weakref.ref(default_group()), True
     return session.world
 
@@ -195,8 +198,8 @@ def _shut_down(error: BaseException | None = None) -> None:
     if session is None:
         return
     set_session(None)
+    error = error or getattr(sys, "last_value", None)
     if session.heartbeat:
-        error = error or getattr(sys, "last_value", None)
         cause = f" with {type(error).__name__}: {str(error)[:1000].rstrip('.')}" if error else ""
         session.heartbeat.stop(
             f"has exited{cause}"
@@ -207,7 +210,12 @@ def _shut_down(error: BaseException | None = None) -> None:
         return  # An orderly end would wait for ranks that may never come.
     if isinstance(session.transport, SocketTransport):
         session.transport.close()
-    if session.owns_group and _still_joined(session):
+    # Destroying an NCCL group can wait for peers, which know nothing of this rank's error yet.
+    if (
+        session.owns_group
+        and _still_joined(session)
+        and not (error and session.world.device.startswith("cuda"))
+    ):
         import torch.distributed as dist
 
         dist.destroy_process_group()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from samescore._cluster import detect
 from samescore._comm.transports.arrays import ArrayTransport, Bytes, split
 from samescore._comm.world import current_world
 from samescore._errors import InputError
@@ -89,4 +90,7 @@ def _staging_device(backends: str, group: Any) -> str:
     world = current_world()
     if world and world.device.startswith(kinds[0]):
         return world.device
-    return f"{kinds[0]}:{getattr(torch, kinds[0]).current_device()}"
+    accelerator = getattr(torch, kinds[0])
+    # Device 0 is also what a script gets that never set one, and NCCL refuses two ranks on one GPU.
+    index = accelerator.current_device() or (detect().local_rank or 0) % accelerator.device_count()
+    return f"{kinds[0]}:{index}"
