@@ -1,0 +1,87 @@
+"""A model's files, from a folder or the Hugging Face hub, and what to say when they cannot be used."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from samescore._errors import DeviceError, InputError, SameScoreError
+
+
+def located(model: str) -> str:
+    """A path with `~` expanded, or a hub name. What can only be a path must exist."""
+    path = Path(model).expanduser()
+    if path.exists() and model:
+        return str(path)
+    if not model or model.startswith(("/", ".", "~")) or model.count("/") > 1:
+        raise InputError(
+            f"There is no folder {model!r}. A model is a folder, or a name on the Hugging Face hub."
+        )
+    return model
+
+
+def find(model: str, name: str) -> Path | None:
+    """One of the model's files, downloaded if need be; None if it has no such file."""
+    if Path(model).exists():
+        return path if (path := Path(model, name)).is_file() else None
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        return Path(hf_hub_download(model, name))
+    except errors.LocalEntryNotFoundError:
+        # Offline, a file that was never fetched and one that does not exist look alike, but for this record.
+        if try_to_load_from_cache(model, name) is None:
+            raise
+    except errors.EntryNotFoundError:
+        pass
+    return None
+
+
+def require(model: str, name: str) -> Path:
+    path = find(model, name)
+    if path is None:
+        raise InputError(f"The model {model} has no file {name}.")
+    return path
+
+
+def read_json(path: Path | None) -> Any:
+    """An absent file reads as no settings."""
+    return {} if path is None else json.loads(path.read_bytes())
+
+
+@contextlib.contextmanager
+def opening(model: str, device: str) -> Iterator[None]:
+    """Keep transformers' reports off the terminal, leave the random state alone, and explain any failure."""
+    import torch
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    previous_hook = logging.set_tqdm_hook(_hidden_bar) if hasattr(logging, "set_tqdm_hook") and bars else None
+    try:
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            yield
+    except SameScoreError:
+        raise
+    except torch.cuda.OutOfMemoryError as error:
+        raise DeviceError(f"The model {model} does not fit on {device}. Try dtype=bfloat16.") from error
+    except Exception as error:  # Each library and file format has errors of its own.
+        reason = " ".join(str(error).split())[:400].rstrip(".")
+        advice = (
+            "Are its files complete?"
+            if Path(model).exists()
+            else "No folder has that name. Check it, and that the hub can be reached or the model was downloaded "
+            "beforehand; a gated model needs `hf auth login`."
+        )
+        raise InputError(
+            f"Cannot load the model {model} ({type(error).__name__}: {reason}). {advice}"
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if hasattr(logging, "set_tqdm_hook") and bars:
+            logging.set_tqdm_hook(previous_hook)
+
+
+def _hidden_bar(factory: Any, arguments: Any, options: Any) -> Any:
+    return factory(*arguments, **options | {"disable": True})
