@@ -226,7 +226,7 @@ class _Points(ImageProbe):
             if tuple(units.shape[1:]) not in [(), (1,), (dimensions,)]:
                 raise misshapen(batch, name, f"a scale is one number, or one for each of {dimensions} axes.")
             units = units.reshape(batch.size, -1)
-        elif isinstance(self.scale, Sequence):
+        elif isinstance(self.scale, tuple):
             if not all(0 <= point < count for point in self.scale):
                 raise misshapen(batch, "target", f"scale={self.scale} names other keypoints.")
             name, problem = (

@@ -108,12 +108,12 @@ class Overlaps(ImageProbe):
         if _PIXELS_PER_CELL << (row_bits + column_bits) > target[0].size:
             return False
         for image, (both, guessed, true) in enumerate(counts):
-            tables = np.zeros((2, 1 << row_bits, 1 << column_bits), np.int64)
+            cells = np.zeros((1 << row_bits, 1 << column_bits, 2), np.int64)
             if not _count_pairs(
-                predicted[image].ravel(), target[image].ravel(), lowest, column_bits, *tables.reshape(2, -1)
+                predicted[image].ravel(), target[image].ravel(), lowest, column_bits, cells.ravel()
             ):
                 return False
-            table = tables[0] + tables[1]
+            table = cells[..., 0] + cells[..., 1]
             if self.ignore_index is not None:
                 table[ignored - lowest] = 0
             confusion = table[-lowest : classes - lowest, :classes]
@@ -135,6 +135,11 @@ class Overlaps(ImageProbe):
             raise misshapen(batch, "prediction", f"floats are class scores {expected}. Labels are integers.")
         if shape and len(layouts) == 1:
             raise InputError(f"Any axis of scores {(*layouts,)[0]} could be the classes. Pass their argmax.")
+        if batch.device is None and axis == 1:  # NumPy's argmax would first move that axis to the end.
+            labels = np.zeros(target.shape, np.int64)
+            planes = np.ascontiguousarray(prediction).reshape(batch.size, self.num_classes, -1)
+            if _best_classes(planes, labels.reshape(batch.size, -1)):
+                return labels
         holes = (prediction != prediction).any(axis)
         batch.refuse("prediction", holes & self._counted(target), "holds NaN.")
         return prediction.argmax(axis)
@@ -177,6 +182,22 @@ def _kappa(counts: np.ndarray) -> float:
 
 
 @kernel
+def _best_classes(planes: np.ndarray, labels: np.ndarray) -> bool:
+    """Raise the zeros in `labels` to the argmax of scores (N, C, pixels). Returns False if a score is NaN."""
+    sound = True
+    for image in range(len(planes)):
+        best, own = planes[image, 0].copy(), labels[image]
+        for label in range(planes.shape[1]):
+            scores = planes[image, label]
+            for index in range(len(scores)):
+                score = scores[index]
+                sound &= score == score
+                own[index] = label if score > best[index] else own[index]
+                best[index] = max(score, best[index])
+    return sound
+
+
+@kernel
 def _count(predicted: np.ndarray, target: np.ndarray, ignored: int, counts: np.ndarray) -> bool:
     """Add all pixels, which come in one row, to the counts. Returns False if a label is not a class."""
     classes, size = counts.shape[2], len(target) // len(counts)
@@ -194,23 +215,16 @@ def _count(predicted: np.ndarray, target: np.ndarray, ignored: int, counts: np.n
 
 @kernel
 def _count_pairs(
-    predicted: np.ndarray, target: np.ndarray, lowest: int, shift: int, even: np.ndarray, odd: np.ndarray
+    predicted: np.ndarray, target: np.ndarray, lowest: int, shift: int, cells: np.ndarray
 ) -> bool:
     """Count each pixel in the cell that its labels spell. Returns False if one of them has too many bits.
 
-    The loop has no branch: a mask keeps it within the tables, and the labels' bits are examined afterwards.
-    Neighbours mostly share a cell, so they take turns at two tables instead of waiting for each other.
+    The loop has no branch: a mask keeps it within the table, and the labels' bits are examined afterwards.
+    Neighbours mostly share a cell, so they take turns at its two counters instead of waiting for each other.
     """
-    mask, guesses, truths = len(even) - 1, 0, 0
-    for pair in range(len(target) // 2):
-        left, right = np.uint64(2 * pair), np.uint64(2 * pair + 1)
-        guess, next_guess = np.int64(predicted[left]), np.int64(predicted[right])
-        truth, next_truth = np.int64(target[left]) - lowest, np.int64(target[right]) - lowest
-        even[np.uint64((truth << shift | guess) & mask)] += 1
-        odd[np.uint64((next_truth << shift | next_guess) & mask)] += 1
-        guesses, truths = guesses | guess | next_guess, truths | truth | next_truth
-    if len(target) % 2:
-        guess, truth = np.int64(predicted[-1]), np.int64(target[-1]) - lowest
-        even[(truth << shift | guess) & mask] += 1
+    mask, guesses, truths = len(cells) // 2 - 1, np.int64(0), np.int64(0)
+    for index in range(len(target)):
+        guess, truth = np.int64(predicted[index]), np.int64(target[index]) - lowest
+        cells[np.uint64(((truth << shift | guess) & mask) * 2 + (index & 1))] += 1
         guesses, truths = guesses | guess, truths | truth
-    return guesses >> shift == 0 and 0 <= truths <= mask >> shift
+    return bool(guesses >> shift == 0 and 0 <= truths <= mask >> shift)

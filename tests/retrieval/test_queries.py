@@ -1,0 +1,61 @@
+import math
+
+import numpy as np
+import pytest
+
+import samescore as ss
+from samescore import metrics as m
+
+
+def test_every_form_of_one_query_gives_one_score():
+    forms = [
+        ([0.1, 0.9, 0.5], [0, 0, 1]),
+        ([0.1, 0.9, 0.5], 2),
+        ([0, 9, 5.5, -math.inf], [False, False, True, False]),
+        (["b", "c", "a"], "c"),
+        (np.array(["b", "c"]), {"c"}),
+        ([1, 2, 0], {2: 1, 1: 0, 0: -2}),
+        ({"a": 0.1, "b": 0.9, "c": 0.5}, ["c"]),
+    ]
+    for prediction, target in forms:
+        assert m.Ndcg()([prediction], [target])["ndcg"] == pytest.approx(1 / math.log2(3), rel=1e-15)
+
+
+def test_a_tie_goes_to_the_lower_index():
+    assert m.Mrr()(np.zeros((2, 4)), np.array([[0], [3]]))["mrr"] == (1 + 1 / 4) / 2
+
+
+def test_retrieving_nothing_scores_zero_and_having_nothing_to_find_is_left_out():
+    result = m.RetrievalRecall()([[], ["a"], ["a"]], [["a"], ["a"], []])
+    assert (result["retrieval_recall"], result.count) == (0.5, 3)
+    assert "leaves out 1 of the queries" in result.notes[0]
+    assert "no query has a relevant document" in m.Mrr()([[0.5]], [[0]]).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("spec", "prediction", "target", "message"),
+    [
+        ("mrr", [0.2, 0.8], [0, 1], r"For one, pass \[list\]"),
+        ("mrr", [[0.2], [0.3, 0.4]], [[1], [1]], r"target\[1\] has 1 grades, but its query has 2 scores"),
+        (
+            "mrr",
+            [[0.2, 0.1], [0.3]],
+            [1, 1],
+            r"target\[1\] is 1, but its query has no score at that position",
+        ),
+        ("mrr", [[0.2, math.nan]], [[1, 0]], r"prediction\[0\] holds NaN"),
+        ("mrr", [[0.2, 0.1]], [[1, math.nan]], r"target\[0\] holds NaN"),
+        ("mrr", [[0.2, 0.1]], [["a", "b"]], "must be a list of numbers"),
+        ("mrr", [[3, 2, 1]], [[0, 1, 0]], "names the document 0 twice.*scores must be floats"),
+        ("mrr", [["a", "a"]], ["a"], r"prediction\[0\] names the document 'a' twice"),
+        ("mrr", [["1"]], [[1]], "one has strings as ids, the other integers"),
+        ("mrr", [["a"], {"a", "b"}], ["a", "a"], r"prediction\[1\] .* a list of ids is needed"),
+        ("mrr", [{"a": math.nan}], ["a"], "gives 'a' the value nan"),
+        ("mrr(top_k=0)", [[0.2]], [0], "at least 1"),
+        ("ndcg(gain=exponential)", [[0.2, 0.1]], [[5000, 0]], "too large"),
+        ("retrieval_recall", [[0.2, 0.1]], [0], "Pass top_k="),
+    ],
+)
+def test_what_cannot_be_scored_is_refused_with_a_reason(spec, prediction, target, message):
+    with pytest.raises(ss.InputError, match=message):
+        ss.Evaluator(spec).add(prediction, target)
