@@ -70,6 +70,7 @@ def clean_environment(**extra):
         for name, value in os.environ.items()
         if not name.startswith(_LAUNCHER_PREFIXES) and name not in ("RANK", "WORLD_SIZE", "LOCAL_RANK")
     }
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank would compile the package anew
     path = os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))
     return env | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYTHONPATH": path} | extra
 

@@ -65,7 +65,7 @@ def alone_on_a_users_communicator():
 
 def test_a_deadline_ends_a_blocked_call_of_a_users_communicator_and_the_process_still_exits():
     first, second = run_ranks(alone_on_a_users_communicator, 1, transport="sockets", limit=15).values[0]
-    assert first.startswith("RankError: Gave up after 0 s of waiting for rank 1.")
+    assert first.startswith("RankError: Gave up after 0.2 s of waiting for rank 1.")
     assert second.startswith("RankError: The ranks are out of step")
 
 
@@ -156,8 +156,8 @@ def test_the_absent_rank_is_named_without_init_and_learns_it_when_it_comes(gloo)
 
 def over_two_gibibytes():
     comm = resolve(None)
-    gathered = comm.gather(b"abc" * 2**10 * 699051 if comm.rank else b"")
-    reply = comm.broadcast(gathered and gathered[1])
+    gathered = comm.gather(b"abc" * (2**10 * 699051) if comm.rank else b"")
+    reply = comm.broadcast(gathered and gathered.pop())
     return len(reply), zlib.crc32(reply)
 
 

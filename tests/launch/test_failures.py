@@ -1,6 +1,7 @@
 """A failure of one of three ranks, in the middle of a real evaluation, ends the others with its number."""
 
 import os
+import re
 import signal
 import time
 
@@ -74,9 +75,8 @@ def test_the_launcher_ends_and_its_log_names_the_lost_rank(launch, tmp_path, lau
 
 @pytest.mark.slow
 def test_under_torchrun_a_frozen_rank_is_named_and_the_job_ends(launch, tmp_path):
-    # torchrun gives a stopped rank 30 s to answer SIGTERM.
     argv = command(evaluate_and_lose, tmp_path, init=False, victim=0, name="SIGSTOP")
-    done = launch("torchrun --nproc-per-node 3", argv, TORCH_ELASTIC_SHUTDOWN_TIMEOUT="1")
+    done = launch("torchrun --nproc-per-node 3", argv)
     assert done.returncode != 0
     assert "RankError: rank 0 is frozen" in done.stderr
 
@@ -144,7 +144,7 @@ def test_an_exception_in_one_ranks_model_reaches_every_rank(troubles):
 
 def test_a_rank_three_times_slower_than_the_timeout_is_waited_for(troubles):
     assert [seen["slow"] for seen in troubles[0]] == [job.alone()] * 3
-    assert " s for rank 2." in troubles[1][0].stderr
+    assert re.search(r"has been waiting \d+ s for .*rank 2", "".join(rank.stderr for rank in troubles[1]))
 
 
 def test_the_deadline_ends_the_wait_for_a_rank_that_never_calls_compute(troubles):

@@ -221,7 +221,7 @@ class Meeting:
             if waited > limit:
                 raise self._give_up(
                     RankError(
-                        f"Gave up after {waited:.0f} s of waiting for {self._awaited()}. Every rank must "
+                        f"Gave up after {limit if attendance.everyone else self._deadline:g} s of waiting for {self._awaited()}. Every rank must "
                         "make the same calls to init, evaluate and compute, even one that has no samples; "
                         f"compute(local=True) waits for no one.{self._advice()}"
                     )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from samescore._cluster.launch import LOOPBACK, Launch, Variables
+from samescore._cluster.launch import LOOPBACK, Launch, Variables, derived_port
 from samescore._cluster.launchers import lsf, openmpi, plain, pmi, slurm, torchrun, workers
 from samescore._errors import InputError
 
@@ -37,7 +37,8 @@ def _completed(launch: Launch, variables: Variables) -> Launch:
     if port is not None and port > 65535:
         raise InputError(f"MASTER_PORT is {port}, but ports end at 65535.")
     address = variables.get("MASTER_ADDR") or launch.address
-    launch = replace(launch, address=address, port=port or launch.port)
+    port = port or launch.port or (derived_port(launch.job) if launch.job else None)
+    launch = replace(launch, address=address, port=port)
     if launch.local_size == launch.size or launch.size == 1:
         launch = replace(launch, address=address or LOOPBACK, local_size=launch.size)
     if launch.local_rank is None and (launch.local_size == launch.size or address in (LOOPBACK, "localhost")):

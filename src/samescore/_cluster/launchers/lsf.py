@@ -1,6 +1,6 @@
 """LSF's jsrun. A script that bsub runs is alone until it calls jsrun or mpirun."""
 
-from samescore._cluster.launch import Launch, Variables, derived_port
+from samescore._cluster.launch import Launch, Variables
 
 _RANK = "JSM_NAMESPACE_RANK"
 _SIZE = "JSM_NAMESPACE_SIZE"
@@ -24,7 +24,6 @@ def read(variables: Variables) -> Launch | None:
         local_rank=local_rank,
         local_size=local_size,
         address=_first_compute_host(variables),
-        port=derived_port(job) if job else None,
         job=job,
     )
 

@@ -1,6 +1,6 @@
 """Open MPI's mpirun."""
 
-from samescore._cluster.launch import Launch, Variables, derived_port
+from samescore._cluster.launch import Launch, Variables
 
 _RANK = "OMPI_COMM_WORLD_RANK"
 _SIZE = "OMPI_COMM_WORLD_SIZE"
@@ -20,6 +20,5 @@ def read(variables: Variables) -> Launch | None:
         size=size,
         local_rank=local[0],
         local_size=local[1],
-        port=derived_port(job) if job else None,
         job=job,
     )

@@ -1,6 +1,6 @@
 """The launchers that speak PMI: mpiexec of MPICH, Intel MPI and MVAPICH."""
 
-from samescore._cluster.launch import Launch, Variables, derived_port
+from samescore._cluster.launch import Launch, Variables
 
 
 def read(variables: Variables) -> Launch | None:
@@ -17,6 +17,5 @@ def read(variables: Variables) -> Launch | None:
         size=size,
         local_rank=local_rank,
         local_size=local_size,
-        port=derived_port(job) if job else None,
         job=job,
     )

@@ -1,5 +1,6 @@
 """Bytes of any length over a library whose collectives take arrays of known shape."""
 
+import io
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
@@ -49,33 +50,29 @@ class ArrayTransport(Transport):
 
     def gather(self, data: bytes) -> list[bytes] | None:
         lengths = [_decode(row) for row in self.all_gather(_encode(len(data)))]
-        received: list[list[Bytes]] = [[] for _ in lengths]
+        received = [io.BytesIO() for _ in lengths]  # whose getvalue, unlike a join, makes no second copy
         for parts in windows(lengths):
             piece = np.frombuffer(data, np.uint8)[parts[self.rank]].copy()
             pieces = self.gather_pieces(piece, [part.stop - part.start for part in parts])
             if self.rank == 0:
                 for message, piece in zip(received, pieces, strict=True):
-                    message.append(piece)
-        return [_joined(message) for message in received] if self.rank == 0 else None
+                    message.write(piece.data)
+        return [message.getvalue() for message in received] if self.rank == 0 else None
 
     def broadcast(self, data: bytes | None) -> bytes:
         data = data or b""
         length = _decode(self.broadcast_piece(_encode(len(data))))
-        received = []
+        received = io.BytesIO()
         for (part,) in windows([length]):
             if self.rank == 0:
                 self.broadcast_piece(np.frombuffer(data, np.uint8)[part].copy())
             else:
-                received.append(self.broadcast_piece(np.zeros(part.stop - part.start, np.uint8)))
-        return data if self.rank == 0 else _joined(received)
+                received.write(self.broadcast_piece(np.zeros(part.stop - part.start, np.uint8)).data)
+        return data if self.rank == 0 else received.getvalue()
 
 
 def split(whole: Bytes, lengths: Sequence[int]) -> list[Bytes]:
     return np.split(whole, np.cumsum(lengths[:-1]))
-
-
-def _joined(pieces: list[Bytes]) -> bytes:
-    return b"".join(piece.data for piece in pieces)
 
 
 def _encode(length: int) -> Bytes:
