@@ -6,7 +6,8 @@ It is rounded once, when it is read.
 
 Depositing each float into its digits would cost a few nanoseconds. Instead, a block of floats is cut into
 50-bit slices by adding and subtracting a large constant (the extraction of Rump, Ogita and Oishi), which is
-exact and runs in SIMD lanes, and only each slice's integer total is deposited.
+exact and runs in SIMD lanes, and only each slice's integer total is deposited. A block whose values span more
+than two slices takes the slow way.
 """
 
 import math
@@ -162,14 +163,11 @@ def _add_digits(digits: np.ndarray, other: np.ndarray) -> None:
 @kernel
 def _add_floats(digits: np.ndarray, special: np.ndarray, columns: np.ndarray) -> None:
     width, count = columns.shape
-    scratch = np.empty(_BLOCK)
     for column in range(width):
+        exponent = 0
         for start in range(0, count, _BLOCK):
-            values = columns[column, start : start + _BLOCK]
-            block = scratch[: len(values)]
-            for index in range(len(values)):
-                block[index] = values[index]
-            special[column] += _consume(digits[column], block)
+            block = columns[column, start : start + _BLOCK]
+            exponent = _add_block(digits[column], special[column:], block, exponent)
             if start % 2**24 == 0:
                 _carry(digits[column])
         _carry(digits[column])
@@ -181,6 +179,7 @@ def _add_products(
 ) -> None:
     width, count = first.shape
     scratch = np.empty((4, _BLOCK))
+    exponents = np.zeros(4, np.int64)
     for column in range(width):
         for start in range(0, count, _BLOCK):
             x, y = first[column, start : start + _BLOCK], second[column, start : start + _BLOCK]
@@ -199,41 +198,55 @@ def _add_products(
                         a[index], c[index] = _two_product(a[index], z[index])
                         b[index], d[index] = _two_product(b[index], z[index])
                 for part in range(4 if third.size else 2):
-                    _consume(digits[column], scratch[part, :size])
+                    exponents[part] = _add_block(digits[column], special, scratch[part, :size], exponents[part])
             if start % 2**24 == 0:
                 _carry(digits[column])
         _carry(digits[column])
 
 
 @kernel
-def _consume(digits: np.ndarray, block: np.ndarray) -> float:
-    """Add a block to the digits, overwriting it. Returns the sum of its non-finite values."""
+def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, exponent: int) -> int:
+    """Add a block, guessing that it fits the 100 bits below 2^exponent. Returns the guess for the next block."""
+    if _add_slices(digits, block, exponent):
+        return exponent
     largest = np.int64(0)
     for index in range(len(block)):
         largest = max(largest, _bits(block[index]) & _MAGNITUDE)
-    while largest:
-        exponent = int(largest >> 52) - 1022  # Every value is below 2^exponent.
-        if not -900 < exponent < 1000:  # The constants below would leave the range of normal floats.
-            special = 0.0
-            for index in range(len(block)):
-                special += _deposit_product(digits, block[index], 1.0, 1.0)
-            return special
-        # Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits.
-        upper, lower = math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
-        high = low = largest = np.int64(0)
-        for index in range(len(block)):
-            value = block[index]
-            shifted = value + upper
-            high += _bits(shifted) - _bits(upper)
-            value -= shifted - upper
-            shifted = value + lower
-            low += _bits(shifted) - _bits(lower)
-            value -= shifted - lower
-            block[index] = value
-            largest = max(largest, _bits(value) & _MAGNITUDE)
-        _deposit(digits, int(high), exponent - 50)
-        _deposit(digits, int(low), exponent - 100)
-    return 0.0
+    exponent = int(largest >> 52) - 1020  # Room for the next block to be a little larger.
+    if not -900 < exponent < 1000:  # Out here, the constants that cut the slices would not be normal floats.
+        exponent = 0
+    elif _add_slices(digits, block, exponent):
+        return exponent
+    for value in block:
+        bits = int(_bits(value))
+        scale = (bits & _MAGNITUDE) >> 52
+        mantissa = (bits & (2**52 - 1)) | (min(scale, 1) << 52)
+        if scale == 2047:
+            special[0] += value
+        else:
+            _deposit(digits, -mantissa if bits < 0 else mantissa, max(scale, 1) - 1075)
+    return exponent
+
+
+@kernel
+def _add_slices(digits: np.ndarray, block: np.ndarray, exponent: int) -> bool:
+    """Add a block if two slices hold all of its bits; else add nothing and return False."""
+    # Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits.
+    upper, lower = math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
+    high = low = strayed = left_over = np.int64(0)
+    for index in range(len(block)):
+        shifted = block[index] + upper
+        high += _bits(shifted)
+        strayed |= _bits(shifted) ^ _bits(upper)
+        rest = block[index] - (shifted - upper)
+        shifted = rest + lower
+        low += _bits(shifted)
+        left_over |= _bits(rest) ^ _bits(shifted - lower)
+    if strayed >> 52 or left_over & _MAGNITUDE:
+        return False
+    _deposit(digits, int(high - len(block) * _bits(upper)), exponent - 50)
+    _deposit(digits, int(low - len(block) * _bits(lower)), exponent - 100)
+    return True
 
 
 @kernel
