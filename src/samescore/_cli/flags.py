@@ -1,10 +1,15 @@
 """The flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Out = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Save the results and every sample's scores, for `samescore report`."),
+]
 Workers = Annotated[int, Option(min=1, help="Processes to share the work. The scores do not depend on it.")]
 Threads = Annotated[int, Option(min=1, help="Threads for each worker. A model's last bits can depend on it.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]

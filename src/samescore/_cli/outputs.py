@@ -49,6 +49,8 @@ class Piece:
     arguments: dict[str, Any]
     ids: Any
     restate: Callable[[RowError], InputError]
+    #: Its rows' numbers in the dataset, where the pieces do not follow its order.
+    rows: np.ndarray | None = None
 
 
 @dataclass
@@ -201,7 +203,7 @@ class Outputs:
                     own["target"] = self._prepared(number, take(targets, rows))
                 except RowError as error:
                     raise restate(error) from None
-            yield Piece(self._arguments(own, system), own.get("ids", rows), restate)
+            yield Piece(self._arguments(own, system), own.get("ids", rows), restate, rows)
 
     def _prepared(self, number: int, targets: list[Any]) -> References:
         """References that remember their tokens, for all the systems that share them."""

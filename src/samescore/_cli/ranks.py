@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,9 +15,12 @@ import typer
 from samescore._cluster import detect
 from samescore._cluster.devices import checked_request
 from samescore._comm import World, exchange, init, resolve, run_workers, thread_environment
+from samescore._core.display import printable
 from samescore._errors import InputError
 from samescore._loop.evaluate import patience
 from samescore._report.entry import Entry, to_json
+from samescore._report.folder import check_folder, write_folder
+from samescore._report.provenance import run_facts
 from samescore._report.terminal import show
 
 Value = TypeVar("Value")
@@ -63,28 +67,45 @@ class Ranks:
         *,
         arguments: Sequence[str],
         as_json: bool,
+        out: Path | None = None,
         needs_device: Callable[[Value], bool] = lambda _: True,
     ) -> None:
-        """Check the input with `prepare`, `work` on every rank, and print rank 0's entries."""
+        """Check the input with `prepare`, `work` on every rank, and print rank 0's entries and save them."""
         checked_request(self.device)
+
+        def checked() -> Value:
+            if out is not None and detect().rank == 0:
+                check_folder(out)
+            return prepare()
+
         # Whatever a user's model or metric prints must not end up among the results.
         with contextlib.redirect_stdout(sys.stderr):
             self._fix_threads()
             if detect().size > 1:
                 world = init(device=self.device)
-                prepared = together(prepare)
+                prepared = together(checked)
             else:
-                prepared = prepare()  # Before any slow start, so that bad input is refused at once.
+                prepared = checked()  # Before any slow start, so that bad input is refused at once.
                 device = self.device if needs_device(prepared) or self.device != "auto" else "cpu"
                 if self.must_spawn:
                     command = [sys.executable, "-P", "-m", "samescore", *arguments]
                     raise typer.Exit(run_workers(command, self.workers, threads=self.threads, device=device))
                 world = init(device=device)
             entries = work(prepared, world)
-        if world.rank == 0 and as_json:
-            print(to_json(entries))
-        elif world.rank == 0:
-            show(entries, world.size)
+        if world.rank:
+            return
+        # Saving comes first, as a closed pipe ends the printing. A full disk must not cost the scores either.
+        try:
+            if out is not None:
+                write_folder(out, entries, run_facts(world))
+        finally:
+            if as_json:
+                print(to_json(entries))
+            else:
+                show(entries, world.size)
+        if out is not None:
+            advice = f"Saved. For a page, run: samescore report {shlex.quote(str(out))}"
+            print(printable(advice), file=sys.stderr)
 
     def _fix_threads(self) -> None:
         """Libraries that load later read the variables. NumPy's BLAS has loaded already."""

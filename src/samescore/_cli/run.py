@@ -18,11 +18,14 @@ from samescore._core.panel import Panel
 from samescore._errors import InputError, RowError
 from samescore._files import Chunk, Field, Options, read, read_whole
 from samescore._loop.evaluate import evaluate
+from samescore._loop.predictions import Record, record_of
 from samescore._models.classifier import SequenceClassifier
 from samescore._models.function import Function
 from samescore._models.model import Columns, Model, Task
 from samescore._models.source import REFERENCE
 from samescore._report.entry import Entry
+from samescore._report.predictions import Predictions, gathered
+from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
 from samescore._specs import resolve
 
@@ -56,6 +59,7 @@ def run(
     resamples: flags.Resamples = 1000,
     seed: flags.Seed = 0,
     as_json: flags.Json = False,
+    out: flags.Out = None,
     delimiter: flags.Delimiter = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
@@ -85,9 +89,11 @@ def run(
                 model, renamed[data], task, inputs or [], target, by or [], cluster, limit, options
             )
             uncertainty = Uncertainty(intervals, resamples, seed, samples.cluster)
-            return _Job(model, task, samples, labelled, batch_size, threads, uncertainty)
+            return _Job(
+                model, task, samples, labelled, batch_size, threads, uncertainty, saves=out is not None
+            )
 
-        ranks.run(prepare, _Job.run, as_json=as_json, arguments=arguments)
+        ranks.run(prepare, _Job.run, as_json=as_json, out=out, arguments=arguments)
 
 
 @dataclass(frozen=True)
@@ -96,6 +102,8 @@ class _Samples:
     #: The rows of the file, which knows their lines.
     chunk: Chunk
     inputs: list[list[Any]]
+    #: The inputs by their titles.
+    titled: dict[str, list[Any]]
     target: Any
     slices: dict[str, np.ndarray]
     by: list[str]
@@ -157,6 +165,10 @@ def _read(
 
     titles = {text: column.title(fields[f"slice {text}"]) for text, column in groups.items()}
     slices = {titles[text]: np.array(chunk[f"slice {text}"][:limit]) for text in groups}
+    titled = {
+        column.title(tables.field([column], [path], "text")): text
+        for column, text in zip(given, texts, strict=True)
+    }
     version = Version(task)
     for column in (chunk["target"][:limit], *(texts or columns.values())):
         version.add(column)
@@ -168,6 +180,7 @@ def _read(
         table.name,
         chunk,
         texts,
+        titled,
         chunk["target"][:limit],
         slices,
         shown,
@@ -187,33 +200,42 @@ class _Job:
     batch_size: int
     threads: int
     uncertainty: Uncertainty
+    saves: bool
 
     def run(self, world: World) -> list[Entry]:
         samples = self.samples
-        model, metrics, target = together(lambda: self._loaded(world.device))
+        seconds: dict[str, float] = {}
+        with timed(seconds, "load"):
+            model, metrics, target = together(lambda: self._loaded(world.device))
+        records: list[Record] = []
         scored_on = {"cpu"}
 
         def step(_: Model, rows: list[int]) -> dict[str, Any]:
             prediction, chosen = model(rows), np.array(rows)
             if not getattr(prediction, "is_cpu", True):
                 scored_on.add(str(prediction.device))
+            if self.saves:
+                records.append(
+                    record_of({"prediction": prediction, "target": None, "ids": None, "mask": None}, rows)
+                )
             slices = {name: column[chosen] for name, column in samples.slices.items()}
             return {"prediction": prediction, "target": take(target, chosen), "slices": slices}
 
-        result = evaluate(
-            model,
-            samples,
-            [
-                metric if label is None else {label: metric}
-                for (label, _), metric in zip(self.metrics, metrics, strict=True)
-            ],
-            batch_size=self.batch_size,
-            device=world.device,
-            step=step,
-            collate=list,
-            lengths=model.lengths,
-            keep_samples=self.uncertainty.keeps(len(target)) or None,
-        )
+        with timed(seconds, "predict and score"):
+            result = evaluate(
+                model,
+                samples,
+                [
+                    metric if label is None else {label: metric}
+                    for (label, _), metric in zip(self.metrics, metrics, strict=True)
+                ],
+                batch_size=self.batch_size,
+                device=world.device,
+                step=step,
+                collate=list,
+                lengths=model.lengths,
+                keep_samples=self.uncertainty.keeps(len(target)) or self.saves or None,
+            )
         devices = {"predict": world.device, "score": max(scored_on)}
         notes = [*samples.notes, *model.notes]
         entry = Entry(
@@ -226,9 +248,20 @@ class _Job:
             self.threads,
             notes,
             samples.by,
+            seconds=seconds,
         )
+        if self.saves and (prediction := gathered(records)) is not None:
+            entry.predictions = Predictions(
+                np.arange(len(target)),
+                prediction,
+                target,
+                slices=samples.slices,
+                inputs=samples.titled,
+                scores="logits" if isinstance(model, SequenceClassifier) else None,
+            )
         if world.rank == 0:
-            self.uncertainty.add_intervals(entry)
+            with timed(seconds, "intervals"):
+                self.uncertainty.add_intervals(entry)
         return [entry]
 
     def _loaded(self, device: str) -> tuple[Model, list[Metric], Any]:

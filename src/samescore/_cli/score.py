@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option
 
 from samescore._cli import flags
@@ -23,6 +24,9 @@ from samescore._files import Options
 from samescore._loop.evaluator import Evaluator
 from samescore._loop.progress import progress_of
 from samescore._report.entry import Entry
+from samescore._report.leads import add_leads
+from samescore._report.predictions import Predictions
+from samescore._report.provenance import timed
 from samescore._report.uncertainty import MOST_SAMPLES, Uncertainty
 from samescore._specs import resolve
 
@@ -78,6 +82,7 @@ def score(
     resamples: flags.Resamples = 1000,
     seed: flags.Seed = 0,
     as_json: flags.Json = False,
+    out: flags.Out = None,
     delimiter: flags.Delimiter = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
@@ -122,12 +127,14 @@ def score(
             # Each resample ranks all detections again, which takes seconds even for a hundred images.
             wanted = bool(cluster) if coco and intervals is None else intervals
             uncertainty = Uncertainty(wanted, resamples, seed, cluster)
-            return _Job(files, labelled, by or [], baseline and renamed[baseline], uncertainty, threads)
+            against = baseline and renamed[baseline]
+            return _Job(files, labelled, by or [], against, uncertainty, threads, saves=out is not None)
 
         ranks.run(
             prepare,
             _Job.run,
             as_json=as_json,
+            out=out,
             needs_device=lambda job: bool(job.scorers),
             arguments=arguments,
         )
@@ -141,6 +148,7 @@ class _Job:
     baseline: str | None
     uncertainty: Uncertainty
     threads: int
+    saves: bool
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -154,13 +162,19 @@ class _Job:
         entries = [entry for entry, _ in scored]
         if world.rank == 0:
             for entry, uncertainty in scored:
-                uncertainty.add_intervals(entry)
+                with timed(entry.seconds, "intervals"):
+                    uncertainty.add_intervals(entry)
             if self.baseline is not None:
                 scored[0][1].add_comparisons(entries, entries[list(paths).index(self.baseline)])
+            elif self.saves:
+                add_leads(entries, scored[0][1])
         return entries
 
     def _score(self, path: str, name: str, world: World) -> tuple[Entry, Uncertainty]:
-        system, evaluator = together(lambda: self._added(path, name, world))
+        seconds: dict[str, float] = {}
+        with timed(seconds, "score"):
+            system, evaluator, predictions = together(lambda: self._added(path, name, world))
+            result = evaluator.compute()
         device = max((scorer.device for scorer in self.scorers), default="cpu")
         shown = [system.titles[text] for text in self.by]
         entry = Entry(
@@ -168,11 +182,13 @@ class _Job:
             system.dataset,
             str(system.version),
             "score",
-            evaluator.compute(),
+            result,
             {"score": device},
             self.threads,
             system.notes(),
             shown,
+            seconds=seconds,
+            predictions=predictions,
         )
         if device == "cpu" and world.device != "cpu":
             entry.notes.append(
@@ -183,10 +199,11 @@ class _Job:
             how.wanted, how.resamples, how.seed, how.cluster and system.titles[how.cluster]
         )
 
-    def _added(self, path: str, name: str, world: World) -> tuple[System, Evaluator]:
+    def _added(self, path: str, name: str, world: World) -> tuple[System, Evaluator, Predictions | None]:
         """Every rank reads all pieces, and scores each `size`-th."""
         system = self.files.system(path)
         keep, pieces = self._keeps(system.pieces)
+        saved: list[Piece] = []
         evaluator, comm = (
             Evaluator([metric if label is None else {label: metric} for label, metric in self.metrics]),
             resolve_comm(None),
@@ -195,18 +212,22 @@ class _Job:
         with progress_of(name, total, shown=bool(self.scorers) and world.rank == 0) as advance:
             for number, piece in enumerate(pieces):
                 check_peers(comm)
+                if self.saves and world.rank == 0:
+                    saved.append(piece)
                 if number % world.size == world.rank:
                     try:
                         evaluator.add(**piece.arguments, ids=piece.ids if keep else None)
                     except RowError as error:
                         raise piece.restate(error) from None
                     advance()
-        return system, evaluator
+        return system, evaluator, _predictions(saved) if saved else None
 
     def _keeps(self, pieces: Iterator[Piece]) -> tuple[bool, Iterator[Piece]]:
         """Whether to keep the samples, and all the pieces. Only reading ahead tells whether a table is small."""
-        if self.baseline is not None or self.uncertainty.wanted is not None:
-            return self.baseline is not None or bool(self.uncertainty.wanted), pieces
+        if self.saves or self.baseline is not None:
+            return True, pieces
+        if self.uncertainty.wanted is not None:
+            return self.uncertainty.wanted, pieces
         held: list[Piece] = []
         count = size = 0
         for piece in pieces:
@@ -216,6 +237,13 @@ class _Job:
             if count > MOST_SAMPLES or size > _MOST_HELD_BYTES:
                 return False, chain(held, pieces)
         return True, iter(held)
+
+
+def _predictions(pieces: Sequence[Piece]) -> Predictions:
+    batches = [piece.arguments | {"ids": np.asarray(piece.ids)} for piece in pieces]
+    return Predictions.of_batches(
+        batches, None if pieces[0].rows is None else [piece.rows for piece in pieces]
+    )
 
 
 def _with_baseline(outputs: Sequence[str], baseline: str | None) -> tuple[list[str], str | None]:

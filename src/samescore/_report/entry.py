@@ -7,6 +7,7 @@ from typing import Any
 
 from samescore._core.inference import Comparison, Interval
 from samescore._core.result import Result, strict_json
+from samescore._report.predictions import Predictions
 
 Intervals = dict[str, Interval]
 
@@ -31,6 +32,12 @@ class Entry:
     slice_intervals: dict[tuple[str, Any], Intervals] = field(default_factory=dict)
     baseline: str | None = None
     comparisons: dict[str, Comparison] = field(default_factory=dict)
+    #: The rest is for a folder alone. Each stage's wall time on rank 0, which would make two equal runs' JSON differ.
+    seconds: dict[str, float] = field(default_factory=dict)
+    #: For each key on which it is the best system, its weakest test against the others.
+    leads: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Needs the result's samples kept, under the same ids.
+    predictions: Predictions | None = None
 
     @property
     def all_notes(self) -> list[str]:

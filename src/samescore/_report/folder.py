@@ -1,0 +1,157 @@
+"""The folder that `--out` writes: results.json, and a table of samples for each result."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samescore._core.metric import BuiltIn, Metric
+from samescore._core.result import strict_json
+from samescore._errors import InputError
+from samescore._files.writing import atomically
+from samescore._report.classification import Classification
+from samescore._report.entry import Entry, numbers
+from samescore._report.predictions import Predictions
+from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv
+
+FORMAT = 1
+RESULTS = "results.json"
+PAGE = "report.html"
+#: The only paths that results.json may name, so that it cannot have any other file read or removed.
+TABLE = r"samples/[0-9a-z-]+\.parquet"
+
+_REGRESSION = {"mse", "rmse", "mae", "r2", "pearson", "spearman", "kendall"}
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse, before the work and not after it, a folder that cannot be written or that holds others' files."""
+    try:
+        nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+            raise InputError(
+                f"Cannot write to {folder}, as {nearest} is not a writable folder. Give another --out."
+            )
+        names = (
+            sorted(path.name for path in folder.iterdir() if path.name[0] != ".") if nearest == folder else []
+        )
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another --out.") from None
+    if names and _own_tables(folder) is None:
+        raise InputError(
+            f"{folder} holds files, such as {names[0]}, but no {RESULTS} that this release of samescore wrote. "
+            "Give --out a new or empty folder."
+        )
+
+
+def write_folder(
+    folder: Path, entries: Iterable[Entry], run: Mapping[str, Any], failures: Sequence[Mapping[str, Any]] = ()
+) -> None:
+    """Replace whatever results the folder held. Other files in it stay. `run` says how the run was made."""
+    check_folder(folder)
+    outdated = _own_tables(folder)
+    if outdated is None:
+        # Marks the folder as ours, so that the next run may have it even if this one is cut short.
+        _write_document(folder, [], run, [])
+    results = [stored_result(folder, number, entry) for number, entry in enumerate(entries, 1)]
+    _write_document(folder, results, run, failures)
+    kept = {each["samples"][kind] for each in results if "samples" in each for kind in ("file", "csv")}
+    tables = (name for table in outdated or () for name in (table, _csv_of(table)))
+    for name in (PAGE, *(name for name in tables if name not in kept)):
+        with contextlib.suppress(OSError):
+            (folder / name).unlink()
+
+
+def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
+    """Write an entry's tables, and return its part of results.json."""
+    result = entry.result
+    fields = entry.fields() | {
+        "higher_is_better": {key: result.higher_is_better[key] for key in numbers(result)},
+        "seconds": entry.seconds,
+        "leads": entry.leads,
+    }
+    if entry.predictions is None:
+        return fields
+    metrics = [member.metric for member in result._kept("--out").panel.members]
+    plots, derived = _derived(entry.predictions, metrics)
+    columns = columns_of(result, entry.predictions, derived)
+    roles = [
+        {"name": name, "title": each.title, "role": each.role, "higher_is_better": each.higher_is_better}
+        for name, each in columns.items()
+    ]
+    table = arrow_table(columns, {"format": FORMAT, "model": entry.model, "dataset": entry.dataset})
+    name = table_name(number, entry.model, entry.dataset)
+    with atomically(folder / name) as file:
+        from pyarrow import parquet
+
+        parquet.write_table(table, file, compression="zstd")
+    if fits := len(table) <= MOST_CSV_ROWS:
+        with atomically(folder / _csv_of(name)) as file:
+            write_csv(file, table)
+    samples = {"file": name, "csv": _csv_of(name) if fits else None, "sha256": digest_of(folder / name)}
+    return fields | {"plots": plots, "samples": samples | {"columns": roles}}
+
+
+def table_name(number: int, model: str, dataset: str) -> str:
+    """The number keeps it apart from the others, and from the names that Windows reserves.
+
+    >>> table_name(2, "../org/Model_v1.5", "data/dev.tsv")
+    'samples/2-model-v1-5-on-dev-tsv.parquet'
+    """
+    model, dataset = (re.split(r"[/\\]", name.rstrip("/"))[-1][:40] for name in (model, dataset))
+    words = re.findall("[0-9a-z]+", f"{number} {model} on {dataset}".lower())
+    return f"samples/{'-'.join(words)}.parquet"
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _derived(given: Predictions, metrics: Sequence[Metric]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The plots, and the columns that find bad samples even where no metric scores one alone."""
+    if Classification.applies(given, metrics):
+        found = Classification(given, metrics)
+        return found.plots(), found.columns()
+    names = {each.name for each in metrics if isinstance(each, BuiltIn)}
+    if names & _REGRESSION and not names & {"mse", "rmse", "mae"}:
+        prediction, target = (
+            np.asarray(column, np.float64).reshape(len(given.ids), -1)
+            for column in (given.prediction, given.target)
+        )
+        return {}, {"error": abs(prediction - target).mean(1)}
+    return {}, {}
+
+
+def _csv_of(table: str) -> str:
+    return table.removesuffix(".parquet") + ".csv"
+
+
+def _own_tables(folder: Path) -> list[str] | None:
+    """The tables of the folder's last run, or None if the folder is not ours."""
+    try:
+        document = json.loads((folder / RESULTS).read_bytes())
+        if document["format"] != FORMAT or "samescore" not in document["run"]["versions"]:
+            return None
+        names = [each["samples"]["file"] for each in document["results"] if "samples" in each]
+        return [name for name in names if re.fullmatch(TABLE, name)]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _write_document(
+    folder: Path, results: Sequence[Any], run: Mapping[str, Any], failures: Sequence[Mapping[str, Any]]
+) -> None:
+    document = {
+        "format": FORMAT,
+        "results": results,
+        **({"failures": failures} if failures else {}),
+        "run": run,
+    }
+    with atomically(folder / RESULTS) as file:
+        file.write(json.dumps(strict_json(document), allow_nan=False).encode() + b"\n")
