@@ -9,13 +9,14 @@ import samescore
 from samescore._cli.doctor import doctor
 from samescore._cli.failures import report_failure
 from samescore._cli.listing import metrics
+from samescore._cli.report import report
 from samescore._cli.run import run
 from samescore._cli.score import score
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (run, score, metrics, doctor):
+for command in (run, score, report, metrics, doctor):
     app.command()(command)
 
 

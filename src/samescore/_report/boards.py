@@ -1,0 +1,207 @@
+"""Stored results as the page's tables: which belong together, their order, their bars and their marks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
+
+from samescore._report.stored import Scored, Stored
+
+LEVEL = 0.05
+_MOST_SLICE_ROWS = 150
+
+
+@dataclass(frozen=True)
+class Cell:
+    score: float | None
+    interval: tuple[float, float] | None
+    #: The interval's low end, the score and the high end, in percent of a scale that the column shares.
+    bar: tuple[float, float, float] | None
+    best: bool = False
+    #: "win" or "loss" where a paired test says so, and the sentence that explains it.
+    mark: str = ""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    model: str
+    count: int
+    cells: list[Cell | None]
+    is_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Slices:
+    column: str
+    rows: dict[str, list[Row]]
+    #: How many of the smallest slices did not fit.
+    left_out: int
+
+
+@dataclass
+class Board:
+    """The results on one dataset."""
+
+    results: list[Stored] = field(default_factory=list)
+
+    @property
+    def path(self) -> str:
+        return ", ".join(dict.fromkeys(each.dataset for each in self.results))
+
+    @property
+    def title(self) -> str:
+        """The dataset's name, without the folders of a file. A table that holds its own targets is named as well."""
+        names = list(dict.fromkeys(each.dataset for each in self.results))
+        parts = [part for name in names for part in name.split(", ")]
+        short = [PurePath(part).name if PurePath(part).suffix else part for part in parts]
+        return ", ".join(short[:3]) + (f" and {len(short) - 3} more" if len(short) > 3 else "")
+
+    @property
+    def directions(self) -> dict[str, bool | None]:
+        return {key: each.higher_is_better.get(key) for each in self.results for key in each.scores}
+
+    @property
+    def baseline(self) -> str | None:
+        return next((test.baseline for each in self.results for test in each.comparisons.values()), None)
+
+    @property
+    def notes(self) -> dict[str, list[str]]:
+        """Each note, and the models that it is about."""
+        notes = dict.fromkeys(note for each in self.results for note in each.notes)
+        return {note: [each.model for each in self.results if note in each.notes] for note in notes}
+
+    @property
+    def signatures(self) -> dict[tuple[str, str], str]:
+        """Each key with its signature, and the method of its interval."""
+        return {
+            (key, signature): each.interval_methods.get(key, "")
+            for each in reversed(self.results)
+            for key, signature in each.signatures.items()
+        }
+
+    def leaderboard(self) -> list[Row]:
+        rows = self._rows([[(each.model, each) for each in self.results]])[0]
+        return [
+            replace(
+                row,
+                is_baseline=row.model == self.baseline,
+                cells=[
+                    cell and _marked(cell, result, key, higher)
+                    for cell, (key, higher) in zip(row.cells, self.directions.items(), strict=True)
+                ],
+            )
+            for row, result in zip(rows, self.results, strict=True)
+        ]
+
+    def slices(self) -> list[Slices]:
+        found = []
+        for column in dict.fromkeys(column for each in self.results for column in each.slices):
+            groups: dict[str, list[tuple[str, Scored]]] = {}
+            for each in self.results:
+                for value, part in each.slices.get(column, {}).items():
+                    groups.setdefault(value, []).append((each.model, part))
+            sizes = {value: parts[0][1].count for value, parts in groups.items()}
+            room = max(10, _MOST_SLICE_ROWS // len(self.results))
+            largest = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:room])
+            shown = [value for value in groups if value in largest]
+            rows = self._rows([groups[value] for value in shown])
+            found.append(Slices(column, dict(zip(shown, rows, strict=True)), len(groups) - len(shown)))
+        return found
+
+    def _rows(self, groups: Sequence[Sequence[tuple[str, Scored]]]) -> list[list[Row]]:
+        """All groups share a scale for each key, and each has its own best."""
+        parts = [part for group in groups for _, part in group]
+        scales = {key: _scale(parts, key) for key in self.directions}
+        return [
+            [
+                Row(model, part.count, [_cell(part, key, scales[key], best.get(key)) for key in scales])
+                for model, part in group
+            ]
+            for group in groups
+            for best in [self._best([part for _, part in group])]
+        ]
+
+    def _best(self, parts: Sequence[Scored]) -> dict[str, float]:
+        best = {}
+        for key, higher in self.directions.items():
+            scores = [score for part in parts if (score := part.scores.get(key)) is not None]
+            if higher is not None and len(scores) > 1:
+                best[key] = max(scores) if higher else min(scores)
+        return best
+
+
+def boards_of(results: Sequence[Stored]) -> list[Board]:
+    """One board for each dataset, best first by its first key that has a direction.
+
+    Files of outputs are on one dataset if they have the same targets, whatever they are called, or were compared.
+    """
+    boards: dict[object, Board] = {}
+    compared = any(each.comparisons for each in results)
+    for each in results:
+        same_samples = None if compared else (each.version, each.count)
+        place = same_samples if each.mode == "score" else (each.dataset, each.version, each.mode)
+        boards.setdefault(place, Board()).results.append(each)
+    for board in boards.values():
+        key, higher = next((item for item in board.directions.items() if item[1] is not None), ("", None))
+
+        def rank(result: Stored, key: str = key, higher: bool | None = higher) -> float:
+            score = result.scores.get(key)
+            return float("inf") if score is None else -score if higher else score
+
+        board.results.sort(key=rank)
+    return list(boards.values())
+
+
+def verdict(difference: float | None, p_value: float | None, higher: bool | None) -> str:
+    """Whether a difference is a significant "win" or "loss", or else "".
+
+    >>> verdict(-2.5, 0.01, higher=False), verdict(-2.5, 0.01, higher=True), verdict(-2.5, 0.2, higher=True)
+    ('win', 'loss', '')
+    """
+    if not difference or higher is None or p_value is None or p_value >= LEVEL:
+        return ""
+    return "win" if (difference > 0) == higher else "loss"
+
+
+def _marked(cell: Cell, result: Stored, key: str, higher: bool | None) -> Cell:
+    if (test := result.comparisons.get(key)) and (mark := verdict(test.difference, test.p_value, higher)):
+        side = "Better" if mark == "win" else "Worse"
+        return replace(
+            cell, mark=mark, reason=f"{side} than {test.baseline}: p = {test.p_value:.3g}, {test.method}"
+        )
+    if (lead := result.leads.get(key)) and lead.p_value is not None and lead.p_value < LEVEL:
+        return replace(
+            cell, mark="win", reason=f"Better than every other model: p ≤ {lead.p_value:.3g}, {lead.method}"
+        )
+    return cell
+
+
+def _interval(part: Scored, key: str) -> tuple[float, float] | None:
+    low, high = part.intervals.get(key, (None, None))
+    return None if low is None or high is None else (low, high)
+
+
+def _scale(parts: Sequence[Scored], key: str) -> tuple[float, float] | None:
+    """None where bars would have nothing to be compared with."""
+    values = [
+        value
+        for part in parts
+        for value in (part.scores.get(key), *(_interval(part, key) or ()))
+        if value is not None
+    ]
+    if len(parts) == 1 and values:
+        values.append(0.0)  # A lone interval would fill any scale made of its own ends.
+    return (min(values), max(values)) if len(set(values)) > 1 else None
+
+
+def _cell(part: Scored, key: str, scale: tuple[float, float] | None, best: float | None) -> Cell | None:
+    if key not in part.scores:
+        return None
+    score, interval = part.scores[key], _interval(part, key)
+    if score is None or scale is None:
+        return Cell(score, interval, None)
+    ends = interval or (score, score)
+    low, middle, high = (
+        round(3 + 94 * (x - scale[0]) / (scale[1] - scale[0]), 2) for x in (ends[0], score, ends[1])
+    )
+    return Cell(score, interval, (low, middle, high), best=score == best)
