@@ -219,9 +219,10 @@ class Meeting:
             else:
                 limit = self._deadline + (_NEWS_DELAY if ledger.roster and not attendance.absent else 0)
             if waited > limit:
+                seconds = limit if attendance.everyone else self._deadline
                 raise self._give_up(
                     RankError(
-                        f"Gave up after {limit if attendance.everyone else self._deadline:g} s of waiting for {self._awaited()}. Every rank must "
+                        f"Gave up after {seconds:g} s of waiting for {self._awaited()}. Every rank must "
                         "make the same calls to init, evaluate and compute, even one that has no samples; "
                         f"compute(local=True) waits for no one.{self._advice()}"
                     )
