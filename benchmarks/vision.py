@@ -8,7 +8,7 @@ import torch
 from skimage.metrics import structural_similarity
 from torchmetrics import classification
 
-from benchmarks.arrays import _ours, _theirs
+from benchmarks.arrays import Batches, _ours, _theirs
 from benchmarks.race import Race
 
 _CLASSES = 19
@@ -17,40 +17,29 @@ _IGNORED = 255
 
 def races() -> Iterator[Race]:
     torch.manual_seed(0)
-    yield miou("regions of 64 x 64 and a fifth of the 8 x 8 patches wrong", region=64, patch=8)
-    yield miou("labels that are random for each pixel", region=1, patch=1)
+    maps = _label_maps(region=50, patch=7)
+    yield miou("ten 1024 x 2048 int64 tensors of regions", maps)
+    yield miou("the same with random pixels", _label_maps(region=1, patch=1))
+    # MMEval has separate code for NumPy, which is much faster than that for torch.
+    yield miou("the regions as NumPy arrays", [(x.numpy(), y.numpy()) for x, y in maps])
     yield ssim()
 
 
-def miou(kind: str, *, region: int, patch: int) -> Race:
-    def blocks(high: int, side: int) -> torch.Tensor:
-        coarse = torch.randint(high, (1, 1024 // side, 2048 // side))
-        return coarse.repeat_interleave(side, 1).repeat_interleave(side, 2)
-
-    batches = []
-    for _ in range(10):
-        target = blocks(_CLASSES, region)
-        prediction = torch.where(blocks(5, patch) == 0, blocks(_CLASSES, patch), target)
-        batches.append((prediction, target.masked_fill(blocks(10, region) == 0, _IGNORED)))
-    arrays = [(prediction.numpy(), target.numpy()) for prediction, target in batches]
-
-    def with_mmeval(images: list) -> list[float]:  # type: ignore[type-arg]
+def miou(title: str, batches: Batches) -> Race:
+    def with_mmeval() -> list[float]:
         metric = mmeval.MeanIoU(num_classes=_CLASSES, ignore_index=_IGNORED)
-        for prediction, target in images:
-            metric.add(prediction, target)
+        for prediction, labels in batches:
+            metric.add(prediction, labels)
         return [metric.compute()["mIoU"]]
 
+    def with_torchmetrics() -> list[float]:
+        metric = classification.MulticlassJaccardIndex(_CLASSES, ignore_index=_IGNORED, validate_args=False)
+        return _theirs([metric], [tuple(map(torch.as_tensor, batch)) for batch in batches])
+
     return Race(
-        f"mIoU, ten 1024 x 2048 int64 maps with {kind}",
+        f"mIoU, {title}",
         lambda: _ours(f"miou(num_classes={_CLASSES}, ignore_index={_IGNORED})", batches)[:1],
-        {
-            "MMEval on NumPy": lambda: with_mmeval(arrays),
-            "MMEval on torch": lambda: with_mmeval(batches),
-            "torchmetrics": lambda: _theirs(
-                [classification.MulticlassJaccardIndex(_CLASSES, ignore_index=_IGNORED, validate_args=False)],
-                batches,
-            ),
-        },
+        {"MMEval": with_mmeval, "torchmetrics": with_torchmetrics},
         target=8,
         tolerance=1e-6,
     )
@@ -75,3 +64,18 @@ def ssim() -> Race:
         },
         target=1,
     )
+
+
+def _label_maps(*, region: int, patch: int) -> Batches:
+    """Square regions, of which a tenth is ignored. In the prediction, a fifth of the patches is random."""
+
+    def squares(high: int, side: int) -> torch.Tensor:
+        coarse = torch.randint(high, (1, -(-1024 // side), -(-2048 // side)))
+        return coarse.repeat_interleave(side, 1).repeat_interleave(side, 2)[:, :1024, :2048].contiguous()
+
+    batches = []
+    for _ in range(10):
+        target = squares(_CLASSES, region)
+        prediction = torch.where(squares(5, patch) == 0, squares(_CLASSES, patch), target)
+        batches.append((prediction, target.masked_fill(squares(10, region) == 0, _IGNORED)))
+    return batches

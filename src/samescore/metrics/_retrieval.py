@@ -24,6 +24,7 @@ _LARGEST_EXPONENT = 1000
 @dataclass(frozen=True, kw_only=True)
 class _Retrieval(BuiltIn):
     higher_is_better = True
+    ragged = True
 
     #: Count only the first k documents. Each k gives a key, such as `ndcg@10`.
     top_k: int | Sequence[int] | None = None

@@ -32,6 +32,7 @@ class MeanIou(BuiltIn):
 
     name = "miou"
     higher_is_better = True
+    ragged = True
 
     num_classes: int
     #: A target value whose pixels are skipped. If it is a class, the averages leave that class out.
@@ -102,25 +103,17 @@ class Overlaps(ImageProbe):
 
     def _tabulated(self, predicted: np.ndarray, target: np.ndarray, counts: np.ndarray) -> bool:
         """The short way for large images with sound labels. Returns whether it has filled in the counts."""
-        classes, ignored = self.num_classes, self.ignore_index or 0
-        lowest = min(0, ignored)
-        row_bits, column_bits = (max(classes - 1, ignored) - lowest).bit_length(), (classes - 1).bit_length()
-        if _PIXELS_PER_CELL << (row_bits + column_bits) > target[0].size:
+        last, ignored = self.num_classes - 1, self.ignore_index or 0
+        shift = last.bit_length()
+        cells = 1 << ((max(last, ignored) - min(0, ignored)).bit_length() + shift)
+        if _PIXELS_PER_CELL * cells > target.size // len(target):
             return False
-        for image, (both, guessed, true) in enumerate(counts):
-            cells = np.zeros((1 << row_bits, 1 << column_bits, 2), np.int64)
-            if not _count_pairs(
-                predicted[image].ravel(), target[image].ravel(), lowest, column_bits, cells.ravel()
-            ):
-                return False
-            table = cells[..., 0] + cells[..., 1]
-            if self.ignore_index is not None:
-                table[ignored - lowest] = 0
-            confusion = table[-lowest : classes - lowest, :classes]
-            both[:], guessed[:], true[:] = confusion.diagonal(), confusion.sum(0), confusion.sum(1)
-            if true.sum() != table.sum():
-                return False
-        return True
+        table = np.empty(2 * cells, np.int64)
+        return all(
+            _count_pairs(guesses.ravel(), truths.ravel(), min(0, ignored), shift, table)
+            and _fold(table, min(0, ignored), shift, self._ignored, own)
+            for guesses, truths, own in zip(predicted, target, counts, strict=True)
+        )
 
     def _labels(self, batch: Batch, target: Array) -> Array:
         prediction, shape = batch.given("prediction"), tuple(target.shape[1:])
@@ -222,9 +215,25 @@ def _count_pairs(
     The loop has no branch: a mask keeps it within the table, and the labels' bits are examined afterwards.
     Neighbours mostly share a cell, so they take turns at its two counters instead of waiting for each other.
     """
+    cells[:] = 0
     mask, guesses, truths = len(cells) // 2 - 1, np.int64(0), np.int64(0)
     for index in range(len(target)):
         guess, truth = np.int64(predicted[index]), np.int64(target[index]) - lowest
         cells[np.uint64(((truth << shift | guess) & mask) * 2 + (index & 1))] += 1
         guesses, truths = guesses | guess, truths | truth
     return bool(guesses >> shift == 0 and 0 <= truths <= mask >> shift)
+
+
+@kernel
+def _fold(cells: np.ndarray, lowest: int, shift: int, ignored: int, counts: np.ndarray) -> bool:
+    """Add the table of `_count_pairs` to one image's counts. Returns False if a label is not a class."""
+    for cell in range(len(cells) // 2):
+        pixels = cells[2 * cell] + cells[2 * cell + 1]
+        guess, truth = cell & ((1 << shift) - 1), (cell >> shift) + lowest
+        if pixels and truth != ignored:
+            if guess >= counts.shape[1] or not 0 <= truth < counts.shape[1]:
+                return False
+            counts[0, truth] += pixels * (guess == truth)
+            counts[1, guess] += pixels
+            counts[2, truth] += pixels
+    return True
