@@ -156,9 +156,11 @@ def name_of(metric: Metric) -> str:
     """The `name` that the metric or its own class declares, else the class's name in snake case."""
     inherited = isinstance(metric, BuiltIn) and "name" not in vars(type(metric))
     name = None if inherited else getattr(metric, "name", None)
-    if isinstance(name, str):
-        return name
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(metric).__name__).lower()
+    return name if isinstance(name, str) else snake_case(type(metric).__name__)
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
 def identity_of(metric: Metric) -> str:
