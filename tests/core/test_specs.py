@@ -70,7 +70,6 @@ def test_a_label_replaces_one_key_and_prefixes_several():
         ("f1)", "closes nothing"),
         ("f1, f1(average=micro)", "both give the result key 'f1'"),
         ("accuracy, accuracy(top_k=(1, 5))", "both give the result key 'accuracy'"),
-        ("log_loss", "Pass scores=logits or scores=probabilities"),
         ("mcc(multilabel=True)", "not defined for multilabel"),
         ("absent.py:Metric", "no file absent.py"),
         ([m.Accuracy], r"Pass an instance: Accuracy\(\)"),

@@ -122,6 +122,7 @@ def test_an_average_says_which_classes_it_leaves_out():
         ("f1(average=binary)", [[0.1, 0.2, 0.7]], [0], "two classes, but the scores have 3"),
         ("f1(multilabel=True)", [[0, 1]], [[2, 1]], r"target\[0\] at \[0\] is 2"),
         ("auroc", [[0.1, 0.9]], [1], "Pass scores=logits or scores=probabilities"),
+        ("log_loss", [0.1], [1], "Pass scores=logits or scores=probabilities"),
         ("auroc", [0.1, 0.9], [0, 2], r"target\[1\] is 2"),
         ("auroc", [0.1, math.nan], [0, 1], r"prediction\[1\] is NaN"),
         (

@@ -46,7 +46,7 @@ class LogLoss(Classifier):
     scores: ScoreType | None = None
 
     def _probes(self) -> list[Probe]:
-        return [Losses(self._reading(binary=True), required(self.scores, self.name))]
+        return [Losses(self._reading(binary=True), self.scores)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
         count = totals["targets"].sum
@@ -89,9 +89,10 @@ class Perplexity(BuiltIn):
 @dataclass(frozen=True)
 class Losses(Probe):
     reading: Reading
-    scores: ScoreType
+    scores: ScoreType | None
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
+        required(self.scores, "log_loss")
         reading = self.reading
         batch.numbers("prediction")
         if reading.multilabel:

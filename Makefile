@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.PHONY: demo test test-slow test-frameworks test-upstream lint format bench
+
+# A real model on two workers. The first run downloads it.
+demo: $(VENV)/.models
+	$(BIN)/samescore run --model distilbert/distilbert-base-uncased-finetuned-sst-2-english \
+	  --data examples/reviews.tsv --task classification --input review --target label \
+	  --metrics "accuracy,f1(average=binary),mcc,auroc(scores=logits)" --batch-size 8 --workers 2
+
+test: $(VENV)/.development
+	$(PYTEST)
+
+# Real models, Slurm, MPI and a browser. This needs root, and the system packages that .ci/run installs.
+test-slow: $(VENV)/.development
+	$(BIN)/python -m tests.download_models
+	HF_HUB_OFFLINE=1 $(PYTEST) -m slow
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.development
+	$(BIN)/ruff check --fix
+	$(BIN)/ruff format
+
+# ONLY="arrays text" picks modules of benchmarks/, or words in the workloads' titles.
+bench: $(VENV)/.development
+	$(PIP) --requirement benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.models: pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP) --editable ".[models]"
+	touch $@
+
+$(VENV)/.development: $(VENV)/.models tests/requirements.txt
+	$(PIP) --requirement tests/requirements.txt
+	touch $@
