@@ -48,17 +48,6 @@ class TextMetric(BuiltIn):
     #: True applies `_formula` to the mean of the samples' counts, and False to their sum.
     _averaged: ClassVar[bool] = False
 
-    def sentence_scores(self, prediction: Any, target: Any) -> dict[str, NDArray[np.float64]]:
-        """Each sample's own score: for every result key, an array of the shape (N,).
-
-        >>> from samescore import metrics
-        >>> metrics.Wer().sentence_scores(["a b c d", "a b"], ["a b x d", "a b"])
-        {'wer': array([0.25, 0.  ])}
-        """
-        counts = _pairs(Batch(prediction, target)).in_blocks(self._probe().count)["counts"]
-        scores = self._for_sentences()._formula(counts).reshape(len(counts), len(self._keys()))
-        return dict(zip(self._keys(), scores.T.astype(np.float64), strict=True))
-
     @abstractmethod
     def _probe(self) -> TextProbe: ...
 
@@ -94,6 +83,20 @@ class TextMetric(BuiltIn):
             key: Score(value, details, () if place else notes, signature)
             for place, (key, value) in enumerate(zip(self._keys(), values, strict=True))
         }
+
+    def _many_scores(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> Mapping[str, np.ndarray]:
+        counts = (sums["counts"].T / weights).T if self._averaged else sums["counts"]
+        scores = (self._for_sentences() if alone else self)._formula(counts).reshape(len(counts), -1)
+        return dict(zip(self._keys(), np.where(weights > 0, scores.T, np.nan), strict=True))
+
+    def _many_scores(
+        self, sums: Mapping[str, Counts], weights: Counts, *, alone: bool
+    ) -> Mapping[str, Counts]:
+        counts = (sums["counts"].T / weights).T if self._averaged else sums["counts"]
+        scores = (self._for_sentences() if alone else self)._formula(counts).reshape(len(counts), -1)
+        return dict(zip(self._keys(), np.where(weights > 0, scores.T, np.nan), strict=True))
 
     def _signature(self, census: Any) -> str | None:
         options = self._signature_fields()
