@@ -125,7 +125,7 @@ class Board:
         best = {}
         for key, higher in self.directions.items():
             scores = [score for part in parts if (score := part.scores.get(key)) is not None]
-            if higher is not None and len(scores) > 1:
+            if higher is not None and len(set(scores)) > 1:
                 best[key] = max(scores) if higher else min(scores)
         return best
 
@@ -190,7 +190,7 @@ def _scale(parts: Sequence[Scored], key: str) -> tuple[float, float] | None:
         if value is not None
     ]
     if len(parts) == 1 and values:
-        values.append(0.0)  # A lone interval would fill any scale made of its own ends.
+        values += [0.0, 1.0]  # A lone interval would fill any scale made of its own ends.
     return (min(values), max(values)) if len(set(values)) > 1 else None
 
 

@@ -172,7 +172,8 @@ def roc_points(scores: np.ndarray, flags: np.ndarray, weight: np.ndarray | None)
     >>> roc_points(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]), None)
     [[0.0, 0.0], [0.0, 0.5], [0.5, 1.0], [1.0, 1.0]]
     """
-    order = np.argsort(scores)[::-1]
+    counted = np.flatnonzero(flags >= 0)
+    order = counted[np.argsort(scores[counted], kind="stable")[::-1]]
     ends = np.append(scores[order][1:] != scores[order][:-1], True)
     shares = 1.0 if weight is None else weight[order]
     counts = np.stack([np.append(0, np.cumsum((flags[order] == flag) * shares)[ends]) for flag in (0, 1)], 1)

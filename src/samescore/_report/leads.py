@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from samescore._core.result import compare
 from samescore._report.entry import Entry
+from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
 
 
@@ -22,12 +23,18 @@ def add_leads(entries: Sequence[Entry], how: Uncertainty) -> None:
         ):
             continue
         best, *others = sorted(entries, key=lambda entry: entry.result[key], reverse=higher)
-        found = [
-            compare(
-                best.result, other.result, key, resamples=how.resamples, seed=how.seed, cluster=how.cluster
-            )
-            for other in others
-        ]
+        with timed(best.seconds, "paired tests"):
+            found = [
+                compare(
+                    best.result,
+                    other.result,
+                    key,
+                    resamples=how.resamples,
+                    seed=how.seed,
+                    cluster=how.cluster,
+                )
+                for other in others
+            ]
         if not any(math.isnan(each.p_value) for each in found):
             weakest = max(found, key=lambda each: each.p_value)
             best.leads[key] = {"p_value": weakest.p_value, "method": weakest.method}

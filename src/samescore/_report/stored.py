@@ -176,6 +176,9 @@ def read_table(folder: Path, samples: Samples) -> "pa.Table":
         ) from None
     if missing := {"id", *names} - set(table.column_names):
         raise InputError(f"{folder / RESULTS} is damaged: {path} has no column {min(missing)!r}. {_AGAIN}")
+    for name in (each.name for each in samples.columns if each.role == "score"):
+        if not pa.types.is_floating(table[name].type) and not pa.types.is_integer(table[name].type):
+            raise InputError(f"{folder / RESULTS} is damaged: {name!r} in {path} is no score. {_AGAIN}")
     return table
 
 

@@ -1,0 +1,3 @@
+from tests.cli.conftest import samescore
+
+__all__ = ["samescore"]
