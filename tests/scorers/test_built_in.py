@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import samescore as ss
+from samescore._core.batch import Batch
 from samescore.metrics._text.references import References
 from samescore.scorers import BertScore, Comet, Similarity
 from tests.ranks import run_ranks
@@ -115,7 +116,7 @@ def test_states_merge_across_batch_sizes_but_not_across_dtypes():
         ss.Evaluator(make("da", dtype="bfloat16")).merge(first.state())
 
 
-def test_dtype_sets_the_precision_and_a_training_loop_does_not(scorer, tmp_path):
+def test_dtype_sets_the_precision_and_a_training_loop_does_not(scorer):
     import torch
 
     exact, random = each(scorer), torch.get_rng_state()
@@ -127,11 +128,25 @@ def test_dtype_sets_the_precision_and_a_training_loop_does_not(scorer, tmp_path)
     assert torch.equal(torch.get_rng_state(), random)
 
 
-def test_every_tensor_of_the_network_is_on_the_device(scorer):
-    """The meta device refuses to mix with the CPU as a GPU does, and holds no values to bring back."""
+def test_all_work_stays_on_the_device_until_the_scores_come_back(scorer):
+    """The meta device refuses to mix with the CPU, as a GPU does, but holds no values to bring back."""
     opener, *arguments = scorer._recipe()
-    network = opener(*arguments, "float32", "meta").encoder.network
-    assert {tensor.device.type for tensor in (*network.parameters(), *network.buffers())} == {"meta"}
+    model = opener(*arguments, "float32", "meta")
+
+    def without_mask(network, _, given):  # transformers would look at its values.
+        tensors = (*given.values(), *network.parameters(), *network.buffers())
+        assert all(getattr(tensor, "is_meta", True) for tensor in tensors)
+        return (), given | {"attention_mask": None}
+
+    model.encoder.network.register_forward_pre_hook(without_mask, with_kwargs=True)
+    with pytest.raises(NotImplementedError, match="Cannot copy out of meta tensor"):
+        scorer._run(model, Batch(OUTPUTS, REFERENCES, INPUTS))
+
+
+def test_an_interval_is_that_of_the_mean_of_the_scores(scorer):
+    interval = scorer(OUTPUTS, REFERENCES, inputs=INPUTS).interval(scorer.name)
+    plain = ss.metrics.Mean()(each(scorer)).interval("mean")
+    assert (interval.low, interval.high) == pytest.approx((plain.low, plain.high), abs=1e-12)
 
 
 def test_a_gpu_that_is_not_there_is_an_error(scorer):

@@ -69,9 +69,7 @@ def test_samples_that_were_cut_are_counted(kind, rows):
     slices = {"long": [row in rows for row in range(len(OUTPUTS))]}
     result = Comet(model=tiny.build(kind))(OUTPUTS, REFERENCES, inputs=INPUTS, slices=slices)
     assert result.notes == [
-        "comet: 3 of 12 samples had a text that is too long for the model, and was cut at its end.".replace(
-            "3", str(len(rows))
-        ),
+        f"comet: {len(rows)} of 12 samples had a text that is too long for the model, and was cut at its end.",
         "comet: 1 of 12 samples had an empty output, which is scored like any other.",
     ]
     assert "too long" not in str(result.by("long")[False].notes)
@@ -90,15 +88,7 @@ def test_a_model_may_be_its_checkpoint_file_and_its_encoder_may_lie_elsewhere(tm
 
 
 def test_a_model_is_found_by_its_hub_name_in_the_cache(tmp_path, monkeypatch):
-    from huggingface_hub import constants
-
-    repository, commit = tmp_path / "models--example--comet", "0" * 40
-    shutil.copytree(tiny.build("kiwi"), repository / "snapshots" / commit)
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert scores("example/comet") == like_upstream("kiwi")
+    assert scores(tiny.cached(tiny.build("kiwi"), tmp_path, monkeypatch)) == like_upstream("kiwi")
     with pytest.raises(
         ss.InputError, match=r"Cannot load the model example/absent .* No folder has that name"
     ):

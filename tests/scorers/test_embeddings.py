@@ -100,6 +100,13 @@ def test_similarity_refuses_a_module_that_it_would_have_to_skip(copy):
         Similarity(model=copy)(["a"], ["a"])
 
 
+def test_a_cached_model_works_offline_and_says_what_it_does_without(tmp_path, monkeypatch, caplog):
+    name = tiny.cached(tiny.build("encoder"), tmp_path, monkeypatch)
+    expected = Similarity(model=tiny.build("encoder")).score(OUTPUTS, REFERENCES).tolist()
+    assert Similarity(model=name).score(OUTPUTS, REFERENCES).tolist() == expected
+    assert "used without a modules.json" in caplog.text
+
+
 def test_similarity_takes_the_closest_reference():
     model = tiny.build("encoder")
     expected = np.maximum(*(oracles.similarity(model, OUTPUTS, texts) for texts in (REFERENCES, SOURCES)))

@@ -11,7 +11,7 @@ from tests.scorers import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
 
-pytestmark = pytest.mark.upstream
+pytestmark = [pytest.mark.upstream, pytest.mark.timeout(1500)]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def folder(tmp_path_factory, real):
     folder = tmp_path_factory.mktemp("upstream")
     (folder / "real.json").write_text(json.dumps(real))
     command = [ROOT / ".venv-comet/bin/python", "-m", "tests.scorers.comet_oracle", folder]
-    subprocess.run(command, cwd=ROOT, check=True, timeout=590)
+    subprocess.run(command, cwd=ROOT, check=True, timeout=1400)
     return folder
 
 

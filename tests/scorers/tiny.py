@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import shutil
 import string
 import tempfile
 import zlib
@@ -96,9 +97,8 @@ def write_encoder(folder, xl=False, **config):
         "layer_norm_eps": 1e-5,
     }
     (folder / "config.json").write_text(json.dumps(usual | config))
-    (folder / "tokenizer_config.json").write_text(
-        json.dumps({"model_max_length": LIMIT, "tokenizer_class": "XLMRobertaTokenizer"})
-    )
+    roles = {"cls_token": "<s>", "pad_token": "<pad>", "sep_token": "</s>"}
+    (folder / "tokenizer_config.json").write_text(json.dumps({"model_max_length": LIMIT, **roles}))
     return folder
 
 
@@ -162,6 +162,19 @@ def build(name):
                 reseed(transformers.AutoModel.from_config(config)).save_pretrained(folder)
             folder.rename(path(name))
     return str(path(name))
+
+
+def cached(model, cache, monkeypatch):
+    """A hub name for this folder, in a cache of its own and with the hub switched off."""
+    from huggingface_hub import constants
+
+    repository, commit = cache / f"models--example--{cache.name}", "0" * 40
+    shutil.copytree(model, repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    return f"example/{cache.name}"
 
 
 def upstream_scores():

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import sys
 import threading
 from abc import abstractmethod
@@ -119,7 +118,7 @@ class Scorer(Metric):
 
 
 def _attributes(scorer: Scorer) -> dict[str, Any]:
-    fields = [field.name for field in dataclasses.fields(scorer)] if dataclasses.is_dataclass(scorer) else []
+    fields = getattr(scorer, "__dataclass_fields__", ())  # They may be slots.
     return vars(scorer) | {name: getattr(scorer, name) for name in fields if hasattr(scorer, name)}
 
 

@@ -111,6 +111,11 @@ class TextScorer(BuiltIn, Scorer):
     def _probes(self) -> Sequence[Probe]:
         return [_ModelProbe(self)]
 
+    def _many_scores(
+        self, sums: Mapping[str, Floats], weights: Floats, *, alone: bool
+    ) -> Mapping[str, Floats]:
+        return dict(zip(self._keys(), sums["scores"].T / weights, strict=True))
+
     def _scores(self, totals: Mapping[str, Any]) -> Mapping[str, Score | float]:
         census = totals["census"]
         if not census.weight:

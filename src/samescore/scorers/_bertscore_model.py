@@ -56,7 +56,7 @@ class Matcher:
         """F1, precision and recall for each of `theirs`, against the one of `ours` that owns it."""
         tokenizer = self.encoder.tokenizer
         outputs, references = (
-            each.vectors.split([len(ids) for ids in each.tokens]) for each in (ours, theirs)
+            torch.split(each.vectors, [len(ids) for ids in each.tokens]) for each in (ours, theirs)
         )
         bare = tokenizer.num_special_tokens_to_add()
         filled = [at for at, row in enumerate(owners) if min(len(outputs[row]), len(references[at])) > bare]

@@ -20,7 +20,6 @@ from samescore.scorers._hub import find, located, opening, require
 from samescore.scorers._lightning import Checkpoint, read_checkpoint
 
 _WIDTHS = {REFERENCE_BASED: 6, REFERENCE_FREE: 4, UNIFIED: 1}  # Of the head's input, in sentence vectors.
-_HEAD_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +51,7 @@ class CometModel:
         vectors, cuts = [], []
         for place, (texts, rows) in enumerate(columns):
             encoded = self.memory.recall(self._encode, texts, size) if place else self._encode(texts, size)
-            vectors.append(encoded.vectors[torch.from_numpy(rows)].split(_HEAD_ROWS))
+            vectors.append(torch.split(encoded.vectors[rows.tolist()], size))
             cuts.append(encoded.cut[rows])
         scores = []
         for translation, *others in zip(*vectors, strict=True):
@@ -140,7 +139,7 @@ class _PlainLoader(yaml.SafeLoader):
     """Lightning may write Python objects into `hparams.yaml`. They read as None."""
 
 
-_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)  # type: ignore[no-untyped-call]
+_PlainLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)
 
 
 def _join(first: Tokens, *others: Tokens) -> Tokens:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from samescore._errors import InputError
 from samescore.scorers._base import Flags
+from samescore.scorers._hub import offline
 
 Tokens = list[int]
 
@@ -131,7 +132,7 @@ class Memory:
 
 
 def open_tokenizer(model: str, **where: str) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=False, **where)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model, **_sources(model), **where)
     # Where the files are missing, transformers makes up a tokenizer to which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
         raise InputError(f"The model {model} has no tokenizer. Save that into the same folder.")
@@ -143,7 +144,7 @@ def open_encoder(
     model: str, dtype: str, device: str, *, layers: int | None = None, limit: int | None = None, **where: str
 ) -> Encoder:
     """A Hugging Face model without its head or decoder, and without any layers after the first `layers`."""
-    config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False, **where)
+    config = transformers.AutoConfig.from_pretrained(model, **_sources(model), **where)
     if layers is not None:
         if layers > config.num_hidden_layers:
             raise InputError(f"layer is {layers}, but {model} has only {config.num_hidden_layers}.")
@@ -154,7 +155,7 @@ def open_encoder(
         config=config,
         dtype=getattr(torch, dtype),
         output_loading_info=True,
-        trust_remote_code=False,
+        **_sources(model),
         **where,
     )
     refuse_gaps(model, [key for key in report["missing_keys"] if not key.startswith(("pooler.", "decoder."))])
@@ -171,6 +172,10 @@ def refuse_gaps(model: str, missing: Sequence[str]) -> None:
             f"The model {model} lacks {len(missing):,} of its weights (the first is {min(missing)}), "
             "which would be left random."
         )
+
+
+def _sources(model: str) -> dict[str, bool]:
+    return {"trust_remote_code": False, "local_files_only": offline(model)}
 
 
 def _positions(network: Any) -> int:

@@ -1,11 +1,14 @@
 """A model's files, from a folder or the Hugging Face hub, and what to say when they cannot be used."""
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterator
+from logging import WARNING
 from pathlib import Path
 from typing import Any
 
+from samescore._cluster.notices import say_once
 from samescore._errors import DeviceError, InputError, SameScoreError
 
 
@@ -21,6 +24,22 @@ def located(model: str) -> str:
     return model
 
 
+@functools.cache
+def offline(model: str) -> bool:
+    """Whether to make do with the cache. Where the hub is out of reach, as on many compute nodes, its client
+    would retry for about 20 seconds on each optional file that the model lacks."""
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    names = () if Path(model).exists() else ("config.json", "hparams.yaml")
+    cached = [name for name in names if isinstance(try_to_load_from_cache(model, name), str)]
+    try:
+        if cached:
+            get_hf_file_metadata(hf_hub_url(model, cached[0]))
+    except Exception as error:  # Which error a failed connection is depends on the client's release.
+        return not isinstance(error, errors.HfHubHTTPError)
+    return False
+
+
 def find(model: str, name: str) -> Path | None:
     """One of the model's files, downloaded if need be; None if it has no such file."""
     if Path(model).exists():
@@ -28,11 +47,15 @@ def find(model: str, name: str) -> Path | None:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        return Path(hf_hub_download(model, name))
+        return Path(hf_hub_download(model, name, local_files_only=offline(model)))
     except errors.LocalEntryNotFoundError:
-        # Offline, a file that was never fetched and one that does not exist look alike, but for this record.
+        # Offline, only the cache's record tells a file that does not exist from one that was never fetched.
         if try_to_load_from_cache(model, name) is None:
-            raise
+            if not offline(model):
+                raise
+            say_once(
+                f"The hub is out of reach, so {model} is used without a {name}, which is not cached.", WARNING
+            )
     except errors.EntryNotFoundError:
         pass
     return None
@@ -56,9 +79,10 @@ def opening(model: str, device: str) -> Iterator[None]:
     import torch
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
-    previous_hook = logging.set_tqdm_hook(_hidden_bar) if hasattr(logging, "set_tqdm_hook") and bars else None
+    set_hook = getattr(logging, "set_tqdm_hook", lambda _: None)  # Older releases draw no bar for weights.
+    hook = set_hook(_hidden_bar)
     try:
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             yield
@@ -79,8 +103,7 @@ def opening(model: str, device: str) -> Iterator[None]:
         ) from error
     finally:
         logging.set_verbosity(verbosity)
-        if hasattr(logging, "set_tqdm_hook") and bars:
-            logging.set_tqdm_hook(previous_hook)
+        set_hook(hook)
 
 
 def _hidden_bar(factory: Any, arguments: Any, options: Any) -> Any:

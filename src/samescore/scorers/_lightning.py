@@ -36,7 +36,7 @@ class Foreign(dict[Any, Any]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
     def __call__(self, *arguments: Any) -> "Foreign":
-        return Foreign()
+        return self
 
 
 class _Stored(NamedTuple):

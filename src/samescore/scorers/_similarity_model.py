@@ -116,7 +116,9 @@ def _dense(model: str, folder: PurePosixPath, device: str) -> Step:
         weights = safetensors.torch.load_file(file)
     else:
         weights = torch.load(require(model, str(folder / "pytorch_model.bin")), "cpu", weights_only=True)
-    linear = nn.Linear(config["in_features"], config["out_features"], config.get("bias", True))
+    linear = nn.Linear(
+        config["in_features"], config["out_features"], config.get("bias", True), dtype=torch.float32
+    )
     linear.load_state_dict({name.removeprefix("linear."): weight for name, weight in weights.items()})
     return nn.Sequential(linear, getattr(nn, activation.rpartition(".")[2])()).to(device).eval()
 
