@@ -85,13 +85,6 @@ class TextMetric(BuiltIn):
         }
 
     def _many_scores(
-        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
-    ) -> Mapping[str, np.ndarray]:
-        counts = (sums["counts"].T / weights).T if self._averaged else sums["counts"]
-        scores = (self._for_sentences() if alone else self)._formula(counts).reshape(len(counts), -1)
-        return dict(zip(self._keys(), np.where(weights > 0, scores.T, np.nan), strict=True))
-
-    def _many_scores(
         self, sums: Mapping[str, Counts], weights: Counts, *, alone: bool
     ) -> Mapping[str, Counts]:
         counts = (sums["counts"].T / weights).T if self._averaged else sums["counts"]
