@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 
+# The tests start hundreds of processes, which should not each compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-frameworks test-upstream lint format bench
 
 # A real model on two workers. The first run downloads it.
@@ -19,6 +22,13 @@ test: $(VENV)/.development
 test-slow: $(VENV)/.development
 	$(BIN)/python -m tests.download_models
 	HF_HUB_OFFLINE=1 $(PYTEST) -m slow
+
+# TensorFlow and Paddle are large, so they get an environment of their own.
+test-frameworks:
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --constraint constraints.txt --editable . \
+	  paddlepaddle==3.3.1 tensorflow-cpu==2.22.0 setuptools pytest pytest-timeout
+	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/launch/test_communicators.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check
@@ -44,4 +54,5 @@ $(VENV)/.models: pyproject.toml constraints.txt | $(BIN)/pip
 
 $(VENV)/.development: $(VENV)/.models tests/requirements.txt
 	$(PIP) --requirement tests/requirements.txt
+	$(PIP) --no-deps mmeval
 	touch $@

@@ -62,6 +62,13 @@ def report() -> Iterator[str]:
         times = [f"{min(_seconds(run) for _ in range(3)) * 1e3:,.0f} ms" for run in runs]
         peaks = [f"{_peak_bytes(run) / 1e6:,.1f} MB" for run in runs]
         yield f"| {' | '.join([metric.name, *times, *peaks])} |"
+    seconds = min(_interval_seconds((hypotheses, references), seed) for seed in range(5))
+    yield f"\n1,000 resamples of BLEU, chrF and TER together (target: under 200 ms): {seconds * 1e3:.0f} ms."
+
+
+def _interval_seconds(texts: Texts, seed: int) -> float:
+    results = [metric(*texts) for metric in (metrics.Bleu(), metrics.Chrf(), metrics.Ter())]
+    return _seconds(lambda: [result.interval(key, seed=seed).low for result in results for key in result])
 
 
 def _gpt_4(pair: str) -> Texts:

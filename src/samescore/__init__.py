@@ -18,22 +18,7 @@ if TYPE_CHECKING:
     from samescore._loop.evaluator import Evaluator
     from samescore._loop.sampler import ShardSampler
 else:
-    __getattr__, __dir__ = exports(
-        __name__,
-        {
-            "": ["metrics", "scorers"],
-            "_cluster": ["detect"],
-            "_comm": ["Communicator", "World", "init"],
-            "_core.metric": ["Metric"],
-            "_core.result": ["Result", "compare"],
-            "_core.scorer": ["Scorer"],
-            "_core.state": ["State"],
-            "_core.statistics": ["Max", "Min", "Rows", "Sum", "Tally"],
-            "_loop.evaluate": ["evaluate"],
-            "_loop.evaluator": ["Evaluator"],
-            "_loop.sampler": ["ShardSampler"],
-        },
-    )
+    __getattr__, __dir__ = exports(__name__)
 
 __version__ = "0.1.0"
 

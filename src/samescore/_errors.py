@@ -52,3 +52,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """The sentence " Did you mean ...?" for the closest known word, or "" if none is close."""
     close = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def install(extra: str) -> str:
+    """The sentence that tells how to get an extra. samescore is installed from its folder, not by name."""
+    return f"Install the extra `{extra}`: in samescore's folder, run pip install '.[{extra}]'."

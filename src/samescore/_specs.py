@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from samescore import metrics as built_in
-from samescore import scorers
 from samescore._core.metric import Metric
 from samescore._errors import InputError, suggestion
 from samescore._models.source import REFERENCE, load_object
@@ -29,6 +28,8 @@ class Spec(NamedTuple):
 
 def catalogue() -> dict[str, Any]:
     """Every built-in metric's class, by its spec name."""
+    from samescore import scorers
+
     classes = [getattr(module, name) for module in (built_in, scorers) for name in module.__all__]
     return {cls.name: cls for cls in sorted(classes, key=lambda cls: cls.name)}
 
@@ -94,6 +95,10 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
 
 
 def look_up(name: str) -> Any:
+    # A class is nearly always named as its spec is, which spares importing all the other families.
+    for exported in built_in.__all__:
+        if exported.lower() == name.replace("_", "") and getattr(built_in, exported).name == name:
+            return getattr(built_in, exported)
     known = catalogue()
     if name not in known:
         raise InputError(

@@ -167,7 +167,7 @@ def test_only_masks_need_pycocotools(monkeypatch):
     monkeypatch.setitem(sys.modules, "pycocotools", None)
     images = [image(A, scores=[1], masks=[SQUARE])]
     assert Coco()(images, images)["map"] == 1
-    with pytest.raises(ss.InputError, match=re.escape("samescore[masks]")):
+    with pytest.raises(ss.InputError, match=re.escape(".[vision]")):
         Coco(iou_type="segm")(images, images)
 
 

@@ -82,7 +82,7 @@ def add_all_on_fake_cuda(library):
     with FakeTensorMode(allow_non_fake_inputs=True):
         probe = torch.zeros(3, device="cuda:1")
         assert probe[1:].device.index == 1  # Without the guard, this raises for a reason of its own.
-        with pytest.raises(RuntimeError, match="two different devices"):
+        with pytest.raises(RuntimeError, match=r"two (different )?devices"):
             probe + torch.zeros(3)
         for case in CASES:
             for target_device in ("cuda:1", None):

@@ -32,7 +32,8 @@ def assert_agrees_with_sacrebleu(metric, hypotheses, references):
 def assert_agrees_with_rouge_score(metric, hypotheses, references):
     scorer = RougeScorer(metric.types, use_stemmer=metric.stem)
     expected = [scorer.score_multi(*sample) for sample in zip(references, hypotheses, strict=True)]
-    sentences, result = metric.sentence_scores(hypotheses, references), metric(hypotheses, references)
+    result = metric(hypotheses, references)
+    sentences = result.per_sample()
     for key in metric.types:
         scores = [each[key].fmeasure for each in expected]
         assert sentences[key] == pytest.approx(scores, abs=1e-12)

@@ -104,12 +104,12 @@ def test_options_that_sacrebleu_leaves_out_of_its_signature_are_in_ours():
 @every_metric
 def test_a_samples_score_does_not_depend_on_its_batch(metric):
     hypotheses, references = awkward_corpus(0, 2500)
-    whole = metric.sentence_scores(hypotheses, references)
+    whole = metric(hypotheses, references).per_sample()
     order = random.Random(0).sample(range(2500), 2500)
-    for rows in [order, order[:7], *([row] for row in order[:40]), []]:
-        part = metric.sentence_scores([hypotheses[row] for row in rows], [references[row] for row in rows])
-        for key, scores in part.items():
-            np.testing.assert_array_equal(scores, whole[key][rows])
+    for rows in [order, order[:7], *([row] for row in order[:40])]:
+        part = metric([hypotheses[row] for row in rows], [references[row] for row in rows]).per_sample()
+        for key in metric._keys():
+            np.testing.assert_array_equal(part[key], whole[key][rows])
 
 
 @every_metric

@@ -81,13 +81,11 @@ def test_answers_score_as_in_squad():
         expected = [
             max(compute(h, r).item() for r in each) for h, each in zip(hypotheses, references, strict=True)
         ]
-        assert metric.sentence_scores(hypotheses, references)[metric.name] == pytest.approx(
-            expected, abs=1e-6
-        )
+        assert metric(hypotheses, references).per_sample()[metric.name] == pytest.approx(expected, abs=1e-6)
         assert metric(hypotheses, references)[metric.name] == pytest.approx(sum(expected) / 600, abs=1e-6)
 
 
 def test_without_normalising_every_character_counts():
     outputs, references = ["Nile", "nile", "Nile ", "Nile\0", "b"], ["Nile"] * 4 + [["a", "b"]]
-    assert ExactMatch().sentence_scores(outputs, references)["exact_match"].tolist() == [1, 0, 0, 0, 1]
+    assert ExactMatch()(outputs, references).per_sample()["exact_match"].tolist() == [1, 0, 0, 0, 1]
     assert TokenF1(normalized=False)(["The Nile."], ["The Nile"])["token_f1"] == 2 * 1 / (2 + 2)

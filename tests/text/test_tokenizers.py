@@ -87,7 +87,7 @@ def test_tokens_whose_hashes_collide_stay_apart():
 @pytest.mark.parametrize(("name", "extra"), [("ko-mecab", "ko"), ("flores200", "spm")])
 def test_a_missing_package_is_named_with_its_extra(name, extra, monkeypatch):
     monkeypatch.setitem(sys.modules, "sacrebleu", None)
-    with pytest.raises(ValueError, match=re.escape(f"pip install 'samescore[{extra}]'")):
+    with pytest.raises(ValueError, match=re.escape(f"pip install '.[{extra}]'")):
         bleu_tokenizer.__wrapped__(name, False)
 
 

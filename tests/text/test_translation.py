@@ -44,7 +44,7 @@ def test_sentence_scores_are_sacrebleus(seed, metric):
     peer = peer_of(metric)
     peer.effective_order = True
     expected = [peer.sentence_score(*sample).score for sample in zip(hypotheses, references, strict=True)]
-    assert metric.sentence_scores(hypotheses, references)[metric.name] == pytest.approx(expected, abs=1e-9)
+    assert metric(hypotheses, references).per_sample()[metric.name] == pytest.approx(expected, abs=1e-9)
 
 
 @pytest.mark.parametrize("metric", [Bleu(), Bleu(smooth_method="add-k"), Bleu(smooth_method="floor")])

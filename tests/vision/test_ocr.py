@@ -16,7 +16,7 @@ def image(*polygons, **fields):
 
 def test_symbols_are_ignored_in_any_script_but_letters_and_vowel_signs_are_not():
     metric = m.WordAccuracy(ignore_case=True, ignore_symbols=True)
-    scores = metric.sentence_scores(["«Кот»", "кот", "कि", "5 €"], ["кот", "кит", "का", ["6", "5"]])
+    scores = metric(["«Кот»", "кот", "कि", "5 €"], ["кот", "кит", "का", ["6", "5"]]).per_sample()
     assert scores["word_accuracy"].tolist() == [1, 0, 0, 1]
 
 

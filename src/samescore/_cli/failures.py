@@ -1,5 +1,6 @@
 """An exception becomes one message and an exit status."""
 
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -18,7 +19,10 @@ def report_failure(error: Exception) -> int:
         error = error.__cause__  # Bad input is the same news, whichever rank met it first.
     bad_input = isinstance(error, SameScoreError) and not isinstance(error, RankError)
     world = current_world()
-    if not (bad_input and world and world.rank):
+    known_to_rank_0 = bad_input or (
+        isinstance(error, RankError) and re.match(r"rank \d+ failed with", str(error))
+    )
+    if not (known_to_rank_0 and world and world.rank):
         lines = [f"error: {error}"] if isinstance(error, SameScoreError) else _crash(error)
         print(*(printable(line) for text in lines for line in text.splitlines()), sep="\n", file=sys.stderr)
     return 2 if bad_input else 1

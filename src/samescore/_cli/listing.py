@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from samescore._cli import flags
+from samescore._cli.guide import GUIDES
 from samescore._core.options import annotations_of, describe, spell
 from samescore._report.terminal import Screen
 from samescore._specs import catalogue, look_up
@@ -19,19 +20,25 @@ def metrics(
     as_json: flags.Json = False,
 ) -> None:
     """List the metrics, or describe one."""
-    entries = [description(cls) for cls in ([look_up(name)] if name else catalogue().values())]
+    entries = [_description(look_up(name))] if name else descriptions()
     if as_json:
         print(json.dumps({"format": 1, "metrics": entries}))
         return
     screen = Screen()
     if name is None:
         rows = [
-            [each["name"], _DIRECTIONS[each["higher_is_better"]], each["summary"], ", ".join(each["options"])]
+            [
+                each["name"],
+                _DIRECTIONS[each["higher_is_better"]],
+                each["inputs"],
+                ", ".join(each["options"]),
+                each["reference"],
+            ]
             for each in entries
         ]
-        screen.table(["metric", "better", "what it is", "options"], rows)
+        screen.table(["metric", "better", "prediction; target; inputs", "options", "reference"], rows)
         screen.line()
-        screen.line("`samescore metrics NAME` gives one metric's inputs and options.", "dim")
+        screen.line("`samescore metrics NAME` describes one in full.", "dim")
         return
     for line in entries[0]["description"].splitlines():
         screen.line(line)
@@ -40,7 +47,13 @@ def metrics(
     screen.table(["option", "default", "values"], [[option, *facts.values()] for option, facts in options])
 
 
-def description(cls: Any) -> dict[str, Any]:
+def descriptions() -> list[dict[str, Any]]:
+    """All metrics, family by family."""
+    order = list(GUIDES)
+    return [_description(cls) for cls in sorted(catalogue().values(), key=lambda cls: order.index(cls.name))]
+
+
+def _description(cls: Any) -> dict[str, Any]:
     text = inspect.cleandoc(cls.__doc__)
     parameters = inspect.signature(cls).parameters
     options = {
@@ -54,7 +67,8 @@ def description(cls: Any) -> dict[str, Any]:
     }
     return {
         "name": cls.name,
-        "summary": " ".join(text.partition("\n\n")[0].split()),
+        "class": cls.__name__,
+        **GUIDES[cls.name]._asdict(),
         "description": text,
         "higher_is_better": cls.higher_is_better,
         "options": options,

@@ -169,6 +169,10 @@ def _read(
         column.title(tables.field([column], [path], "text")): text
         for column, text in zip(given, texts, strict=True)
     }
+    if own_model and not given:  # It gets every column, so any other that holds text may be its input.
+        taken = {place for each in fields.values() if each.table is table for place in each.indices}
+        others = (item for place, item in enumerate(columns.items()) if place not in taken)
+        titled = {name: values for name, values in others if isinstance(values[0], str)}
     version = Version(task)
     for column in (chunk["target"][:limit], *(texts or columns.values())):
         version.add(column)

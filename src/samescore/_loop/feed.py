@@ -11,7 +11,7 @@ import numpy as np
 from samescore._arrays import adopt as adopt_array
 from samescore._arrays import is_array, to_host
 from samescore._core.plan import Plan, checked_batch_size
-from samescore._errors import CoverageError, InputError
+from samescore._errors import CoverageError, InputError, install
 from samescore._loop.collation import pinned
 from samescore._loop.shard import Shard
 
@@ -145,7 +145,7 @@ class Streamed:
         return _loader(Share(self.read), self._how)
 
 
-_NEEDS_TORCH = "loader_workers needs torch. Install samescore with the extra `models`, or pass 0."
+_NEEDS_TORCH = f"loader_workers needs torch. {install('models')} Or pass 0."
 
 
 def feed_of(dataset: Any, lengths: Any, how: Loading) -> Indexed | Streamed:

@@ -8,7 +8,7 @@ import numpy as np
 
 from samescore._core.metric import BuiltIn, Metric
 from samescore._core.options import spell
-from samescore._errors import InputError, RowError
+from samescore._errors import InputError, RowError, install
 from samescore._models.model import Model, Task
 
 _TOKENIZED_AT_ONCE = 1024
@@ -124,9 +124,7 @@ def _load(name: str) -> tuple[Any, Any]:
         import torch  # noqa: F401
         import transformers
     except ImportError as error:
-        raise InputError(
-            f"Hugging Face models need {error.name}. Install samescore with the extra `models`."
-        ) from None
+        raise InputError(f"Hugging Face models need {error.name}. {install('models')}") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:

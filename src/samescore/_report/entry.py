@@ -41,7 +41,12 @@ class Entry:
 
     @property
     def all_notes(self) -> list[str]:
-        return list(dict.fromkeys([*self.notes, *self.result.notes]))
+        """Where several keys have the same note, it stands once, after all of them."""
+        keys: dict[str, list[str]] = {}
+        for note in dict.fromkeys([*self.notes, *self.result.notes]):
+            key, _, rest = note.partition(": ")
+            keys.setdefault(rest if key in self.result else note, []).extend([key] * (key in self.result))
+        return [f"{', '.join(owners)}: {note}" if owners else note for note, owners in keys.items()]
 
     def fields(self) -> dict[str, Any]:
         public = self.result._public()

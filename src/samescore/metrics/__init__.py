@@ -1,13 +1,44 @@
 """The built-in metrics. Each class's `name` is its spec: `F1(average="binary")` is `f1(average=binary)`."""
 
-from samescore.metrics._accuracy import Accuracy
-from samescore.metrics._agreement import Confusion, Kappa, Mcc
-from samescore.metrics._correlation import R2, Kendall, Pearson, Spearman
-from samescore.metrics._f1 import F1, Precision, Recall
-from samescore.metrics._likelihood import LogLoss, Perplexity
-from samescore.metrics._ranking import Auroc, AveragePrecision
-from samescore.metrics._regression import Mae, Mean, Mse, Rmse
-from samescore.metrics._text import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
+from typing import TYPE_CHECKING
+
+from samescore._lazy import exports
+
+if TYPE_CHECKING:
+    from samescore.metrics._accuracy import Accuracy
+    from samescore.metrics._agreement import Confusion, Kappa, Mcc
+    from samescore.metrics._correlation import R2, Kendall, Pearson, Spearman
+    from samescore.metrics._detection import Coco, ProposalRecall, Voc
+    from samescore.metrics._f1 import F1, Precision, Recall
+    from samescore.metrics._likelihood import LogLoss, Perplexity
+    from samescore.metrics._ranking import Auroc, AveragePrecision
+    from samescore.metrics._regression import Mae, Mean, Mse, Rmse
+    from samescore.metrics._retrieval import Mrr, Ndcg, RetrievalMap, RetrievalRecall
+    from samescore.metrics._text import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
+    from samescore.metrics._uncertainty import Brier, Ece, Ood, OodThreshold, Temperature
+    from samescore.metrics._vision import (
+        CharOverlap,
+        ConnectivityError,
+        Epe,
+        GradientError,
+        Hmean,
+        JhmdbPck,
+        KeypointAuc,
+        MaskedMae,
+        MaskedMse,
+        MattingMse,
+        MeanIou,
+        MpiiPck,
+        Nme,
+        Pck,
+        Psnr,
+        Sad,
+        Snr,
+        Ssim,
+        WordAccuracy,
+    )
+else:
+    __getattr__, __dir__ = exports(__name__)
 
 __all__ = [
     "F1",
@@ -16,33 +47,56 @@ __all__ = [
     "Auroc",
     "AveragePrecision",
     "Bleu",
+    "Brier",
     "Cer",
+    "CharOverlap",
     "Chrf",
+    "Coco",
     "Confusion",
+    "ConnectivityError",
+    "Ece",
+    "Epe",
     "ExactMatch",
+    "GradientError",
+    "Hmean",
+    "JhmdbPck",
     "Kappa",
     "Kendall",
+    "KeypointAuc",
     "LogLoss",
     "Mae",
+    "MaskedMae",
+    "MaskedMse",
+    "MattingMse",
     "Mcc",
     "Mean",
+    "MeanIou",
+    "MpiiPck",
+    "Mrr",
     "Mse",
+    "Ndcg",
+    "Nme",
+    "Ood",
+    "OodThreshold",
+    "Pck",
     "Pearson",
     "Perplexity",
     "Precision",
+    "ProposalRecall",
+    "Psnr",
     "Recall",
+    "RetrievalMap",
+    "RetrievalRecall",
     "Rmse",
     "Rouge",
+    "Sad",
+    "Snr",
     "Spearman",
+    "Ssim",
+    "Temperature",
     "Ter",
     "TokenF1",
+    "Voc",
     "Wer",
+    "WordAccuracy",
 ]
-
-from samescore.metrics import _detection, _retrieval, _uncertainty, _vision  # noqa: E402
-from samescore.metrics._detection import *  # noqa: E402, F403
-from samescore.metrics._retrieval import *  # noqa: E402, F403
-from samescore.metrics._uncertainty import *  # noqa: E402, F403
-from samescore.metrics._vision import *  # noqa: E402, F403
-
-__all__ += _detection.__all__ + _retrieval.__all__ + _uncertainty.__all__ + _vision.__all__

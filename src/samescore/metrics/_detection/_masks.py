@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import as_array, is_array, kernel, to_host
-from samescore._errors import InputError
+from samescore._errors import InputError, install
 from samescore.metrics._detection._images import Side
 
 #: `{"size": [height, width], "counts": bytes}`
@@ -34,7 +34,7 @@ def library() -> Any:
     try:
         from pycocotools import mask  # type: ignore[import-untyped]
     except ImportError:
-        raise InputError("Masks need pycocotools. Install samescore[masks].") from None
+        raise InputError(f"Masks need pycocotools. {install('vision')}") from None
     return mask
 
 

@@ -48,7 +48,7 @@ class Bleu(TextMetric):
 
     An n-gram counts at most as often as one reference has it. The penalty is exp(1 - r / c) if the outputs'
     length c is under r, the sum of each sample's closest reference length; a tie goes to the shorter one.
-    `tokenizer` defaults to the customary one for `language`, else to 13a. `sentence_scores` always uses the
+    `tokenizer` defaults to the customary one for `language`, else to 13a. Per-sample scores always use the
     effective order, which leaves out the orders that an output is too short for.
 
     >>> result = Bleu()(["the red kite flew over the hill"], ["the red kite flew above the hill"])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from samescore._errors import InputError
+from samescore._errors import InputError, install
 from samescore.metrics._text.tokens import Role, Tokenizer
 
 BleuTokenizer = Literal[
@@ -140,9 +140,9 @@ def bleu_tokenizer(name: BleuTokenizer, lowercase: bool) -> tuple[Tokenizer, str
 
         cut = sacrebleu.BLEU(tokenize=name).tokenizer
     except (ImportError, RuntimeError) as error:
-        extra = f"pip install 'samescore[{_EXTRAS.get(name, 'spm')}]'"
+        extra = install(_EXTRAS.get(name, "spm"))
         raise InputError(
-            f"The {name} tokenizer needs more packages: {extra}. Or use tokenizer=char."
+            f"The {name} tokenizer needs more packages. {extra} Or use tokenizer=char."
         ) from error
     except OSError as error:
         raise InputError(
@@ -159,7 +159,7 @@ def rouge_tokenizer(name: RougeTokenizer, stem: bool) -> Tokenizer:
     try:
         from nltk.stem.porter import PorterStemmer  # type: ignore[import-untyped]
     except ImportError as error:
-        raise InputError("stem=True needs NLTK: pip install 'samescore[stem]'.") from error
+        raise InputError(f"stem=True needs NLTK. {install('stem')}") from error
     porter = PorterStemmer()
 
     @functools.lru_cache(maxsize=2**16)

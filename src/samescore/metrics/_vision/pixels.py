@@ -12,7 +12,7 @@ from samescore._arrays import Array, as_array, cast, is_array, kind, namespace, 
 from samescore._core.batch import SKIP, Batch
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Statistic, Sum
-from samescore._errors import InputError, RowError
+from samescore._errors import InputError, RowError, install
 
 # How many values are measured at a time, since each becomes several float64 values on the way.
 _HOST_VALUES = 2**17
@@ -131,7 +131,7 @@ def extra(module: str, metric: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         package = module.partition(".")[0]
-        raise InputError(f"{metric} needs {package}: pip install 'samescore[vision]'.") from error
+        raise InputError(f"{metric} needs {package}. {install('vision')}") from error
 
 
 def _runs(batch: Batch, columns: Mapping[str, Any]) -> Iterator[slice]:
