@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from samescore._comm.communicator import Communicator
 from samescore._comm.failure import Failure
-from samescore._comm.meeting import Meeting, ledger_of
+from samescore._comm.meeting import Meeting, history_of
 from samescore._errors import InputError
 
 _OK, _FAILED, _SHARED = b"\0", b"\1", b"\2"
@@ -51,13 +51,13 @@ def exchange(
 
 def check_peers(comm: Communicator) -> None:
     """Inside `contribute`, raise `RankError` if a peer has failed, died or frozen. Nearly free."""
-    if comm.size > 1 and (meetings := ledger_of(comm).open):
+    if comm.size > 1 and (meetings := history_of(comm).open):
         meetings[-1].check()
 
 
 def has_heartbeat(comm: Communicator) -> bool:
     """Whether a dead or frozen peer would be noticed, so that a living one needs no deadline."""
-    return comm.size == 1 or ledger_of(comm).watched
+    return comm.size == 1 or history_of(comm).watched
 
 
 def _converse(meeting: Meeting, message: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:

@@ -33,7 +33,7 @@ _BROKEN_CONNECTION = re.compile(r"gloo|nccl|connection (closed|reset)|broken pip
 
 
 @dataclass(eq=False)
-class Ledger:
+class History:
     """What lasts from one exchange to the next among the same ranks."""
 
     members: Sequence[int]
@@ -50,30 +50,30 @@ class Ledger:
         return self.heartbeat is not None and 0 in self.members
 
 
-_ledgers: dict[int, Ledger] = {}
+_histories: dict[int, History] = {}
 
 
-def ledger_of(comm: Communicator) -> Ledger:
+def history_of(comm: Communicator) -> History:
     session = current_session()
     heartbeat = session.heartbeat if session else None
     if heartbeat and comm.size == heartbeat.size:
         owner: object = heartbeat
     else:
         owner = comm.identity if isinstance(comm, Transport) else comm
-    if id(owner) not in _ledgers:
-        _ledgers[id(owner)] = _new_ledger(comm, heartbeat)
-        weakref.finalize(owner, _ledgers.pop, id(owner)).atexit = False
-    return _ledgers[id(owner)]
+    if id(owner) not in _histories:
+        _histories[id(owner)] = _new_history(comm, heartbeat)
+        weakref.finalize(owner, _histories.pop, id(owner)).atexit = False
+    return _histories[id(owner)]
 
 
-def _new_ledger(comm: Communicator, heartbeat: Heartbeat | None) -> Ledger:
+def _new_history(comm: Communicator, heartbeat: Heartbeat | None) -> History:
     if heartbeat and comm.size == heartbeat.size:
-        return Ledger(range(comm.size), heartbeat, heartbeat)
+        return History(range(comm.size), heartbeat, heartbeat)
     if not isinstance(comm, Transport) or comm.members is None:
-        return Ledger(range(comm.size))
+        return History(range(comm.size))
     store = comm.store()
     roster = None if store is None else StoreRoster(store, comm.rank, comm.members)
-    return Ledger(comm.members, roster, heartbeat, group=",".join(map(str, comm.members)))
+    return History(comm.members, roster, heartbeat, group=",".join(map(str, comm.members)))
 
 
 class Meeting:
@@ -81,41 +81,41 @@ class Meeting:
 
     def __init__(self, comm: Communicator, deadline: float) -> None:
         self.comm = comm
-        self._ledger = ledger = ledger_of(comm)
-        if ledger.broken:
-            raise RankError(f"The ranks are out of step since an earlier error: {ledger.broken}")
-        self.own_number = ledger.heartbeat.rank if ledger.heartbeat else ledger.members[comm.rank]
+        self._history = history = history_of(comm)
+        if history.broken:
+            raise RankError(f"The ranks are out of step since an earlier error: {history.broken}")
+        self.own_number = history.heartbeat.rank if history.heartbeat else history.members[comm.rank]
         self._deadline = deadline
         # An exchange inside another's contribution is numbered within it, as a rank that fails may skip it.
-        self._outer = ledger.open[-1] if ledger.open else None
-        counter = self._outer or ledger
+        self._outer = history.open[-1] if history.open else None
+        counter = self._outer or history
         self._name: str = (f"{self._outer._name}." if self._outer else "") + str(counter.count)
         counter.count += 1
         self.count: int = 0
-        self._attendance = ledger.roster.open(self._name) if ledger.roster else Attendance()
+        self._attendance = history.roster.open(self._name) if history.roster else Attendance()
         self._signed = False
         self._verdict: RankError | None = None
 
     def __enter__(self) -> "Meeting":
-        self._ledger.open.append(self)
+        self._history.open.append(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        ledger = self._ledger
-        ledger.open.pop()
+        history = self._history
+        history.open.pop()
         if error is not None and not isinstance(error, Exception):
             self._give_up(error)
         if not self._signed:
             self._sign(None)
-        if ledger.roster:
-            ledger.roster.close(self._name)
-        if ledger.heartbeat and not ledger.broken and not self._outer:
-            ledger.heartbeat.finish(ledger.group)
+        if history.roster:
+            history.roster.close(self._name)
+        if history.heartbeat and not history.broken and not self._outer:
+            history.heartbeat.finish(history.group)
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
         """Around the contribution, during which the heartbeat may have to end a rank that is stuck."""
-        at_work = self._ledger.heartbeat.at_work if self._ledger.heartbeat else []
+        at_work = self._history.heartbeat.at_work if self._history.heartbeat else []
         at_work.append(self._doom)
         try:
             yield
@@ -132,7 +132,7 @@ class Meeting:
             raise self._break(self._verdict) if failure.final else self._verdict
         if loss := self._loss():
             raise self._break(RankError(loss))
-        if self._attendance.unreachable and 0 in self._ledger.members and not self._attendance.everyone:
+        if self._attendance.unreachable and 0 in self._history.members and not self._attendance.everyone:
             raise self._break(RankError("rank 0 has exited or died: the group's store on its host is gone."))
 
     def blame_peer_for(self, error: Exception) -> None:
@@ -142,9 +142,9 @@ class Meeting:
 
     def excuse(self, failure: Failure) -> bool:
         """Tell the others that this rank has failed. False if that takes the collectives."""
-        if self._verdict or self._ledger.broken:
+        if self._verdict or self._history.broken:
             return True
-        if not self._ledger.roster or self._attendance.unreachable:
+        if not self._history.roster or self._attendance.unreachable:
             return False
         self._sign(failure)
         attendance = self._attendance
@@ -158,14 +158,14 @@ class Meeting:
 
     def attend(self) -> None:
         """Sign the roster, and wait until every rank has."""
-        if self._ledger.roster:
+        if self._history.roster:
             self._sign(None)
             self._wait(lambda: self._attendance.everyone or self._attendance.unreachable)
         self.check()
 
     def gather(self, message: bytes) -> list[bytes] | None:
         messages = self._collective(lambda: self.comm.gather(message))
-        if not self._ledger.roster:
+        if not self._history.roster:
             # Only so can the others tell a rank that never came from a rank 0 that takes long to combine.
             self.broadcast(b"\0" if self.comm.rank == 0 else None)
         self._attendance.everyone = True
@@ -193,7 +193,7 @@ class Meeting:
             try:
                 self._wait(lambda: bool(outcome))
             except BaseException as error:
-                self._ledger.broken = self._ledger.broken or str(error)
+                self._history.broken = self._history.broken or str(error)
                 prepare_escape(stuck=True)
                 raise
             thread.join()
@@ -207,17 +207,17 @@ class Meeting:
         raise self._give_up(RankError(message + self._advice())) from result
 
     def _wait(self, done: Callable[[], bool]) -> None:
-        attendance, ledger = self._attendance, self._ledger
-        every = min(NOTICE_EVERY, ledger.heartbeat.timeout) if ledger.heartbeat else NOTICE_EVERY
+        attendance, history = self._attendance, self._history
+        every = min(NOTICE_EVERY, history.heartbeat.timeout) if history.heartbeat else NOTICE_EVERY
         next_notice = every
         for waited in self._ticks():
             if done():
                 return
             self.check()
             if attendance.everyone:
-                limit = math.inf if ledger.watched else max(self._deadline, _LEAST_FOR_COMBINING)
+                limit = math.inf if history.watched else max(self._deadline, _LEAST_FOR_COMBINING)
             else:
-                limit = self._deadline + (_NEWS_DELAY if ledger.roster and not attendance.absent else 0)
+                limit = self._deadline + (_NEWS_DELAY if history.roster and not attendance.absent else 0)
             if waited > limit:
                 seconds = limit if attendance.everyone else self._deadline
                 raise self._give_up(
@@ -246,7 +246,7 @@ class Meeting:
     def _await_news(self) -> None:
         for waited in self._ticks():
             self.check()
-            if waited > _NEWS_DELAY or not (self._ledger.roster or self._ledger.heartbeat):
+            if waited > _NEWS_DELAY or not (self._history.roster or self._history.heartbeat):
                 return
 
     def _awaited(self) -> str:
@@ -255,40 +255,40 @@ class Meeting:
         if self._attendance.absent:
             return self._attendance.absent
         if self.comm.size == 2:
-            return f"rank {self._ledger.members[1 - self.comm.rank]}"
-        if self._ledger.roster and not self._attendance.unreachable:
+            return f"rank {self._history.members[1 - self.comm.rank]}"
+        if self._history.roster and not self._attendance.unreachable:
             return "rank 0, whose host does not answer"
         return f"one of the other {self.comm.size - 1} ranks"
 
     def _advice(self) -> str:
-        if self._ledger.heartbeat or self._attendance.absent:
+        if self._history.heartbeat or self._attendance.absent:
             return ""
         return " To have a dead or absent rank named, call samescore.init() on every rank first."
 
     def _loss(self) -> str | None:
-        ledger = self._ledger
-        return ledger.heartbeat.loss(ledger.group, ledger.members) if ledger.heartbeat else None
+        history = self._history
+        return history.heartbeat.loss(history.group, history.members) if history.heartbeat else None
 
     def _doom(self) -> str | None:
         """Why a collective of the model's own would never end."""
-        failure, heartbeat = self._attendance.failure, self._ledger.heartbeat
+        failure, heartbeat = self._attendance.failure, self._history.heartbeat
         if failure and heartbeat and failure.rank in heartbeat.gone:
             return str(failure.for_peers())
         return self._loss()
 
     def _sign(self, failure: Failure | None) -> None:
         self._signed = True
-        if self._ledger.roster:
-            self._ledger.roster.sign(self._name, failure)
+        if self._history.roster:
+            self._history.roster.sign(self._name, failure)
 
     def _break(self, error: RankError) -> RankError:
-        self._ledger.broken = self._ledger.broken or str(error)
+        self._history.broken = self._history.broken or str(error)
         prepare_escape(stuck=False)
         return error
 
     def _give_up(self, error: _E) -> _E:
         """Leave half-way, and tell those who wait or come later."""
-        self._ledger.broken = self._ledger.broken or str(error) or type(error).__name__
+        self._history.broken = self._history.broken or str(error) or type(error).__name__
         prepare_escape(stuck=False)
         self._sign(Failure.of(error, self.own_number, final=True))
         self._keep_store_up()
@@ -296,5 +296,5 @@ class Meeting:
 
     def _keep_store_up(self) -> None:
         """The others learn of rank 0's error by polling a store that may end with its process."""
-        if isinstance(self._ledger.roster, StoreRoster) and self.own_number == 0:
+        if isinstance(self._history.roster, StoreRoster) and self.own_number == 0:
             time.sleep(0.5)
