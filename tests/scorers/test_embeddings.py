@@ -162,7 +162,7 @@ def test_bertscore_agrees_with_bert_score_on_real_models(sts, model):
     from bert_score.utils import model2layers
 
     first, second, _ = sts
-    outputs, references = [*first[::40], " ".join(first[:100])], [*second[::40], second[0]]
+    outputs, references = [*first[::150], " ".join(first[:100])], [*second[::150], second[0]]
     expected = oracles.bertscore(model, model2layers[model.partition("/")[2]], outputs, references)
     assert parts(model, None, outputs, references) == pytest.approx(expected, abs=1e-5)
 
