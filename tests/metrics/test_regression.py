@@ -48,3 +48,16 @@ def test_a_whole_weight_is_that_many_copies():
 def test_rank_correlations_refuse_weights():
     with pytest.raises(ss.InputError, match="spearman cannot use weights"):
         m.Spearman()([1.0, 2.0], [1.0, 2.0], weight=[1, 2])
+
+
+@pytest.mark.parametrize("spread", [0, 40, 400])
+def test_errors_of_any_spread_are_summed_exactly(spread):
+    random = np.random.default_rng(spread)
+    prediction, target = np.ldexp(random.normal(size=(2, 5000)), random.integers(-spread, spread + 1, 5000))
+    evaluator = ss.Evaluator("mse, mae")
+    evaluator.add(prediction, target)
+    errors = abs(prediction - target)
+    exact = {
+        key: float(sum(map(Fraction, terms)) / 5000) for key, terms in [("mse", errors**2), ("mae", errors)]
+    }
+    assert evaluator.compute() == exact

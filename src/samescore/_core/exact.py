@@ -26,6 +26,10 @@ _MAGNITUDE = 0x7FFFFFFFFFFFFFFF
 _BLOCK = 1024  # A block stays in the L1 cache, and 2^10 slices of 50 bits fit an int64.
 _ONE = np.empty((0, 0))  # Stands for a factor that is left out.
 
+#: The sums of a block's upper and lower slices, then the bits that show a value too large, or too fine, for them.
+_Slices = tuple[int, int, int, int]
+_NO_SLICES = (0, 0, 0, 0)
+
 
 class ExactSums:
     """`width` running sums of integers, floats, or products of up to three floats."""
@@ -59,6 +63,11 @@ class ExactSums:
         first, second, third = [*map(_columns, factors), _ONE][:3]
         _add_products(self.digits, self.special, first, second, third)
 
+    def add_digits(self, digits: np.ndarray) -> None:
+        """Add finite sums, given by their digits."""
+        self._extend(digits.shape[1])
+        _add_digits(self.digits, _extended(digits, self.digits.shape[1]))
+
     def merge(self, other: Self) -> None:
         self.whole += other.whole
         self.whole[:, 1] += self.whole[:, 0] >> 32
@@ -66,8 +75,7 @@ class ExactSums:
         with np.errstate(invalid="ignore"):
             self.special += other.special
         if not other.is_whole:
-            self._extend(other.digits.shape[1])
-            _add_digits(self.digits, _extended(other.digits, self.digits.shape[1]))
+            self.add_digits(other.digits)
 
     def integers(self) -> list[int]:
         """The sums of the integer terms."""
@@ -106,6 +114,13 @@ class ExactSums:
             self.digits = _extended(self.digits, length)
 
 
+def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """The absolute or squared differences in float64, and the digits of their sum; None if one is not finite."""
+    errors, digits, special = np.empty(x.shape), np.zeros((1, 2 * _DIGITS), np.int64), np.zeros(1)
+    _add_errors(digits, special, x.ravel(), y.ravel(), squared, errors.ravel())
+    return errors, None if special[0] else digits
+
+
 def rounded(number: Fraction) -> float:
     """The nearest float, which may be infinite."""
     try:
@@ -130,6 +145,8 @@ def _columns(values: np.ndarray) -> np.ndarray:
 def _extended(digits: np.ndarray, length: int) -> np.ndarray:
     """The same numbers with `length` digits: zeros below, and the sign above."""
     width, old = digits.shape
+    if old == length:
+        return digits
     margin = (length - old) // 2
     longer = np.zeros((width, length), np.int64)
     if old:
@@ -198,7 +215,9 @@ def _add_products(
                         a[index], c[index] = _two_product(a[index], z[index])
                         b[index], d[index] = _two_product(b[index], z[index])
                 for part in range(4 if third.size else 2):
-                    exponents[part] = _add_block(digits[column], special, scratch[part, :size], exponents[part])
+                    exponents[part] = _add_block(
+                        digits[column], special, scratch[part, :size], exponents[part]
+                    )
             if start % 2**24 == 0:
                 _carry(digits[column])
         _carry(digits[column])
@@ -209,16 +228,16 @@ def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, expon
     """Add a block, guessing that it fits the 100 bits below 2^exponent. Returns the guess for the next block."""
     if _add_slices(digits, block, exponent):
         return exponent
-    largest = np.int64(0)
+    largest = 0
     for index in range(len(block)):
         largest = max(largest, _bits(block[index]) & _MAGNITUDE)
-    exponent = int(largest >> 52) - 1020  # Room for the next block to be a little larger.
+    exponent = (largest >> 52) - 1020  # Room for the next block to be a little larger.
     if not -900 < exponent < 1000:  # Out here, the constants that cut the slices would not be normal floats.
         exponent = 0
     elif _add_slices(digits, block, exponent):
         return exponent
     for value in block:
-        bits = int(_bits(value))
+        bits = _bits(value)
         scale = (bits & _MAGNITUDE) >> 52
         mantissa = (bits & (2**52 - 1)) | (min(scale, 1) << 52)
         if scale == 2047:
@@ -229,23 +248,62 @@ def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, expon
 
 
 @kernel
+def _add_errors(
+    digits: np.ndarray, special: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray
+) -> None:
+    """`_add_floats`, with the terms worked out in the same loop. Slicing then hides in the wait for memory."""
+    exponent = 0
+    for start in range(0, len(errors), _BLOCK):
+        block, left, right = (
+            errors[start : start + _BLOCK],
+            x[start : start + _BLOCK],
+            y[start : start + _BLOCK],
+        )
+        knives, slices = _knives(exponent), _NO_SLICES
+        for index in range(len(block)):
+            error = abs(np.float64(left[index]) - np.float64(right[index]))
+            block[index] = error = error * error if squared else error
+            slices = _cut(slices, error, knives)
+        if not _deposit_slices(digits[0], slices, len(block), exponent):
+            exponent = _add_block(digits[0], special, block, exponent)
+        if start % 2**24 == 0:
+            _carry(digits[0])
+    _carry(digits[0])
+
+
+@kernel
 def _add_slices(digits: np.ndarray, block: np.ndarray, exponent: int) -> bool:
-    """Add a block if two slices hold all of its bits; else add nothing and return False."""
-    # Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits.
-    upper, lower = math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
-    high = low = strayed = left_over = np.int64(0)
+    knives, slices = _knives(exponent), _NO_SLICES
     for index in range(len(block)):
-        shifted = block[index] + upper
-        high += _bits(shifted)
-        strayed |= _bits(shifted) ^ _bits(upper)
-        rest = block[index] - (shifted - upper)
-        shifted = rest + lower
-        low += _bits(shifted)
-        left_over |= _bits(rest) ^ _bits(shifted - lower)
+        slices = _cut(slices, block[index], knives)
+    return _deposit_slices(digits, slices, len(block), exponent)
+
+
+@kernel
+def _knives(exponent: int) -> tuple[float, float]:
+    """Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits."""
+    return math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
+
+
+@kernel
+def _cut(slices: _Slices, value: float, knives: tuple[float, float]) -> _Slices:
+    (high, low, strayed, left_over), (upper, lower) = slices, knives
+    first = value + upper
+    rest = value - (first - upper)
+    second = rest + lower
+    strayed |= _bits(first) ^ _bits(upper)
+    left_over |= _bits(rest) ^ _bits(second - lower)
+    return high + _bits(first), low + _bits(second), strayed, left_over
+
+
+@kernel
+def _deposit_slices(digits: np.ndarray, slices: _Slices, count: int, exponent: int) -> bool:
+    """Add a block's two slices if they hold all of its bits; else add nothing and return False."""
+    (high, low, strayed, left_over), (upper, lower) = slices, _knives(exponent)
     if strayed >> 52 or left_over & _MAGNITUDE:
         return False
-    _deposit(digits, int(high - len(block) * _bits(upper)), exponent - 50)
-    _deposit(digits, int(low - len(block) * _bits(lower)), exponent - 100)
+    _deposit(digits, high - count * _bits(upper), exponent - 50)
+    _deposit(digits, low - count * _bits(lower), exponent - 100)
     return True
 
 
@@ -303,5 +361,5 @@ def _is_moderate(values: np.ndarray) -> bool:
 
 
 @kernel
-def _bits(value: float) -> np.int64:
-    return np.float64(value).view(np.int64)
+def _bits(value: float) -> int:
+    return int(np.float64(value).view(np.int64))

@@ -97,7 +97,9 @@ class Sum(_Numbers):
     The total offers `.sum`, `.weight` (the number of samples, or the sum of their weights) and `.mean`.
     """
 
-    __slots__ = ()
+    # A probe may leave the digits of the exact sum here, if it got them for free. Any copy is made without them.
+    __slots__ = ("_digits",)
+    _digits: np.ndarray
 
 
 class Min(_Numbers):

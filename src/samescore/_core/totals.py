@@ -116,7 +116,10 @@ class SumTotal(_Exact):
         values = values.reshape(len(values), -1)
         if weight is None:
             self._unweighted += len(values)
-            self._sums[0].add(values)
+            if (digits := getattr(statistic, "_digits", None)) is None:
+                self._sums[0].add(values)
+            else:
+                self._sums[0].add_digits(digits)
         else:
             self._sums[0].add_products(values, self._weigh(weight, values.shape))
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays import Array, cast, kernel, kind, namespace
+from samescore._arrays import Array, cast, kind, namespace
 from samescore._core.batch import Batch
+from samescore._core.exact import errors_and_digits
 from samescore._core.metric import BuiltIn, Probe, Score
 from samescore._core.statistics import Statistic, Sum
 from samescore._errors import InputError
@@ -106,14 +107,16 @@ class Errors(Probe):
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         prediction, target = number_pair(batch)
         if isinstance(prediction, np.ndarray):
-            errors = np.empty(prediction.shape)
-            finite = _errors(prediction.ravel(), target.ravel(), self.squared, errors.ravel())
+            errors, digits = errors_and_digits(prediction, target, squared=self.squared)
         else:
-            errors, finite = cast(prediction, "float64") - target, False
+            errors, digits = cast(prediction, "float64") - target, None
             errors = errors * errors if self.squared else abs(errors)
-        if not finite:
+        statistic = Sum(errors if errors.ndim <= 2 else _sample_means(errors))
+        if digits is None:
             batch.read(finite_pair)
-        return {"error": Sum(errors if errors.ndim <= 2 else _sample_means(errors))}
+        elif errors.ndim == 1:
+            statistic._digits = digits
+        return {"error": statistic}
 
 
 def number_pair(batch: Batch) -> tuple[Array, Array]:
@@ -159,14 +162,3 @@ def _sample_means(values: Array) -> Array:
     if 0 in values.shape:
         raise InputError(f"The prediction has the shape {tuple(values.shape)}, so its samples are empty.")
     return row_sums(values) / math.prod(values.shape[1:])
-
-
-@kernel
-def _errors(prediction: np.ndarray, target: np.ndarray, squared: bool, errors: np.ndarray) -> bool:
-    """Fill in the errors, in float64. Returns whether all are finite."""
-    finite = True
-    for index in range(len(errors)):
-        error = abs(np.float64(prediction[index]) - np.float64(target[index]))
-        errors[index] = error * error if squared else error
-        finite &= bool(error < math.inf)
-    return finite
