@@ -40,9 +40,14 @@ def out(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def ranks(data, out):
+def outcomes(data, out):
     folders = {"glue": str(data / "glue"), "piqa": str(data / "piqa"), "out": str(out)}
-    return run_ranks(on_four_ranks, 4, limit=400, **folders).values
+    return run_ranks(on_four_ranks, 4, limit=400, **folders)
+
+
+@pytest.fixture(scope="module")
+def ranks(outcomes):
+    return outcomes.values
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +92,10 @@ def test_predictions_are_saved_once_each_in_the_order_of_the_dataset(ranks, outp
 
 def test_the_example_runs_without_any_files(ranks):
     assert ranks[0]["synthetic"].count("the same result as one process") == 2
+
+
+def test_filler_batches_leave_no_collective_unfinished(outcomes):
+    assert ["unwaited collective" in outcome.stderr for outcome in outcomes] == [False] * 4
 
 
 def test_fsdp_in_lockstep_scores_as_one_process_and_can_train_afterwards(ranks):

@@ -60,6 +60,11 @@ def moved(batch: Any, device: str) -> Any:
     return _map(batch, move)
 
 
+def await_collectives(output: Any) -> None:
+    """A tensor-parallel layer ends its collective when its output is first read. Till then torch holds on to both."""
+    _map(output, lambda leaf: leaf.wait() if type(leaf).__name__ == "AsyncCollectiveTensor" else leaf)
+
+
 def _as_tensor(leaf: Any) -> Any:
     if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf":
         return sys.modules["torch"].from_numpy(np.require(leaf, requirements=["C", "W"]))

@@ -9,7 +9,7 @@ import numpy as np
 from samescore._comm import Communicator, check_peers
 from samescore._core.collector import Collector
 from samescore._errors import CoverageError, InputError, RowError, suggestion
-from samescore._loop.collation import moved
+from samescore._loop.collation import await_collectives, moved
 from samescore._loop.feed import Indexed, Loaded, Streamed
 from samescore._loop.placement import Placed
 from samescore._loop.predictions import Record, record_of
@@ -43,7 +43,9 @@ class Job:
                 for loaded in self.feed.batches():
                     check_peers(comm)
                     output = self._output(ready, loaded)
-                    if output is not None and not loaded.is_filler:
+                    if loaded.is_filler:
+                        await_collectives(output)
+                    elif output is not None:
                         self._add(_arguments(output), loaded.indices)
                     advance()
             self.collector.checked_ledger()
