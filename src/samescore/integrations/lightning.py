@@ -34,9 +34,10 @@ class ScoringCallback(_Callback):  # type: ignore[misc]
     """
 
     def __init__(self, metrics: Metrics | Mapping[int, Metrics], *, keep_samples: bool | None = None) -> None:
-        self._metrics: Any = metrics
+        given: Any = metrics
+        self._metrics = given
         self._is_by_loader = isinstance(metrics, Mapping) and {type(key) for key in metrics} == {int}
-        for own in self._metrics.values() if self._is_by_loader else [metrics]:
+        for own in given.values() if self._is_by_loader else [given]:
             resolve(own)  # A mistake is better found now than after the first epoch.
         self._keep_samples = keep_samples
         self._passes: dict[int, _Pass] = {}
@@ -107,7 +108,8 @@ class _Pass(Unpadded):
         self.step = 0
         self._batches: Any = None
         self._limit = steps if steps < _length(loader) else None
-        data, batches, shard = _torch.utils.data, getattr(loader, "batch_sampler", None), None
+        batches: Any = getattr(loader, "batch_sampler", None)
+        data, shard = _torch.utils.data, None
         is_plain = type(batches) is data.BatchSampler and not isinstance(loader.dataset, data.IterableDataset)
         if getattr(batches, "drop_last", False):
             refuse_dropping(len(batches.sampler) % batches.batch_size if is_plain else None)
