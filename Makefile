@@ -30,6 +30,13 @@ test-frameworks:
 	  paddlepaddle==3.3.1 tensorflow-cpu==2.22.0 setuptools pytest pytest-timeout
 	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/launch/test_communicators.py
 
+# COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
+test-upstream: $(VENV)/.development
+	$(PYTHON) -m venv .venv-comet
+	.venv-comet/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 transformers==4.57.6 \
+	  pytorch-lightning==2.6.6 bert-score==0.3.13 setuptools==80.9.0
+	$(BIN)/pytest -m upstream tests/scorers
+
 lint: $(VENV)/.development
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

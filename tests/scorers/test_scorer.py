@@ -182,3 +182,18 @@ def test_gradients_are_off_and_tensors_of_any_dtype_serve():
 def test_anything_but_a_number_for_each_sample_is_refused(returned, complaint):
     with pytest.raises(ss.InputError, match=complaint):
         Returning(lambda *_: returned)(TEXTS)
+
+
+def test_a_scorer_runs_where_evaluate_was_asked_to(monkeypatch):
+    class Where(ss.Scorer):
+        def load(self, device):
+            return device
+
+        def score(self, prediction, target, inputs):
+            return [self.loaded == "cpu"] * len(prediction)
+
+    monkeypatch.setattr(
+        "samescore._core.scorer.choose_device", lambda request: request.replace("auto", "cuda:0")
+    )
+    assert ss.evaluate(lambda x: x, [1], Where(), device="cpu", progress=False)["where"] == 1
+    assert Where().device == "cuda:0"

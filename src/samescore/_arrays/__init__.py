@@ -4,7 +4,7 @@ Past this package an array is one of two things: a NumPy array on the host, or a
 accelerator. CPU tensors are viewed as NumPy arrays, so that every library gives the same bits.
 """
 
-from samescore._arrays.convert import adopt, as_array, is_array, is_text, listed
+from samescore._arrays.convert import adopt, as_array, is_array, is_text, length_of, listed
 from samescore._arrays.kernel import kernel
 from samescore._arrays.operations import (
     Array,
@@ -34,6 +34,7 @@ __all__ = [
     "is_text",
     "kernel",
     "kind",
+    "length_of",
     "listed",
     "namespace",
     "pick",

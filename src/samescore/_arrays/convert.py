@@ -68,6 +68,16 @@ def is_array(value: Any) -> bool:
     return not isinstance(value, np.generic) and (hasattr(value, "__array__") or hasattr(value, "__dlpack__"))
 
 
+def length_of(value: Any) -> int | None:
+    """How many samples a column has; None if it is no column."""
+    is_column = (
+        hasattr(value, "__len__")
+        and getattr(value, "shape", None) != ()
+        and not isinstance(value, str | Mapping)
+    )
+    return len(value) if is_column else None
+
+
 def is_text(column: Any) -> bool:
     """Whether an adopted column holds strings, or lists of them."""
     if isinstance(column, np.ndarray):

@@ -221,9 +221,10 @@ def _require_pairs(samples: Samples, base: Samples, cluster: str | None) -> None
             f"{len(ids):,} only in the {side}, such as {min(ids)!r}" for side, ids in gaps if ids
         )
         raise CoverageError(f"The two results cover different samples: {found}. Score both on the same ids.")
-    if not np.array_equal(
-        *(np.ones(side.size) if side.weight is None else side.weight for side in (samples, base))
-    ):
+    weights, base_weights = (
+        np.ones(side.size) if side.weight is None else side.weight for side in (samples, base)
+    )
+    if not np.array_equal(weights, base_weights):
         raise InputError("The two results weigh their samples differently. Give both the same weights.")
     if not np.array_equal(clusters_of(samples, cluster), clusters_of(base, cluster)):
         raise InputError(f"The two results differ in the slice {cluster!r}. Give both the same clusters.")

@@ -6,6 +6,7 @@ import sys
 import threading
 from abc import abstractmethod
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple
 
 from samescore._arrays import Array, as_array, kind
@@ -23,6 +24,8 @@ class _Load(NamedTuple):
     attributes: dict[str, Any]
 
 
+#: What the `evaluate` that is running was asked for.
+requested_device = ContextVar("requested_device", default="auto")
 _loads: list[_Load] = []
 _loading = threading.RLock()  # One scorer's `load` may use another scorer.
 
@@ -65,8 +68,8 @@ class Scorer(Metric):
 
     @property
     def device(self) -> str:
-        """Where it runs: the device that `init` bound, else the best one here, unless one was assigned."""
-        return choose_device(vars(self).get("_device") or ("auto" if self.gpus else "cpu"))
+        """Where it runs: the device assigned to it, else the one that `evaluate` or `init` was asked for."""
+        return choose_device(vars(self).get("_device") or (requested_device.get() if self.gpus else "cpu"))
 
     @device.setter
     def device(self, device: Any) -> None:
@@ -89,7 +92,7 @@ class Scorer(Metric):
         return {key: total.mean for key, total in totals.items()}
 
     def _load_once(self) -> None:
-        device = str(self.device or choose_device("auto" if self.gpus else "cpu"))
+        device = str(self.device or choose_device(requested_device.get() if self.gpus else "cpu"))
         if vars(self).get("_loaded_on") == device:
             return
         with _loading:

@@ -17,7 +17,7 @@ from samescore._loop.collation import collated, stack, stack_pairs
 from samescore._loop.evaluator import DEADLINE
 from samescore._loop.feed import Collate, Loading, feed_of
 from samescore._loop.job import Job, Step
-from samescore._loop.placement import placed
+from samescore._loop.placement import placed, scorers_on
 from samescore._loop.reunion import Part, reunite
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
 from samescore._specs import Metrics, resolve
@@ -57,7 +57,7 @@ def evaluate(
             `lengths` may then map the same names to what each dataset needs.
         metrics: As for `Evaluator`.
         batch_size: The number of samples in a batch, whatever the number of ranks.
-        device: "auto", "cpu", "cuda", "cuda:N" or "mps". The tensors of each batch are moved there.
+        device: "auto", "cpu", "cuda", "cuda:N" or "mps". Each batch's tensors and any scorers go there too.
         step: `step(model, batch)` returns `(prediction, target)`, a mapping of `Evaluator.add`'s arguments, or None
             on a rank without outputs. By default items are `(input, target)`; an input that is a mapping gives the
             keyword arguments of a torch module, and of an output with `.logits` those are scored.
@@ -89,7 +89,7 @@ def evaluate(
             check_table_path(predictions)
         datasets = _named(dataset)
         panels = _panels(metrics, datasets)
-        with placed(model, device, lockstep=lockstep) as ready:
+        with placed(model, device, lockstep=lockstep) as ready, scorers_on(device):
             jobs = []
             for name, data in datasets.items():
                 own_step, own_collate, own_lengths = (

@@ -137,7 +137,7 @@ class Streamed:
                 yield Loaded(last[0], self._how.collate(items))
         yield _End(length, checksum)
 
-    def _in_loader(self) -> Iterable[Any]:
+    def _in_loader(self) -> Any:
         try:
             from samescore._loop.torch_stream import Share
         except ImportError:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from samescore._arrays import length_of
 from samescore._comm import Communicator, check_peers
 from samescore._core.collector import Collector
 from samescore._errors import CoverageError, InputError, RowError, suggestion
@@ -75,9 +76,7 @@ class Job:
 
     def _add(self, arguments: dict[str, Any], indices: Sequence[int]) -> None:
         # A step may give other rows than the batch has items, such as the nodes of its graphs.
-        prediction = arguments["prediction"]
-        sized = hasattr(prediction, "__len__") and getattr(prediction, "ndim", 1)
-        origins = indices if not sized or len(prediction) == len(indices) else None
+        origins = indices if length_of(arguments["prediction"]) in (None, len(indices)) else None
         if self.numbered and arguments["ids"] is None:
             if origins is None:
                 raise InputError(

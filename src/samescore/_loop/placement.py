@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from samescore._comm import choose_device, current_world
+from samescore._core.scorer import requested_device
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,15 @@ class Placed:
     #: Where its batches go.
     device: str
     is_module: bool
+
+
+@contextlib.contextmanager
+def scorers_on(request: str) -> Iterator[None]:
+    token = requested_device.set(request)
+    try:
+        yield
+    finally:
+        requested_device.reset(token)
 
 
 @contextlib.contextmanager

@@ -19,7 +19,10 @@ def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> Re
         raise InputError("The step's rows are not the batch's items, so predictions= needs its ids.")
     size = len(ids)
     kept = np.arange(size) if arguments["mask"] is None else np.flatnonzero(_vector(arguments["mask"]))
-    record = {"place": np.zeros(size, np.int64) if indices is None else np.array(indices), "id": _vector(ids)}
+    record: Record = {
+        "place": np.zeros(size, np.int64) if indices is None else np.array(indices),
+        "id": _vector(ids),
+    }
     for name in ("prediction", "target"):
         record[name] = [None] * size if arguments[name] is None else _plain(arguments[name], name)
     return {name: take(column, kept) for name, column in record.items()}

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from samescore._arrays import length_of
 from samescore._errors import InputError
 from samescore._models.model import Columns, Model
 from samescore._models.source import load_object
@@ -16,7 +17,7 @@ class Function(Model):
 
     def __init__(self, reference: str, columns: Columns, inputs: Sequence[list[Any]], device: str) -> None:
         found = load_object(reference)
-        if inspect.isclass(found):
+        if bool(inspect.isclass(found)):
             try:
                 inspect.signature(found).bind(device=device)
             except TypeError as error:
@@ -36,13 +37,8 @@ class Function(Model):
     def __call__(self, rows: Sequence[int]) -> Any:
         batch = {name: [column[row] for row in rows] for name, column in self._columns.items()}
         prediction = self._function(batch)
-        sized = (
-            hasattr(prediction, "__len__")
-            and getattr(prediction, "ndim", 1)
-            and not isinstance(prediction, str)
-        )
-        if not sized or len(prediction) != len(rows):
-            came = f"{len(prediction):,} predictions" if sized else type(prediction).__name__
+        if (length := length_of(prediction)) != len(rows):
+            came = type(prediction).__name__ if length is None else f"{length:,} predictions"
             raise InputError(
                 f"{self._reference} returned {came} for {len(rows):,} rows. Return one for each row."
             )
