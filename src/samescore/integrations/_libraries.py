@@ -3,13 +3,13 @@
 import importlib
 from typing import Any
 
+from samescore._errors import install
+
 
 def library(module: str, *, extra: str) -> Any:
     """The module, or an `ImportError` that names the extra."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"This integration needs {error.name}. Install samescore with the extra `{extra}`.",
-            name=error.name,
-        ) from None
+        message = f"This integration needs {error.name}. {install(extra)}"
+        raise ModuleNotFoundError(message, name=error.name) from None

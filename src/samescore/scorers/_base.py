@@ -74,10 +74,7 @@ class TextScorer(BuiltIn, Scorer):
     def _model(self, device: str) -> Any:
         for package in ("torch", "transformers"):
             if importlib.util.find_spec(package) is None:
-                raise InputError(
-                    f"{self.name} needs {package}, which is not installed. "
-                    "Install samescore's `models` extra: pip install '.[models]'."
-                )
+                raise InputError(f"{self.name} needs {package}. {install('models')}")
         return _opened(*self._recipe(), self.dtype, device)
 
     def score(self, prediction: Any, target: Any = None, inputs: Mapping[str, Any] | None = None) -> Any:
