@@ -9,7 +9,12 @@ import pytest
 import sacrebleu
 from pyarrow import parquet
 
-from samescore._report.folder import TABLE, table_name
+import samescore as ss
+from samescore._report.entry import Entry
+from samescore._report.folder import TABLE, table_name, write_folder
+from samescore._report.page import page_of
+from samescore._report.predictions import Predictions
+from tests.catalogue import all_cases
 from tests.detection.test_files import small, written
 from tests.report.folders import HOSTILE, csv_rows, document, logits_for, table, write_csv, write_lines
 
@@ -126,6 +131,15 @@ def test_run_saves_inputs_and_predictions(model):
     assert list(document()["results"][0]["seconds"]) == ["load", "predict and score", "intervals"]
 
 
+def test_without_named_inputs_a_functions_other_text_columns_are_saved(samescore):
+    Path("models.py").write_text(MODELS)
+    write_csv("data.csv", size=[3, 4], text=["a", "bb"], label=["no", "yes"])
+    flags = ["--data", "data.csv", "--target", "label", "--device", "cpu", "--out", "out"]
+    samescore("run", "--model", "models.py:halves", "--metrics", "accuracy(classes=['no','yes'])", *flags)
+    assert list(table())[:3] == ["id", "text", "prediction"]
+    assert table()["predicted"] == ["no", "yes"]
+
+
 @pytest.mark.slow
 def test_any_number_of_workers_writes_the_same_tables(samescore, model):
     write_lines("out.txt", [f"word {number % 7} {number % 5}" for number in range(2500)])
@@ -230,3 +244,16 @@ def test_scores_are_printed_even_if_they_cannot_be_saved(labels):
     Path("out/samples").write_text("in the way")
     ran = labels("--out", "out")
     assert (ran.status, "2 of 4 correct" in ran.out, "Cannot write out/samples" in ran.err) == (2, True, True)
+
+
+@pytest.mark.slow
+def test_every_metric_has_a_table_and_a_page(tmp_path):
+    entries = []
+    for case in all_cases():
+        prediction, target, inputs = (*case.data(np.random.default_rng(1)), None)[:3]
+        ids, evaluator = np.arange(len(prediction)), ss.Evaluator(case.spec)
+        evaluator.add(prediction, target, inputs=inputs, ids=ids)
+        given = Predictions(ids, prediction, target, inputs=inputs or {})
+        entries.append(Entry("model", str(case), "", "test", evaluator.compute(), {}, 1, predictions=given))
+    write_folder(tmp_path, entries, {"versions": {"samescore": ss.__version__}})
+    assert page_of(tmp_path).count('<section class="samples">') == len(entries)

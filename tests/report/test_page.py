@@ -129,3 +129,11 @@ def test_a_page_without_room_for_all_keeps_the_worst_and_the_disputed():
     assert (found["total"], found["disputed"]) == (5000, {"0 1": 1})
     assert found["models"][1]["prediction"][kept.index(easy)] == "other"
     assert found["models"][1]["scores"][0][kept.index(17)] == "Infinity"
+
+
+def test_systems_that_cannot_be_paired_are_saved_untested(samescore):
+    write_csv("a.csv", key=["a", "b"], p=[1, 1], t=[1, 1])
+    write_csv("b.csv", key=["c", "d"], p=[0, 1], t=[1, 1])
+    assert samescore("score", "a.csv", "b.csv", "--id", "key", *LABELS).status == 0
+    assert samescore("report", "out").status == 0
+    assert "No paired tests were run." in Path("out/report.html").read_text("utf-8")

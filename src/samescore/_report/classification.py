@@ -47,7 +47,7 @@ class Classification:
         classifiers = [each for each in metrics if isinstance(each, Classifier)]
         if not classifiers or any(each.multilabel for each in classifiers):
             return False
-        return Batch(predictions.target).array("prediction").ndim == 1
+        return bool(Batch(predictions.target).array("prediction").ndim == 1)
 
     def plots(self) -> dict[str, Any]:
         plots = {}
@@ -88,7 +88,7 @@ class Classification:
         measured = Reliability(reading, self._ece._scale(), 1).measure(self._batch)
         counted = measured["counts"].columns["values"][:, 0, 0]
         confidence = np.where(counted, measured["confidence"].columns["values"][:, 0], np.nan)
-        if "predicted" in columns and self._is_binary:
+        if self._is_binary and self._confusion.threshold is not None:
             positive = self._batch.array("prediction").astype(np.float64) >= self._confusion.threshold
             confidence = np.where(positive, confidence, 1 - confidence)
         columns["confidence"] = confidence

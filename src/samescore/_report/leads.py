@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from samescore._core.result import compare
+from samescore._errors import CoverageError, InputError
 from samescore._report.entry import Entry
 from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
@@ -17,24 +19,18 @@ def add_leads(entries: Sequence[Entry], how: Uncertainty) -> None:
     """
     if len(entries) < 2 or len({(entry.version, entry.result.count) for entry in entries}) > 1:
         return
+    settings: dict[str, Any] = {"resamples": how.resamples, "seed": how.seed, "cluster": how.cluster}
     for key, higher in entries[0].result.higher_is_better.items():
         if higher is None or not all(
             key in each.intervals and how._is_quick(each.result, key) for each in entries
         ):
             continue
         best, *others = sorted(entries, key=lambda entry: entry.result[key], reverse=higher)
-        with timed(best.seconds, "paired tests"):
-            found = [
-                compare(
-                    best.result,
-                    other.result,
-                    key,
-                    resamples=how.resamples,
-                    seed=how.seed,
-                    cluster=how.cluster,
-                )
-                for other in others
-            ]
+        try:
+            with timed(best.seconds, "paired tests"):
+                found = [compare(best.result, other.result, key, **settings) for other in others]
+        except (CoverageError, InputError):  # Other ids, weights or clusters. No one asked to pair these.
+            continue
         if not any(math.isnan(each.p_value) for each in found):
             weakest = max(found, key=lambda each: each.p_value)
             best.leads[key] = {"p_value": weakest.p_value, "method": weakest.method}

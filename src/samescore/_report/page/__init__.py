@@ -33,6 +33,7 @@ def write_page(folder: Path) -> Path:
 def page_of(folder: Path) -> str:
     document = read_document(folder)
     boards = boards_of(document.results)
+    models = [each.model for each in document.results] + [each.model for each in document.failures]
     style, script = (
         resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
     )
@@ -43,7 +44,7 @@ def page_of(folder: Path) -> str:
             document=document,
             boards=boards,
             excerpts=[_excerpt(folder, board, _ROOM // len(boards)) for board in boards],
-            models=list(dict.fromkeys(each.model for each in [*document.results, *document.failures])),
+            models=list(dict.fromkeys(models)),
             style=Markup(style),
             script=Markup(script),
             policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
