@@ -64,9 +64,7 @@ sys.modules["torch"] = None
 evaluator.add(["a"], ["a"])
 """
     stderr = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60).stderr
-    assert (
-        "InputError: comet needs torch, which is not installed. Install samescore's `models` extra" in stderr
-    )
+    assert "InputError: comet needs torch. Install the extra `models`" in stderr
 
 
 def test_the_batch_size_bounds_a_forward_pass_and_barely_moves_a_score(scorer, passes):

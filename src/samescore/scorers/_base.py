@@ -18,7 +18,7 @@ from samescore._core.batch import Batch
 from samescore._core.metric import BuiltIn, Probe, Score, identity_of, undefined
 from samescore._core.scorer import Scorer
 from samescore._core.statistics import Statistic, Sum
-from samescore._errors import DeviceError, InputError, RowError
+from samescore._errors import DeviceError, InputError, RowError, install
 from samescore.metrics._text.references import References
 
 Flags = NDArray[np.bool_]
