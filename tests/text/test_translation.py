@@ -5,6 +5,7 @@ import random
 import pytest
 import sacrebleu
 
+from samescore import InputError
 from samescore.metrics import Bleu, Chrf, Ter
 from samescore.metrics._text.tokenizers import bleu_tokenizer
 from tests.text.corpora import PIECES, awkward_corpus, long_corpus
@@ -140,3 +141,9 @@ def test_bleu_details_are_sacrebleus():
         "length": expected.sys_len,
         "reference_length": expected.ref_len,
     }
+
+
+@pytest.mark.parametrize("pair", ["zh-en", "en-zh", "ja_zh", "eng-jpn"])
+def test_a_language_pair_is_refused_where_its_sides_have_different_tokenizers(pair):
+    with pytest.raises(InputError, match=f"as in language={pair[-(len(pair) // 2) :]}"):
+        Bleu(language=pair)

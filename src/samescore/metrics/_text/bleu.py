@@ -20,7 +20,19 @@ _CUSTOMARY: dict[str, BleuTokenizer] = {
     **dict.fromkeys(["ja", "jpn", "japanese"], "ja-mecab"),
     **dict.fromkeys(["ko", "kor", "korean"], "ko-mecab"),
 }
+_REGIONS = {"cn", "tw", "hk", "mo", "sg", "my", "jp", "kr", "kp", "xx"}  # mBART spells Japanese ja_XX.
 _SMOOTH_VALUES = {"floor": 0.1, "add-k": 1.0}
+
+
+def _customary(tag: str) -> BleuTokenizer:
+    """A pair such as zh-en looks like a language and a region, but would pick the source's tokenizer."""
+    language, second, *_ = [*re.split("[-_]", tag.lower()), ""]
+    tokenizer = _CUSTOMARY.get(language, "13a")
+    if second in _REGIONS or len(second) not in (2, 3) or _CUSTOMARY.get(second, "13a") == tokenizer:
+        return tokenizer
+    raise InputError(
+        f"bleu: language={tag} looks like a pair. Give the outputs' language alone, as in language={second}."
+    )
 
 
 @dataclass(frozen=True)
@@ -78,8 +90,7 @@ class Bleu(TextMetric):
 
     @property
     def _tokenizer(self) -> BleuTokenizer:
-        language = re.split("[-_]", self.language or "")[0].lower()
-        return self.tokenizer or _CUSTOMARY.get(language, "13a")
+        return self.tokenizer or _customary(self.language or "")
 
     @property
     def _smooth_value(self) -> float:
