@@ -13,7 +13,7 @@ import pytest
 from pyarrow import parquet
 
 from samescore._errors import InputError
-from samescore._files import Field, open_lines, open_table, read, source
+from samescore._files import Field, Options, open_lines, open_table, read, source
 from tests.files.reading import column, columns
 
 KINDS = {"text": "text", "label": "labels", "score": "numbers"}
@@ -161,7 +161,21 @@ def test_a_file_of_one_column_needs_no_name(save, content, expected):
 )
 @pytest.mark.usefixtures("any_size")
 def test_only_lf_and_crlf_end_a_line_and_empty_lines_are_samples(save, content, lines):
-    assert read({"x": Field(open_lines(save("a.csv", content)), None, "text")})["x"] == lines
+    assert read({"x": Field(open_lines(save("a.txt", content)), None, "text")})["x"] == lines
+
+
+def test_a_table_is_never_taken_for_line_aligned_text(save):
+    def texts(name, content, **options):
+        return read({"x": Field(open_lines(save(name, content), Options(**options)), None, "text")})["x"]
+
+    assert texts("a.jsonl", '{"text": "a kite"}\n{"text": "soup"}\n') == ["a kite", "soup"]
+    assert texts("a.json", '["a kite", "soup"]') == ["a kite", "soup"]
+    assert texts("a.csv", 'output\n"a kite, red"\nsoup\n', header=True) == ["a kite, red", "soup"]
+    assert texts("a.txt", '{"text": "a kite"}\n') == ['{"text": "a kite"}']
+    with pytest.raises(InputError, match="may be a header or data"):
+        texts("a.csv", "output\na kite\nsoup\n")
+    with pytest.raises(InputError, match="has 2 columns"):
+        texts("a.tsv", "id\toutput\n1\ta kite\n2\tsoup\n")
 
 
 def test_standard_input_can_be_read_twice_and_a_small_file_needs_no_heavy_import():

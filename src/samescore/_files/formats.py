@@ -32,7 +32,10 @@ def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[
 
     Text without a table's suffix is line-aligned, unless a delimiter or another column than 1 is wanted.
     """
-    source, wanted = Source(path, options.encoding), list(wanted)
+    return _open_table(Source(path, options.encoding), options, list(wanted))
+
+
+def _open_table(source: Source, options: Options, wanted: list[Column]) -> Table:
     if table := _open_binary(source, options, wanted):
         return table
     if source.start.startswith(b"```") and source.suffix in _DELIMITED + _JSON:
@@ -49,8 +52,13 @@ def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[
 
 
 def open_lines(path: str | Path, options: Options = _DEFAULTS) -> Table:
-    """Open line-aligned text, whatever its name, as a table of one column."""
+    """Open line-aligned text as a table of one column, whatever its lines hold.
+
+    A file that is named as a table stays one: its header, braces and other columns are not part of a sample.
+    """
     source = Source(path, options.encoding)
+    if source.suffix in _DELIMITED + _JSON:
+        return _open_table(source, options, [])
     return _open_binary(source, options, []) or Lines(source, options)
 
 
