@@ -76,3 +76,10 @@ def test_missing_and_repeated_ids_are_reported(save, ids, message):
     targets = "id,t\n" + "".join(f"{key},1\n" for key in ids.split(" "))
     with pytest.raises(InputError, match=message):
         read(pair(save, "id,p\n1,1\n2,1\n3,1\n", targets), join="id")
+
+
+@pytest.mark.parametrize(("ending", "said"), [("\n \r\n", "ends in 2 blank lines"), ("\nc", "every file.$")])
+def test_unequal_line_counts_point_out_blank_lines_at_the_end(save, ending, said):
+    paths = save("a.txt", "a\nb\n" + ending), save("b.txt", "a\nb\n")
+    with pytest.raises(InputError, match=said):
+        read({path: Field(open_lines(path), None, "text") for path in paths})

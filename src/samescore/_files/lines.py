@@ -15,10 +15,13 @@ class Lines(Table):
         self.number_columns(1)
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        self.blank_end = 0
         for line, data in self.source.blocks():
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n")
             lines = split_lines(data) if self.source.is_large else data.decode()[:-1].split("\n")
             if line == len(lines) == 1 and b"\r" in data.strip():
                 self.note("cr", "it is one line with CRs inside. Only LF and CRLF end a line.")
+            filled = len(data.rstrip())
+            self.blank_end = data.count(b"\n", filled) + (-1 if filled else self.blank_end)
             yield Block(range(line, line + len(lines)), [lines for _ in indices])

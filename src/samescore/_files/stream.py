@@ -111,6 +111,8 @@ def _in_step(blocks: Mapping[Table, Iterator[Block]]) -> Iterator[dict[Table, Bl
             noun, advice = "row", "Rows are paired in order; to pair them by a column, pass --id."
         else:
             noun, advice = "line" if short.unit == "line" else "row", "Each sample needs one in every file."
+        if long.blank_end:
+            advice += f" {long.name} ends in {counted(long.blank_end, 'blank line')}, and each is a sample."
         said = " ".join([advice, *short.notes, *long.notes])
         raise InputError(f"{short.name} has {counted(count, noun)}, but {long.name} has {total:,}. {said}")
     if not count:

@@ -61,6 +61,7 @@ class Table(ABC):
     """An opened file. `columns` are its headers, or "1", "2"... where it has none."""
 
     unit = "line"
+    blank_end = 0  # how many of the last rows read so far are blank lines that count as samples
     typed = False  # whether the file itself tells numbers from text
 
     def __init__(self, source: Source, options: Options) -> None:
