@@ -133,3 +133,23 @@ def test_reading_json_whole_keeps_its_types_and_finds_late_keys(save, monkeypatc
     monkeypatch.setattr(source, "BLOCK_BYTES", 16)
     table = open_table(save("a.jsonl", jsonl(0.5, 1, "2") + '{"x": 1, "late": {"a": 1}}\n'))
     assert repr(read_whole(table)) == repr({"x": [0.5, 1, "2", 1], "late": [None, None, None, {"a": 1}]})
+
+
+@pytest.mark.parametrize(("cell", "kind"), [("[3.0, 2.0]", "f"), ("[3, 2]", "i")])
+def test_whole_floats_in_a_list_are_scores_and_integers_are_ids(save, cell, kind):
+    np.save("a.npy", [json.loads(cell)] * 2)
+    for path in (
+        save("a.jsonl", f'{{"x": {cell}}}\n' * 2),
+        save("a.csv", "x,y\n" + f'"{cell}",1\n' * 2),
+        "a.npy",
+    ):
+        values = read({"x": Field(open_table(path, wanted=["x"]), 1, "auto")})["x"]
+        assert (values.dtype.kind, values.tolist()) == (kind, [[3, 2], [3, 2]]), path
+
+
+@pytest.mark.parametrize(("stored", "kept"), [("u1", "u1"), (">u2", "=u2"), ("f4", "f8")])
+def test_images_of_integers_stay_integers(tmp_path, stored, kept):
+    images = np.arange(24).reshape(2, 3, 4)
+    np.save(tmp_path / "a.npy", images.astype(stored))
+    values = read({"x": Field(open_table(tmp_path / "a.npy"), None, "numbers")})["x"]
+    assert (values.dtype, values.tolist()) == (np.dtype(kept), images.tolist())

@@ -20,13 +20,15 @@ class Survey:
     """How a whole column is spelled.
 
     `spellings` has those of its cells, or of its lists' items, each with the number of the first such row.
-    `lengths` has the lengths of its lists, and None if some cell is not a list.
+    `lengths` has the lengths of its lists, and None if some cell is not a list. `float_items` says whether
+    some list holds a number that is stored or spelled as a float, as 3.0 is.
     """
 
     rows: int = 0
     spellings: dict[Spelling, int] = field(default_factory=dict)
     lengths: set[int | None] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
+    float_items: bool = False
 
     @property
     def whole(self) -> bool:
@@ -59,12 +61,14 @@ class Survey:
         # In text, only a fraction settles the matter: "007" and "12e3" need a closer look.
         if numbers is not None and fractions is not None and (stored is not None or fractions.any()):
             self.lengths.add(numbers.shape[1] if numbers.ndim > 1 else None)
+            self.float_items |= numbers.ndim > 1 and numbers.dtype.kind == "f"
             self.spellings.setdefault("fraction" if fractions.any() else "whole", rows[fractions.argmax()])
             return cells if spelled else numbers
         values, codes = shortcuts.distinct(cells)
         for index, cell in enumerate(values):
             items = as_list(cell)
             self.lengths.add(None if items is None else len(items))
+            self.float_items = self.float_items or (items is not None and _holds_floats(cell))
             for item in [cell] if items is None else _leaves(items):
                 spelling = notation.spelling(item)
                 if spelling not in self.spellings:
@@ -85,6 +89,10 @@ def _fractions(numbers: NDArray[Any]) -> NDArray[np.bool_] | None:
 
 def _leaves(items: list[Any]) -> list[Any]:
     return [leaf for item in items for leaf in (_leaves(item) if isinstance(item, list) else [item])]
+
+
+def _holds_floats(cell: list[Any] | str) -> bool:
+    return "." in cell if isinstance(cell, str) else any(isinstance(leaf, float) for leaf in _leaves(cell))
 
 
 def _row(index: int, codes: NDArray[Any] | None) -> int:
@@ -141,8 +149,11 @@ def references(cells: Cells) -> list[list[str]]:
     return _each(shortcuts.to_list(cells), convert)
 
 
-def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[np.float64]:
+def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Floats, but stored images of integers stay integers: their type says whether white is 1 or 255."""
     quick = shortcuts.stored_numbers(cells)
+    if quick is not None and quick.shape[1:] == shape and quick.ndim > 2 and quick.dtype.kind in "iu":
+        return quick.astype(quick.dtype.newbyteorder("="))
     quick = shortcuts.plain_floats(cells, notation) if quick is None else quick
     if quick is not None and quick.shape[1:] == shape and not np.isnan(quick).any():
         return quick.astype(np.float64)

@@ -92,7 +92,9 @@ def _settled(field: Field) -> Kind:
     if len(field.indices) > 1:
         return "numbers"
     survey = field.survey()
-    return "labels" if not survey.fractional else "sequences" if survey.ragged else "numbers"
+    # A lone 1.0 is how a spreadsheet spells a label, but [3.0, 2.0] are scores, and [3, 2] are ids.
+    scores = survey.fractional or (survey.float_items and survey.whole)
+    return "labels" if not scores else "sequences" if survey.ragged else "numbers"
 
 
 def _labels_are_whole(fields: Sequence[Field]) -> bool:
