@@ -1,6 +1,6 @@
 import pytest
 
-from samescore._cluster import detect
+from samescore._cluster import detect, detect_seat
 from samescore._cluster.hostlist import expand_counts, expand_hosts
 from samescore._errors import InputError
 
@@ -158,3 +158,17 @@ def test_a_malformed_host_list_is_refused(text):
 
 def test_repeats_in_a_task_list_are_spelled_out():
     assert expand_counts("1,128(x3),7") == [1, 128, 128, 128, 7]
+
+
+@pytest.mark.parametrize(
+    ("env", "seat"),
+    [
+        ({"LOCAL_RANK": "1", "WORLD_SIZE": "2", "NODE_RANK": "0"}, (1, 1)),  # Lightning, while it runs
+        ({"LOCAL_RANK": "1"}, (1, 1)),  # and afterwards
+        (TORCHRUN, (6, 2)),
+        (STEP, (3, 1)),
+        ({}, (0, 0)),
+    ],
+)
+def test_a_device_can_be_chosen_in_the_processes_that_lightning_starts(env, seat):
+    assert detect_seat(env) == seat

@@ -3,12 +3,13 @@
 from samescore._cluster.cpus import thread_environment, usable_cpus
 from samescore._cluster.devices import mask_for_child, visible_devices
 from samescore._cluster.launch import Launch
-from samescore._cluster.launchers import detect
+from samescore._cluster.launchers import detect, detect_seat
 from samescore._cluster.notices import log
 
 __all__ = [
     "Launch",
     "detect",
+    "detect_seat",
     "log",
     "mask_for_child",
     "thread_environment",

@@ -4,7 +4,7 @@ import os
 import weakref
 from dataclasses import dataclass, field
 
-from samescore._cluster import Launch, detect
+from samescore._cluster import Launch, detect_seat
 from samescore._cluster.devices import checked_request
 from samescore._cluster.hardware import announce, pick_device
 from samescore._comm.communicator import Transport
@@ -70,7 +70,7 @@ def choose_device(request: str) -> str:
     world = current_world()
     if world and request in ("auto", world.device, world.device.partition(":")[0]):
         return world.device
-    place = world or detect()
-    choice = pick_device(request, place.rank if place.local_rank is None else place.local_rank)
-    announce(request, choice, place.rank)
+    rank, local_rank = (world.rank, world.local_rank) if world else detect_seat()
+    choice = pick_device(request, local_rank)
+    announce(request, choice, rank)
     return choice.device

@@ -32,6 +32,21 @@ def detect(env: Mapping[str, str] | None = None) -> Launch:
     return Launch(launcher="local", reason="no launcher's variables are set", notice=notice)
 
 
+def detect_seat(env: Mapping[str, str] | None = None) -> tuple[int, int]:
+    """The rank and the local rank, for a process that needs a device but does not have to meet the others.
+
+    Lightning starts its own processes with LOCAL_RANK but without RANK, which is enough for that.
+
+    >>> detect_seat({"LOCAL_RANK": "1", "WORLD_SIZE": "2"})
+    (1, 1)
+    """
+    variables = Variables(os.environ if env is None else env)
+    if "RANK" not in variables and (local_rank := variables.number("LOCAL_RANK")) is not None:
+        return local_rank, local_rank
+    launch = detect(env)
+    return launch.rank, launch.rank if launch.local_rank is None else launch.local_rank
+
+
 def _completed(launch: Launch, variables: Variables) -> Launch:
     port = variables.number("MASTER_PORT")
     if port is not None and port > 65535:
