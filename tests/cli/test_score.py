@@ -60,7 +60,9 @@ def test_class_scores_and_weights_come_from_columns(samescore):
 
 def test_targets_in_another_file_are_joined_by_id(samescore):
     gold = {"d": 1, "c": 0, "b": 0, "a": 1}
-    write("gold.jsonl", "".join(json.dumps({"id": name, "gold": label}) + "\n" for name, label in gold.items()))
+    write(
+        "gold.jsonl", "".join(json.dumps({"id": name, "gold": label}) + "\n" for name, label in gold.items())
+    )
     flags = [
         "--references",
         "gold.jsonl",
@@ -266,3 +268,37 @@ def test_wmt24_by_domain_with_documents_as_clusters(samescore, data):
     assert plain["scores"]["bleu"] == pytest.approx(31.11509538099399, abs=1e-9)
     assert sum(part["count"] for part in clustered["slices"]["domain"].values()) == 2317
     assert np.ptp(clustered["intervals"]["bleu"]) > np.ptp(plain["intervals"]["bleu"])
+
+
+def test_a_baseline_must_give_each_sample_the_same_target(samescore):
+    header, *rows = TABLE.splitlines(keepends=True)
+    command = [
+        "score",
+        write("b.csv", "".join([header, *rows[::-1]])),
+        "--baseline",
+        write("a.csv", TABLE),
+        *LABELS,
+        "--metrics",
+        "accuracy",
+        "--json",
+    ]
+    assert samescore(*command).is_refused_with("b.csv and a.csv cover different samples", "--id")
+    assert samescore(*command, "--id", "id").results[1]["comparisons"]["accuracy"]["p_value"] == 1
+
+
+def test_a_users_metric_gets_both_sides_in_one_type(samescore):
+    write(
+        "own.py",
+        """
+import samescore as ss
+class Same(ss.Metric):
+    def measure(self, prediction, target, inputs):
+        return {"same": ss.Sum([a == b for a, b in zip(prediction, target)])}
+    def value(self, totals):
+        return {"same": totals["same"].mean}
+""",
+    )
+    write("t.csv", "guess,label\n42,42\n7,7\nunknown,3\n")
+    assert samescore("score", "t.csv", *LABELS, "--metrics", "own.py:Same", "--json").result["scores"] == {
+        "same": 2 / 3
+    }

@@ -39,7 +39,8 @@ def test_what_counts_as_a_plain_proportion():
         (m.Accuracy(ignore_index=9)([1, 0, 1], [1, 1, 9]), "accuracy", True),
         (m.Accuracy(ignore_index=9)([[1, 0], [1, 1]], [[1, 1], [1, 1]]), "accuracy", False),
         (m.Accuracy()([1, 0], [1, 1], weight=[1, 2]), "accuracy", False),
-        (m.Mse()([1.0, 0.0], [1.0, 1.0]), "mse", False),
+        (m.Mean()([1.0, 0.0, 1.0]), "mean", True),
+        (m.Mse()([1.0, 0.5], [1.0, 1.0]), "mse", False),
     ]:
         assert (result.interval(key).method == "Wilson") == plain
 
@@ -114,6 +115,7 @@ def test_memory_does_not_grow_with_the_resamples():
 
 def test_resamples_without_a_score_are_counted_and_an_undefined_score_has_no_interval():
     assert "had no score" in m.Auroc()([0.1, 0.5, 0.9], [0, 0, 1]).interval("auroc").method
+    assert math.isnan(m.Mean()([1.0, 2.0], slices={"doc": [0, 0]}).interval("mean", cluster="doc").low)
     assert math.isnan(m.Mcc()([1, 1], [0, 1]).interval("mcc").low)
 
 

@@ -5,6 +5,7 @@ import sys
 
 import ml_dtypes
 import numpy as np
+import pandas
 import pyarrow as pa
 import pytest
 import torch
@@ -146,3 +147,10 @@ sys.modules["torch"] = None
 assert ss.evaluate(lambda x: x > 0, [(1.0, 1), (-1.0, 1)], "accuracy", progress=False)["accuracy"] == 0.5
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_gap_in_a_nullable_column_is_named_or_masked():
+    column = pandas.Series([1, None, 0], dtype="Int64")
+    assert m.Accuracy()(column, [1, 1, 0], mask=[True, False, True])["accuracy"] == 1
+    with pytest.raises(ss.InputError, match=r"prediction\[1\] is None"):
+        m.Accuracy()(column, [1, 1, 0])

@@ -151,7 +151,7 @@ def test_measure_gets_wide_read_only_arrays_and_text_as_lists():
         "f8",
         (2,),
         "i8",
-        "i8",
+        "?",
     )
     assert inputs["text"] == ["a", "b"]
     assert not prediction.flags.writeable
@@ -200,3 +200,21 @@ def test_a_subclass_of_a_built_in_may_replace_either_function():
     evaluator = ss.Evaluator([Percent(), Flipped()])
     evaluator.add([1, 1, 1, 0], [1, 1, 1, 1])
     assert evaluator.compute() == {"percent": 75, "accuracy": 0.25}
+
+
+def test_a_division_by_zero_is_an_undefined_score_and_costs_no_other():
+    precision = Made(
+        lambda p, t, _: {"hits": ss.Sum(p * t), "guesses": ss.Sum(p)},
+        lambda totals: {"log": math.log(totals["hits"].sum / totals["guesses"].sum)},
+    )
+    result = precision([1, 1, 0], [1, 0, 1], slices={"part": [0, 0, 1]})
+    assert result["log"] == math.log(0.5)
+    assert math.isnan(result.by("part")[1]["log"])
+    assert "divides by zero" in result.by("part")[1].notes[0]
+    assert result.interval("log").high == 0
+
+
+def test_gaps_in_ragged_samples_and_in_text_are_refused():
+    for column in ([[1.0], [2.0, math.nan]], ["a", math.nan], ["a", None]):
+        with pytest.raises(ss.InputError, match=r"prediction\[1\] is None, or holds NaN"):
+            Made(lambda *_: {})(column)

@@ -1,5 +1,6 @@
 """Every form of the same objects gives the same score, and a bad one gets an error that names its image."""
 
+import importlib
 import math
 import re
 import sys
@@ -191,7 +192,7 @@ def test_a_bad_option_is_refused_at_once(metric, option, value):
 
 
 def test_tensors_on_an_accelerator_give_the_same_bits_and_masked_rows_may_hold_anything(monkeypatch):
-    torch = pytest.importorskip("torch")
+    torch = importlib.import_module("torch")
     monkeypatch.setattr("samescore._arrays.convert._is_on_host", lambda tensor: False)
     for metric, scene in [(Coco(), scenes.boxes), (Coco(iou_type="segm"), scenes.masks)]:
         sides = scene(np.random.default_rng(7))

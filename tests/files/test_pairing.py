@@ -83,3 +83,11 @@ def test_unequal_line_counts_point_out_blank_lines_at_the_end(save, ending, said
     paths = save("a.txt", "a\nb\n" + ending), save("b.txt", "a\nb\n")
     with pytest.raises(InputError, match=said):
         read({path: Field(open_lines(path), None, "text") for path in paths})
+
+
+@pytest.mark.usefixtures("any_size")
+@pytest.mark.parametrize(("ids", "noted"), [((2, 1), True), ((1.0, 2.0), False)])
+def test_pairing_in_order_against_the_ids_gets_a_note(save, ids, noted):
+    fields = pair(save, "ID,p\n{},1\n{},0\n".format(*ids), "id,t\n1,0\n2,1\n")
+    read(fields)
+    assert ("pass --id id" in " ".join(fields["target"].table.notes)) == noted

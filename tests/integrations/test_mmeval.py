@@ -130,7 +130,7 @@ def test_torch_cuda_says_once_that_it_does_not_choose_the_device(caplog):
 
 
 def test_values_arrive_with_their_types():
-    torch = pytest.importorskip("torch")
+    torch = importlib.import_module("torch")
     arrays = [
         np.arange(6, dtype=">u8").reshape(2, 3).T,
         np.empty((0, 4), "f2"),

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import inspect
 import io
 import json
@@ -23,7 +24,7 @@ CLASSES = {"classes": ["cat", "dog", "emu", "fox"]}
 
 @pytest.fixture(scope="module")
 def theirs():
-    return pytest.importorskip("mmeval")
+    return importlib.import_module("mmeval")
 
 
 def class_scores(rng):
@@ -477,7 +478,7 @@ def test_the_arguments_have_mmevals_names_order_and_defaults(theirs, name):
 @pytest.mark.parametrize("on_device", [False, True])
 @pytest.mark.parametrize("name", TABLE)
 def test_tensors_score_as_arrays_do(name, on_device, monkeypatch):
-    torch = pytest.importorskip("torch")
+    torch = importlib.import_module("torch")
 
     def tensors(value):
         if isinstance(value, dict):

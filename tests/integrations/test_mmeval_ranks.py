@@ -1,6 +1,7 @@
 """MMEval's classes on real ranks."""
 
 import ast
+import importlib
 import json
 import sys
 
@@ -92,7 +93,7 @@ def on_gloo():
 
 @pytest.fixture(scope="module")
 def ranks():
-    pytest.importorskip("mmeval")
+    importlib.import_module("mmeval")
     return run_ranks(on_gloo, RANKS, init="torch", limit=240).values
 
 

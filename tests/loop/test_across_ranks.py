@@ -1,5 +1,6 @@
 """Four real gloo ranks, started once. Each `case_` function runs on all of them, and the tests read what they gave."""
 
+import contextlib
 import json
 import math
 from pathlib import Path
@@ -168,6 +169,18 @@ def case_dataset_that_is_already_a_shard(rank, folder):
     return ss.evaluate(lambda x: x, range(rank, 9, 4), "mean", progress=False)
 
 
+def case_dataset_in_even_shards(rank, folder):
+    return ss.evaluate(lambda x: x, range(rank, 16, 4), "mean", batch_size=1, progress=False)
+
+
+def case_refusal_before_padding(rank, folder):
+    evaluator = ss.Evaluator("mean", size=7, padding="interleaved")
+    for value in (math.nan if rank == 3 else 1.0, 1.0):
+        with contextlib.suppress(ss.InputError):
+            evaluator.add([value])
+    return evaluator.compute()
+
+
 def case_lockstep(rank, folder):
     def talkative(x):
         dist.all_reduce(torch.ones(1))
@@ -244,7 +257,9 @@ def test_uneven_and_empty_ranks_are_ordinary(shared):
         ("different_orders", "CoverageError: Expected 4 samples but 2 were added: 2 were never seen"),
         ("repeat_across_ranks", "CoverageError: 1 of the ids came twice"),
         ("other_metric", "InputError: The metrics differ: only rank 0 has mse; only rank 2 has mae"),
-        ("stream_that_shards_itself", "InputError: The checksum of the stream's first batch is"),
+        ("stream_that_shards_itself", "CoverageError: Rank 0 and rank 1 have different items"),
+        ("dataset_in_even_shards", "CoverageError: Rank 0 and rank 1 have different items"),
+        ("refusal_before_padding", "CoverageError: Rank 3 had a batch refused"),
         (
             "dataset_that_is_already_a_shard",
             "InputError: The length of the dataset is 3 on rank 0, but 2 on rank 1",

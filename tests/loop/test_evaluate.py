@@ -5,6 +5,8 @@ import json
 import math
 
 import numpy as np
+import pandas
+import pyarrow
 import pytest
 import torch
 from pyarrow import parquet
@@ -177,3 +179,35 @@ def test_misuse_is_explained(dataset, options, error, message):
 def test_nothing_falls_back_to_the_cpu():
     with pytest.raises(ss.DeviceError):
         evaluate(Spy(), PAIRS, "mean", device="cuda")
+
+
+def test_an_item_without_outputs_is_a_gap():
+    with pytest.raises(ss.CoverageError, match="outputs for 4 of 10 items"):
+        evaluate(
+            same, PAIRS, "mse", batch_size=4, step=lambda model, batch: batch if batch[0][0] == 0 else None
+        )
+    with pytest.raises(ss.InputError, match="returned 1 rows for a batch of 4"):
+        evaluate(lambda x: x[:1], range(8), "mean", batch_size=4)
+    result = evaluate(
+        same, range(8), "mean", batch_size=2, step=lambda _, x: {"prediction": x * 0, "ids": range(2)}
+    )
+    assert result.notes == ["6 of the 8 rows repeated an id, and were left out."]
+
+
+def test_the_items_of_a_table_are_its_rows_by_position():
+    columns = {"x": [1.0, 2.0, 6.0], "y": [1, 2, 3]}
+    for table in (pandas.DataFrame(columns, index=[2, 0, 1]), pyarrow.table(columns)):
+        result = evaluate(same, table, "mae", step=lambda _, rows: (rows["x"], rows["y"]), keep_samples=True)
+        assert result.per_sample()["mae"].tolist() == [0, 0, 3]
+
+
+def test_pooled_samples_are_paired_by_the_datasets_names():
+    datasets = {"a": PAIRS, "b": PAIRS[::-1]}
+    first, second = (
+        evaluate(same, dict(each), "mse", keep_samples=True)
+        for each in (datasets.items(), reversed(datasets.items()))
+    )
+    assert first.interval("mse") == second.interval("mse")
+    assert ss.compare(first, second, "mse", cluster="dataset").p_value == 1
+    with pytest.raises(ss.CoverageError, match="such as 'b/0'"):
+        ss.compare(first, evaluate(same, {"a": PAIRS, "c": PAIRS}, "mse", keep_samples=True), "mse")

@@ -196,3 +196,11 @@ def test_a_result_shows_users_text_as_text():
     result = ss.metrics.Mean()([1, 2], slices={"tag": ["<b>&", "\x1b[31m"]})
     assert "<td>&lt;b&gt;&amp;</td>" in result._repr_html_()
     assert "\\x1b[31m  1      2.0000" in str(result)
+
+
+def test_a_padded_shard_resumes_from_its_state():
+    before, after = (ss.Evaluator("mean", size=5, padding="interleaved", shard=(1, 2)) for _ in range(2))
+    before.add([7], mask=[False])
+    after.merge(before.state())
+    after.add([1, 100])
+    assert after.compute(local=True) == {"mean": 1}

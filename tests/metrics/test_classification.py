@@ -123,6 +123,8 @@ def test_an_average_says_which_classes_it_leaves_out():
         ("f1(multilabel=True)", [[0, 1]], [[2, 1]], r"target\[0\] at \[0\] is 2"),
         ("auroc", [[0.1, 0.9]], [1], "Pass scores=logits or scores=probabilities"),
         ("log_loss", [0.1], [1], "Pass scores=logits or scores=probabilities"),
+        ("log_loss(scores=probabilities)", [[1.0, 1.0]], [1], r"prediction\[0\] sums to 2"),
+        ("auroc(positive=Spam)", [0.1, 0.9], ["ham", "spam"], r"target\[1\] is 'spam', but positive='Spam'"),
         ("auroc", [0.1, 0.9], [0, 2], r"target\[1\] is 2"),
         ("auroc", [0.1, math.nan], [0, 1], r"prediction\[1\] is NaN"),
         (
@@ -166,3 +168,11 @@ def test_real_classifier_outputs_agree_with_scikit_learn(data, name):
         else sk.roc_auc_score(np.eye(10)[target], scores),
     }
     assert dict(result) == pytest.approx(expected, abs=1e-12)
+
+
+def test_the_ignored_class_may_be_named_in_either_type():
+    for ignored in ("O", 0):
+        for target in ([0, 1], ["O", "PER"]):
+            metric = m.Accuracy(classes=["O", "PER"], ignore_index=ignored)
+            assert metric([[0.9, 0.1]] * 2, target).details["accuracy"] == {"correct": 0, "total": 1}
+    assert m.Accuracy(ignore_index=-100)(["a", "b"], ["a", "-100"])["accuracy"] == 1

@@ -13,6 +13,7 @@ from samescore._errors import InputError, RowError
 
 #: What the kernels take as it is: bool, the integers but uint64, float32 and float64.
 _READY = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "f4", "f8"]))
+_PAD = "If these are tokens, pad them to one length and pass ignore_index=."
 _NUMBER = (numbers.Real, np.bool_)
 
 
@@ -34,8 +35,16 @@ def adopt(value: Any, name: str) -> Any:
         # NumPy would read Paddle's bfloat16 as the raw bits.
         halved = "float16" in str(value.dtype).lower()
         return adopt((value.detach().astype("float32") if halved else value).numpy(), name)
+    if getattr(value, "hasnans", False) and value.dtype.kind in "biu":
+        return [
+            None if gap else item for item, gap in zip(value, value.isna(), strict=True)
+        ]  # NumPy would make floats.
     if hasattr(value, "__array__"):
-        return adopt(np.asarray(value), name)
+        try:
+            return adopt(np.asarray(value), name)
+        except TypeError as error:  # CuPy, for one, will not be copied to the host unasked.
+            if not hasattr(value, "__dlpack__"):
+                raise InputError(f"NumPy cannot read {name}: {error}") from None
     if hasattr(value, "__dlpack__"):
         return adopt(_from_dlpack(value, name), name)
     advice = "Pick the entry to score" if isinstance(value, Mapping) else "Pass a list or an array"
@@ -120,14 +129,15 @@ def _is_on_host(tensor: Any) -> bool:
 
 def _from_torch(tensor: Any, name: str) -> Any:
     torch = sys.modules["torch"]
-    if tensor.is_nested:
-        return list(tensor.detach().unbind())
     if _is_on_host(tensor):
         try:
             # torch widens float16 many times faster than NumPy does.
-            return adopt((tensor.float() if tensor.dtype is torch.float16 else tensor).numpy(), name)
+            array = (tensor.float() if tensor.dtype is torch.float16 else tensor).numpy()
+            return array if array.dtype in _READY else _from_numpy(array, name)
         except (RuntimeError, TypeError):  # It needs a gradient, or NumPy lacks its dtype or layout.
             pass
+    if tensor.is_nested:
+        return list(tensor.detach().unbind())
     if tensor.is_complex():
         raise InputError(f"{name} has the dtype {tensor.dtype}. Pass real numbers, bools or strings.")
     if hasattr(tensor, "full_tensor"):
@@ -177,7 +187,9 @@ def _first_misfit(rows: Sequence[Any], name: str) -> InputError:
                 name, index, f"is {reprlib.repr(row)}, but numbers of up to 64 bits or strings are needed."
             )
         if outline != first:
-            return RowError(name, index, f"is {outline}, but the first is {first}.")
+            return RowError(
+                name, index, f"is {outline}, but the first is {first}.", _PAD if "list" in outline else ""
+            )
     return InputError(f"{name} does not form an array. Pass numbers or strings of one shape.")
 
 

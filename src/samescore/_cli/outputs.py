@@ -138,9 +138,12 @@ class Outputs:
                 request.target, [home], "auto"
             )
         fields["prediction"] = tables.field(request.prediction, [path], "auto")
-        fields = {
-            name: Field(each.table, each.column, self._kind(name, each)) for name, each in fields.items()
-        }
+        kinds = {name: self._kind(name, each) for name, each in fields.items()}
+        if "text" in kinds.values():  # Else "7" on one side would never equal 7 on the other.
+            kinds |= {
+                name: "text" for name, each in fields.items() if kinds[name] == "auto" and _is_whole(each)
+            }
+        fields = {name: Field(each.table, each.column, kinds[name]) for name, each in fields.items()}
         if request.source is not None:
             fields["source"] = tables.field([], [request.source], "text")
         for name, column in request.inputs.items():
@@ -229,3 +232,7 @@ def _natural_kind(column: Field) -> Kind:
         return "auto"
     survey = column.survey()
     return "text" if "text" in survey.spellings and not survey.lists else "auto"
+
+
+def _is_whole(column: Field) -> bool:
+    return len(column.indices) == 1 and column.survey().whole and not column.survey().lists

@@ -15,8 +15,9 @@ from samescore._cli.version import Version
 from samescore._comm import World
 from samescore._core.metric import Metric
 from samescore._core.panel import Panel
+from samescore._core.scorer import Scorer
 from samescore._errors import InputError, RowError
-from samescore._files import Chunk, Field, Options, read, read_whole
+from samescore._files import Chunk, Field, Kind, Options, read, read_whole
 from samescore._loop.evaluate import evaluate
 from samescore._loop.predictions import Record, record_of
 from samescore._models.classifier import SequenceClassifier
@@ -28,6 +29,7 @@ from samescore._report.predictions import Predictions, gathered
 from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
 from samescore._specs import resolve
+from samescore.metrics._text.metric import TextMetric
 
 _USUAL_METRICS = {"classification": "accuracy", "regression": "mse,pearson,spearman"}
 
@@ -85,8 +87,11 @@ def run(
         def prepare() -> _Job:
             labelled = resolve(specs)
             Panel(labelled)
+            kind: Kind = "labels" if task == "classification" else "numbers"
+            if any(isinstance(metric, TextMetric | Scorer) for _, metric in labelled):
+                kind = "text"
             samples = _read(
-                model, renamed[data], task, inputs or [], target, by or [], cluster, limit, options
+                model, renamed[data], task, kind, inputs or [], target, by or [], cluster, limit, options
             )
             uncertainty = Uncertainty(intervals, resamples, seed, samples.cluster)
             return _Job(
@@ -128,6 +133,7 @@ def _read(
     model: str,
     path: str,
     task: Task,
+    kind: Kind,
     inputs: Sequence[str],
     target: str,
     by: Sequence[str],
@@ -146,11 +152,7 @@ def _read(
     tables.open_with_columns([path], [Column.parse(target), *given, *groups.values()])
     table = tables[path]
 
-    fields = {
-        "target": tables.field(
-            [Column.parse(target)], [path], "labels" if task == "classification" else "numbers"
-        )
-    }
+    fields = {"target": tables.field([Column.parse(target)], [path], kind)}
     fields |= {f"slice {text}": tables.field([column], [path], "keys") for text, column in groups.items()}
     if not own_model:
         fields |= {

@@ -1,7 +1,8 @@
 """`samescore score`: outputs that are in files already."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -19,7 +20,7 @@ from samescore._comm import resolve as resolve_comm
 from samescore._core.metric import Metric
 from samescore._core.panel import Panel
 from samescore._core.scorer import Scorer
-from samescore._errors import InputError, RowError
+from samescore._errors import CoverageError, InputError, RowError
 from samescore._files import Options
 from samescore._loop.evaluator import Evaluator
 from samescore._loop.progress import progress_of
@@ -149,6 +150,8 @@ class _Job:
     uncertainty: Uncertainty
     threads: int
     saves: bool
+    #: For each file that holds its own targets, a hash of which id has which.
+    _targets: Counter[str] = field(default_factory=Counter)
 
     @property
     def scorers(self) -> list[Scorer]:
@@ -165,6 +168,7 @@ class _Job:
                 with timed(entry.seconds, "intervals"):
                     uncertainty.add_intervals(entry)
             if self.baseline is not None:
+                self._require_same_targets(self.baseline)
                 scored[0][1].add_comparisons(entries, entries[list(paths).index(self.baseline)])
             elif self.saves:
                 add_leads(entries, scored[0][1])
@@ -214,6 +218,8 @@ class _Job:
                 check_peers(comm)
                 if self.saves and world.rank == 0:
                     saved.append(piece)
+                if self.baseline is not None and not self.files.request.references and world.rank == 0:
+                    self._targets[path] += _hash_of_targets(piece)
                 if number % world.size == world.rank:
                     try:
                         evaluator.add(**piece.arguments, ids=piece.ids if keep else None)
@@ -221,6 +227,14 @@ class _Job:
                         raise piece.restate(error) from None
                     advance()
         return system, evaluator, _predictions(saved) if saved else None
+
+    def _require_same_targets(self, baseline: str) -> None:
+        for path, found in self._targets.items():
+            if found != self._targets[baseline]:
+                raise CoverageError(
+                    f"{path} and {baseline} cover different samples, or give them other targets, so they cannot be "
+                    "paired. If their rows are only in another order, pass --id."
+                )
 
     def _keeps(self, pieces: Iterator[Piece]) -> tuple[bool, Iterator[Piece]]:
         """Whether to keep the samples, and all the pieces. Only reading ahead tells whether a table is small."""
@@ -237,6 +251,13 @@ class _Job:
             if count > MOST_SAMPLES or size > _MOST_HELD_BYTES:
                 return False, chain(held, pieces)
         return True, iter(held)
+
+
+def _hash_of_targets(piece: Piece) -> int:
+    """A sum, so that neither the order of the rows nor that of the pieces matters."""
+    target = piece.arguments["target"]
+    pairs = () if target is None else zip(np.asarray(piece.ids).tolist(), target, strict=True)
+    return sum(hash(f"{identity} {np.asarray(value).tolist()}") for identity, value in pairs)
 
 
 def _predictions(pieces: Sequence[Piece]) -> Predictions:

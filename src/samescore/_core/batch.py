@@ -124,7 +124,7 @@ class Batch:
 
     def refuse_nan(self, name: str, array: Array, counted: Array | None = None) -> None:
         """Refuse NaN. `counted`, over the leading axes, excuses the places where it is false."""
-        if kind(array) != "f" or (type(array) is np.ndarray and not _has_nan(array.ravel())):
+        if kind(array) != "f" or (type(array) is np.ndarray and not has_nan(array.ravel())):
             return
         bad, leading = array != array, 1 if counted is None else counted.ndim
         problem = "is NaN." if bad.ndim == leading else "holds NaN."
@@ -171,7 +171,7 @@ def _device_of(column: Any) -> Any:
 
 
 @kernel
-def _has_nan(values: np.ndarray) -> bool:
+def has_nan(values: np.ndarray) -> bool:
     found = False
     for index in range(len(values)):
         found |= values[index] != values[index]

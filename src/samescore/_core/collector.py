@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays import Array, to_host_together
+from samescore._arrays import Array, has_float64, to_host_together
 from samescore._core.batch import Batch, Check
 from samescore._core.ledger import Ledger
 from samescore._core.panel import Panel
@@ -56,8 +56,6 @@ class Collector:
         self.panel = panel
         #: Rows offered so far, padding and masked rows included, refused batches not.
         self.position = 0
-        #: Rows that a mask removed, padding apart.
-        self.masked = 0
         self._keep_samples = keep_samples
         self._size = size
         self._ledger = Ledger(panel.identities)
@@ -83,7 +81,9 @@ class Collector:
         self._calls += 1
         try:
             batch = Batch(prediction, target, inputs)
-            if batch.device is not None and self.panel.host_only:
+            if batch.device is not None and (
+                self.panel.host_only or not (mask is None or has_float64(batch.device))
+            ):
                 batch = batch.on_host()  # There, masked rows are dropped before any probe can refuse them.
             if weight is not None:
                 self.panel.allow_weights()
@@ -99,7 +99,7 @@ class Collector:
                     tags = read_tags(batch, ids, weight, slices, rows)
                     if len(rows):
                         self._enter(self._measured(batch.take(rows), tags))
-                self.masked += real - len(rows)
+                self._ledger.masked += real - len(rows)
         except Exception as error:
             if origins is not None and isinstance(error, RowError):
                 raise error.at(origins[error.row]) from None
@@ -108,6 +108,10 @@ class Collector:
         self.position += batch.size
         if self._waiting_bytes > _BUFFER_BYTES:
             self._flush()
+
+    def merge(self, ledger: Ledger) -> None:
+        self.ledger().merge(ledger, "This evaluator", "the state")
+        self.position += ledger.count + ledger.masked
 
     def ledger(self) -> Ledger:
         """The ledger, with everything that was added so far."""
@@ -168,7 +172,7 @@ class Collector:
         if len(rows):
             with _renumbered(rows):
                 self._enter(batch.samples if len(rows) == batch.samples.size else batch.samples.take(rows))
-        self.masked += batch.real - len(rows)
+        self._ledger.masked += batch.real - len(rows)
 
 
 def _kept_rows(mask: np.ndarray | None, real: int) -> np.ndarray:

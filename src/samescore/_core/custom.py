@@ -22,7 +22,9 @@ from samescore._arrays import (
 from samescore._core.batch import Batch
 from samescore._core.metric import Metric, Probe, name_of
 from samescore._core.statistics import Statistic
-from samescore._errors import InputError, RowError
+from samescore._errors import InputError
+
+_SCORED = ("prediction", "target")
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,14 +77,15 @@ def _arguments(batch: Batch, prepare: Any) -> tuple[Any, Any, dict[str, Any]]:
 def _plain(batch: Batch, name: str) -> Any:
     column = batch.given(name)
     if is_text(column):
-        return list(listed(column))
-    try:
-        array = widen(batch.array(name))
-    except InputError:
-        _refuse_gaps(column, name)
         return _ragged(batch, name)
-    if name in ("prediction", "target"):
+    try:
+        array = batch.array(name)
+    except InputError:
+        return _ragged(batch, name)
+    if name in _SCORED:
         batch.refuse_nan(name, array)
+    if name in _SCORED or kind(array) != "b":  # A bool input selects, where 0 and 1 would index.
+        array = widen(array)
     if isinstance(array, np.ndarray):
         array = array.view()
         array.flags.writeable = False  # It may be the caller's memory, and other metrics read it too.
@@ -99,15 +102,15 @@ def _ragged(batch: Batch, name: str) -> list[Any]:
         ):
             sample = widen(to_device(as_array(sample, name), batch.device))
         samples.append(sample.item() if isinstance(sample, np.generic) else sample)
+    if name in _SCORED and batch.device is None:
+        batch.refuse(name, np.array(list(map(_is_missing, samples)), bool), "is None, or holds NaN.")
     return samples
 
 
-def _refuse_gaps(column: Sequence[Any], name: str) -> None:
-    """A None among numbers is a missing value, not a ragged sample."""
-    if name in ("prediction", "target"):
-        for row, sample in enumerate(column):
-            if sample is None:
-                raise RowError(name, row, "is None.", "To skip such rows, pass mask=.")
+def _is_missing(sample: Any) -> bool:
+    if isinstance(sample, list | tuple):
+        return any(isinstance(item, float) and item != item for item in sample)
+    return sample is None or (isinstance(sample, float | np.ndarray) and bool(np.any(sample != sample)))
 
 
 def _refuse_nan(batch: Batch, name: str, column: Any, lengths: np.ndarray | None) -> None:

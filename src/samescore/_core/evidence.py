@@ -52,11 +52,15 @@ class Evidence:
 
     def per_sample(self) -> dict[str, np.ndarray]:
         samples = self.samples
-        columns = {"id": samples.ids, **samples.slices, "weight": samples.weight}
-        table = {name: column.copy() for name, column in columns.items() if column is not None}
+        scores: Scores = {}
         for member in self.panel.members:
-            table |= scores_alone(member, member.own(samples.statistics)) or {}
-        return table
+            scores |= scores_alone(member, member.own(samples.statistics)) or {}
+        taken = {"id", "weight", *scores}
+        slices = {
+            f"slice {name}" if name in taken else name: column for name, column in samples.slices.items()
+        }
+        columns = {"id": samples.ids, **slices, "weight": samples.weight}
+        return {name: column.copy() for name, column in columns.items() if column is not None} | scores
 
 
 def clusters_of(samples: Samples, cluster: str | None) -> np.ndarray:

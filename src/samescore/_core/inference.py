@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from samescore._core.panel import Member
 
 _BLOCK_CELLS = 2**17  # Resamples are drawn and scored a block at a time, so memory does not grow with them.
+_EXACT_TRIALS = (
+    10_000  # Beyond this, binomial coefficients as integers take long, and their logarithms serve.
+)
 _MOST_OUTCOMES = 64  # Right-or-wrong statistics come in few kinds. More than this need not be looked at.
 
 
@@ -120,7 +123,10 @@ def mcnemar(wins: int, losses: int) -> float:
     for count in range(fewer, 0, -1):  # Each binomial coefficient as a share of the largest.
         term *= count / (trials - count + 1)
         total += term
-    return min(1.0, 2 * total * (math.comb(trials, fewer) / 2**trials))
+    if trials <= _EXACT_TRIALS:
+        return min(1.0, 2 * total * (math.comb(trials, fewer) / 2**trials))
+    logs = math.lgamma(trials + 1) - math.lgamma(fewer + 1) - math.lgamma(trials - fewer + 1)
+    return min(1.0, 2 * total * math.exp(logs - trials * math.log(2)))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -140,10 +146,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _outcomes(member: "Member", samples: Samples, key: str, score: float) -> np.ndarray | None:
     """Each sample's 1 or 0 (NaN if it is ignored), if the score is simply the share of ones."""
-    floats = any(
-        column.dtype.kind == "f" for each in samples.statistics.values() for column in each.columns.values()
-    )
-    if floats or samples.weight is not None:
+    if samples.weight is not None:
         return None
     outcomes = (scores_alone(member, samples.statistics, _MOST_OUTCOMES) or {}).get(key)
     if outcomes is None:
@@ -188,7 +191,9 @@ def _resampled(
     units = clusters_of(samples, how.cluster)
     scores: Scores = {}
     step = max(1, _BLOCK_CELLS // samples.size)
-    for start in range(0, how.resamples, step):
+    for start in range(
+        0, how.resamples if units.any() else 0, step
+    ):  # One unit alone says nothing of spread.
         times = np.zeros((min(step, how.resamples - start), units.max() + 1), np.int64)
         draw(times, np.uint64(int(how.seed) % 2**64), start)
         for key, values in score(times[:, units] if how.cluster else times).items():

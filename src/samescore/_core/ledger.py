@@ -117,6 +117,8 @@ class Ledger:
         self.layout: Layout = {}
         #: Samples added, repeats included.
         self.count = 0
+        #: Rows that a mask removed, padding apart.
+        self.masked = 0
         self._summary = Summary()
         self._kept: Pile[Samples] = Pile(Samples.join)
         self._roll: Roll | None = None
@@ -161,6 +163,7 @@ class Ledger:
             self.note_refusal(other._refusal, other.refusals)
         self.layout = layout
         self.count += other.count
+        self.masked += other.masked
 
     def copy(self) -> "Ledger":
         copied = Ledger(self.metrics)
@@ -187,6 +190,7 @@ class Ledger:
             "metrics": self.metrics,
             "layout": self.layout,
             "count": self.count,
+            "masked": self.masked,
             **self._summary.encode(),
             "samples": self._kept.whole().encode() if self._kept else None,
             "roll": {"size": self._roll.size, "bits": self._roll.bits} if self._roll else None,
@@ -196,7 +200,7 @@ class Ledger:
     @classmethod
     def decode(cls, tree: dict[str, Any]) -> Self:
         self = cls(map(str, tree["metrics"]))
-        self.layout, self.count = dict(tree["layout"]), int(tree["count"])
+        self.layout, self.count, self.masked = dict(tree["layout"]), int(tree["count"]), int(tree["masked"])
         self._summary = Summary.decode(tree)
         if tree["samples"] is not None:
             self._kept.append(Samples.decode(tree["samples"]))

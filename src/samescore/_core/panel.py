@@ -1,7 +1,7 @@
 """The metrics of one evaluation: which probes they need, and how totals become a result."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,16 @@ from samescore._core.batch import Batch
 from samescore._core.custom import CustomProbe
 from samescore._core.evidence import Evidence
 from samescore._core.ledger import Settled, Totals
-from samescore._core.metric import BuiltIn, Metric, Probe, Score, identity_of, name_of, signature_of
+from samescore._core.metric import (
+    BuiltIn,
+    Metric,
+    Probe,
+    Score,
+    identity_of,
+    name_of,
+    signature_of,
+    undefined,
+)
 from samescore._core.result import Result
 from samescore._core.statistics import Statistic
 from samescore._core.totals import RowsTotal
@@ -56,7 +65,7 @@ class Member:
         try:
             with np.errstate(all="ignore"):
                 values = _scores_of(self.metric)(parts)
-        except ZeroDivisionError:  # A resample can lack what the whole data has.
+        except (ArithmeticError, LookupError, ValueError):  # A resample can lack what the whole data has.
             return {}
         plain = (value.value if isinstance(value, Score) else value for value in values.values())
         return {
@@ -72,14 +81,19 @@ class Member:
             values = self.metric._many_scores(sums, weights, alone=alone)
         return None if values is None else dict(zip(self.renamed(values), values.values(), strict=True))
 
-    def scores(self, totals: Totals) -> dict[str, Score]:
-        """The metric's scores by result key."""
+    def scores(self, totals: Totals, keys: Sequence[str] = ()) -> dict[str, Score]:
+        """The metric's scores by result key. `keys` are those that it is known to give."""
         parts = self.own(totals.parts)
         weighted_rows = [part for part in parts.values() if isinstance(part, RowsTotal) and part._is_weighted]
         for part in weighted_rows:
             part._weights_were_read = False
-        with np.errstate(all="ignore"):  # An undefined score gets a note instead of a warning.
-            values = _scores_of(self.metric)(parts)
+        try:
+            with np.errstate(all="ignore"):  # An undefined score gets a note instead of a warning.
+                values = _scores_of(self.metric)(parts)
+        except ZeroDivisionError:
+            return dict.fromkeys(
+                keys or self.renamed([name_of(self.metric)]), undefined("its formula divides by zero")
+            )
         if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
             owner = type(self.metric).__name__
             raise InputError(f"{owner}.value returned {type(values).__name__}. Return {{'key': score}}.")
@@ -120,10 +134,10 @@ class Panel:
         return next(member for member in self.members if member.title == title)
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        wide = batch if batch.device is None or has_float64(batch.device) else batch.on_host()
+        wide = None if batch.device is None or has_float64(batch.device) else batch.on_host()
         statistics = {}
         for key, probe in self._probes.items():
-            for name, statistic in probe.measure(wide if probe.needs_float64 else batch).items():
+            for name, statistic in probe.measure(wide if wide and probe.needs_float64 else batch).items():
                 statistics[f"{key}/{name}"] = statistic
         return statistics
 
@@ -136,19 +150,21 @@ class Panel:
 
     def result(self, settled: Settled) -> Result:
         settled.require_samples()
-        result = self._result(settled.summary.totals, settled.notes)
+        result = self._result(settled.summary.totals, settled.notes, {})
         for column, groups in sorted(settled.summary.slices.items()):
             values = sorted(groups, key=lambda value: (isinstance(value, str), value))
-            result._slices[column] = {value: self._result(groups[value], []) for value in values}
+            result._slices[column] = {
+                value: self._result(groups[value], [], result._titles) for value in values
+            }
         if settled.samples is not None:
             result._attach(Evidence(self, settled.samples))
         return result
 
-    def _result(self, totals: Totals, notes: list[str]) -> Result:
+    def _result(self, totals: Totals, notes: list[str], titles: Mapping[str, str]) -> Result:
         result = Result(totals.count, notes)
         claims: dict[str, Member] = {}
         for member in self.members:
-            scores = member.scores(totals)
+            scores = member.scores(totals, [key for key, title in titles.items() if title == member.title])
             _claim(claims, member, scores)
             for key, score in scores.items():
                 result._enter(key, score, signature_of(member.metric), member.metric.higher_is_better)

@@ -1,7 +1,6 @@
 """One result from several datasets: each apart, and the metrics that they share over all samples together."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,7 @@ def pooled(datasets: Mapping[str, tuple[Panel, Settled]]) -> Result:
     names = {name for member in members for name in parts[0].layout if member.owns(name)}
 
     summary = Summary()
-    for part in parts:
+    for name, (_, part) in datasets.items():
         if DATASET in part.summary.slices:
             raise InputError(
                 f"With several datasets, no slice can be named {DATASET!r}. Give it another name."
@@ -35,9 +34,10 @@ def pooled(datasets: Mapping[str, tuple[Panel, Settled]]) -> Result:
             column: {value: _only(totals, names) for value, totals in groups.items()}
             for column, groups in part.summary.slices.items()
         }
-        summary.merge(Summary(_only(part.summary.totals, names), slices))
+        totals = _only(part.summary.totals, names)
+        summary.merge(Summary(totals, {**slices, DATASET: {name: totals}}))
     panel = Panel((member.label, member.metric) for member in members)
-    result = panel.result(Settled(summary, _pooled_samples(parts, names), notes, {}))
+    result = panel.result(Settled(summary, _pooled_samples(datasets, names), notes, {}))
     result._slices[DATASET] = {name: own.result(part) for name, (own, part) in datasets.items()}
     return result
 
@@ -56,28 +56,23 @@ def _only(totals: Totals, names: set[str]) -> Totals:
     return Totals(totals.count, {name: part for name, part in totals.parts.items() if name in names})
 
 
-def _pooled_samples(parts: Sequence[Settled], names: set[str]) -> Samples | None:
-    """All samples, if all were kept, with the slices that all datasets have in one type."""
-    kept = [part.samples for part in parts if part.samples is not None]
-    if len(kept) < len(parts):
+def _pooled_samples(datasets: Mapping[str, tuple[Panel, Settled]], names: set[str]) -> Samples | None:
+    """All samples, if all were kept, with ids such as `dataset/7` and the slices that all datasets have in one type."""
+    kept = {name: part.samples for name, (_, part) in sorted(datasets.items()) if part.samples is not None}
+    if len(kept) < len(datasets):
         return None
-    types = [{(name, column.dtype.kind) for name, column in samples.slices.items()} for samples in kept]
-    columns = sorted(name for name, _ in set.intersection(*types))
-    joined = Samples.join(
+    types = [{(name, column.dtype.kind) for name, column in each.slices.items()} for each in kept.values()]
+    columns = sorted(column for column, _ in set.intersection(*types))
+    all_have_ids = all(each.ids is not None for each in kept.values())
+    return Samples.join(
         [
             Samples(
                 each.size,
                 {name: each.statistics[name] for name in sorted(names)},
                 each.weight,
-                None,
-                {name: each.slices[name] for name in columns},
+                np.char.add(f"{dataset}/", np.asarray(each.ids, str)) if all_have_ids else None,
+                {DATASET: np.full(each.size, dataset)} | {column: each.slices[column] for column in columns},
             )
-            for each in kept
+            for dataset, each in kept.items()
         ]
     )
-    if all(samples.ids is not None for samples in kept):
-        ids: list[Any] = [samples.ids for samples in kept]
-        joined.ids = np.concatenate(
-            [np.char.add(f"{place}/", own.astype(str)) for place, own in enumerate(ids)]
-        )
-    return joined

@@ -62,7 +62,10 @@ class Result(Mapping[str, Any]):
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Result):
-            return isinstance(other, Mapping) and self._scores == dict(other)
+            plain = isinstance(other, Mapping) and {
+                key: np.asarray(value).tolist() for key, value in other.items()
+            }
+            return self._scores == plain
         return json.dumps(self._encode(), sort_keys=True) == json.dumps(other._encode(), sort_keys=True)
 
     def __repr__(self) -> str:

@@ -93,7 +93,12 @@ class TallyTotal(Total):
         if min(first.min(), last.min()) < 0:
             return False
         shape = (int(first.max()) + 1, int(last.max()) + 1 if len(keys) == 2 else 1)
-        return self._grow(shape) and _count(self._grid, first, last, len(keys) == 2)
+        # Keys that come in ascending order would otherwise have the grid copied for every batch.
+        roomy = tuple(
+            old if new <= old else max(new, old + old // 2)
+            for new, old in zip(shape, self._grid.shape, strict=True)
+        )
+        return (self._grow(roomy) or self._grow(shape)) and _count(self._grid, first, last, len(keys) == 2)
 
     def _grow(self, needed: tuple[int, ...]) -> bool:
         height, width = map(max, needed, self._grid.shape)

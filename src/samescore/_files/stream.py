@@ -9,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samescore._errors import InputError, RowError
-from samescore._files.cells import shown
+from samescore._files.cells import CellError, shown
 from samescore._files.fields import Field, convert, no_rows
-from samescore._files.shortcuts import narrowed
+from samescore._files.shortcuts import narrowed, to_list
 from samescore._files.table import BLOCK_CELLS, Block, Column, Table, counted
+
+_FIRST_IDS = 1000
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def stream(fields: Mapping[str, Field], *, join: Column | None = None) -> Iterat
         names.setdefault(field.table, []).append(name)
     for field in fields.values():
         _ = field.indices  # a missing column is reported before any reading
+    if join is None:
+        _note_unused_ids([table for table in names if table.has("id")])
     orders = {} if join is None else _orders(list(names), join)
     blocks = convert(fields)
     blocks |= {table: _reordered(blocks[table], order) for table, order in orders.items()}
@@ -117,6 +121,29 @@ def _in_step(blocks: Mapping[Table, Iterator[Block]]) -> Iterator[dict[Table, Bl
         raise InputError(f"{short.name} has {counted(count, noun)}, but {long.name} has {total:,}. {said}")
     if not count:
         raise no_rows(short)
+
+
+def _note_unused_ids(tables: Sequence[Table]) -> None:
+    """Point out files that are paired in order although their first ids disagree."""
+    if len(tables) < 2:
+        return
+    heads = {table: _first_ids(table) for table in tables}
+    for table in tables[1:]:
+        if any(ours != theirs for ours, theirs in zip(heads[table], heads[tables[0]], strict=False)):
+            table.note(
+                "unused ids",
+                f"its ids are not in the order of those in {tables[0].name}, but rows were paired in order. "
+                "To pair them by id, pass --id id.",
+            )
+
+
+def _first_ids(table: Table) -> list[str]:
+    """Only a hint, so a column that cannot be read as ids gives none."""
+    try:
+        blocks = islice(table.blocks([table.index("id")]), 1)
+        return [table.notation.key(cell) for _, [cells] in blocks for cell in to_list(cells[:_FIRST_IDS])]
+    except (InputError, CellError):
+        return []
 
 
 def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.intp]]:

@@ -126,7 +126,7 @@ class Evaluator:
 
     def merge(self, state: State) -> None:
         """Take in the samples of a state, as if this rank had added them."""
-        self._collector.ledger().merge(ledger_of(state), "This evaluator", "the state")
+        self._collector.merge(ledger_of(state))
 
     def _room(self) -> int:
         """How many rows remain before the padding. Row k of shard i of n is number i + k n of the sampler's list."""

@@ -47,8 +47,10 @@ class Indexed:
 
     def __init__(self, dataset: Any, lengths: Any, how: Loading) -> None:
         if callable(lengths):
-            lengths = [lengths(dataset[index]) for index in range(len(dataset))]
+            lengths = [lengths(_items(dataset, [index])[0]) for index in range(len(dataset))]
         self._dataset, self._how = dataset, how
+        self.length = len(dataset)
+        self.checksum = self._fingerprint() if how.shard.of > 1 and self.length else None
         self._plan = Plan.of(len(dataset), batch_size=how.batch_size, lengths=lengths)
         self._own = self._plan.shard(*how.shard)
         self.steps: int | None = len(self._plan.shard(0, how.shard.of) if how.lockstep else self._own)
@@ -71,9 +73,31 @@ class Indexed:
     def __getitem__(self, step: int) -> Loaded:
         is_filler = step >= len(self._own)
         indices = self._plan[-1] if is_filler else self._own[step]
-        several = getattr(self._dataset, "__getitems__", None)
-        items = several(indices) if several else [self._dataset[index] for index in indices]
-        return Loaded(indices, self._how.collate(items), is_filler)
+        return Loaded(indices, self._how.collate(_items(self._dataset, indices)), is_filler)
+
+    def _fingerprint(self) -> int | None:
+        """A few items give away a dataset that was split by rank already, or is listed in another order."""
+        places = sorted({0, self.length // 2, self.length - 1})
+        first, again = (_checksum(_items(self._dataset, places), 0) for _ in range(2))
+        return first if first == again else None
+
+
+def _items(dataset: Any, indices: list[int]) -> list[Any]:
+    """By position. A data frame's items are its rows as mappings, where its own `[]` would give columns."""
+    items: list[Any]
+    if hasattr(dataset, "iloc"):  # pandas
+        items = (
+            dataset.iloc[indices].to_dict("records") if dataset.ndim == 2 else dataset.iloc[indices].tolist()
+        )
+    elif hasattr(dataset, "to_dicts"):  # Polars
+        items = dataset[indices].to_dicts()
+    elif hasattr(dataset, "to_pylist"):  # Arrow
+        items = dataset.take(indices).to_pylist()
+    elif getattr(dataset, "__getitems__", None):
+        items = dataset.__getitems__(indices)
+    else:
+        items = [dataset[index] for index in indices]
+    return items
 
 
 @dataclass(frozen=True)
@@ -88,7 +112,7 @@ class Streamed:
     """A dataset that can only be iterated. Every reader goes through all of it, and collates its own share.
 
     That is what fixes the batches for any number of ranks and loader workers. It needs the stream to be the same
-    for all readers, so they compare its length and its first batch.
+    for all readers, so they compare its length, its first batch, and the first item of each later one.
     """
 
     def __init__(self, dataset: Iterable[Any], lengths: Any, how: Loading) -> None:
@@ -99,7 +123,10 @@ class Streamed:
         checked_batch_size(how.batch_size)
         self._dataset, self._how = dataset, how
         self.steps: int | None = None
+        #: These are known once the stream has been read.
         self.terms: dict[str, Any] = {}
+        self.length = 0
+        self.checksum: int | None = None
 
     def batches(self) -> Iterator[Loaded]:
         ends = set()
@@ -114,10 +141,8 @@ class Streamed:
                 "The loader workers read different streams. The dataset must give the same items in the same order "
                 "each time that it is iterated, in any process; else pass loader_workers=0."
             )
-        self.terms |= {
-            "length of the stream": end.length,
-            "checksum of the stream's first batch": end.checksum,
-        }
+        self.length, self.checksum = end.length, end.checksum
+        self.terms["length of the stream"] = end.length
 
     def read(self, reader: int, readers: int) -> Iterator[Loaded | _End]:
         """A round has one batch for each shard, and the readers of a shard take the rounds in turn."""
@@ -131,7 +156,7 @@ class Streamed:
                 if self._how.lockstep and 0 < owner <= shard and turn % readers == reader:
                     yield Loaded(last[0], self._how.collate(last[1]), is_filler=True)
                 break
-            checksum = checksum if number else _checksum(items, 0)
+            checksum = _checksum(items[:1] if number else items, checksum)
             last, length = (range(length, length + len(items)), items), length + len(items)
             if owner == shard and turn % readers == reader:
                 yield Loaded(last[0], self._how.collate(items))

@@ -15,14 +15,14 @@ from samescore._loop.feed import Indexed, Loaded, Streamed
 from samescore._loop.placement import Placed
 from samescore._loop.predictions import Record, record_of
 from samescore._loop.progress import progress_of
-from samescore._loop.reunion import Part, in_dataset
+from samescore._loop.reunion import Items, Part, in_dataset
 
 Step = Callable[[Any, Any], Any]
 
 _ARGUMENTS = ("prediction", "target", "ids", "mask", "weight", "slices", "inputs")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Job:
     name: str | None
     feed: Indexed | Streamed
@@ -34,6 +34,8 @@ class Job:
     records: list[Record] | None
     #: Turns an error about a sample's index into one about its place, if the dataset knows a better one.
     restate: Callable[[RowError], InputError] | None
+    #: How many of the dataset's items had outputs on this rank.
+    answered: int = 0
 
     def run(self, ready: Placed, comm: Communicator, *, shown: bool) -> None:
         place = f" (rank 0 of {comm.size})" if comm.size > 1 else ""
@@ -60,7 +62,8 @@ class Job:
             "saving of predictions": self.records is not None,
             **self.feed.terms,
         }
-        return Part(self.collector, terms=terms, records=self.records or [])
+        items = Items(self.feed.length, self.answered, self.feed.checksum)
+        return Part(self.collector, terms=terms, records=self.records or [], items=items)
 
     def _output(self, ready: Placed, loaded: Loaded) -> Any:
         try:
@@ -77,6 +80,12 @@ class Job:
     def _add(self, arguments: dict[str, Any], indices: Sequence[int]) -> None:
         # A step may give other rows than the batch has items, such as the nodes of its graphs.
         origins = indices if length_of(arguments["prediction"]) in (None, len(indices)) else None
+        if origins is None and self.step is None:
+            raise InputError(
+                f"The model returned {len(arguments['prediction']):,} rows for a batch of {len(indices):,} items. "
+                "If its rows are not the items, pass step=."
+            )
+        self.answered += len(indices)
         if self.numbered and arguments["ids"] is None:
             if origins is None:
                 raise InputError(

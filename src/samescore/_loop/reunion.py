@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from samescore._comm import Communicator, exchange
 from samescore._core.codec import pack, unpack
@@ -18,6 +18,15 @@ from samescore._loop.predictions import Record, table_of
 from samescore._loop.shard import Shard
 
 
+class Items(NamedTuple):
+    """What `evaluate` knows of a dataset on one rank."""
+
+    length: int
+    answered: int
+    #: Of some of the items; None if they are not the same on each reading.
+    checksum: int | None
+
+
 @dataclass(frozen=True)
 class Part:
     """One dataset on this rank."""
@@ -28,6 +37,7 @@ class Part:
     #: Further settings that all ranks must share, by the name under which an error reports them.
     terms: Mapping[str, Any] = field(default_factory=dict)
     records: Sequence[Record] = ()
+    items: Items | None = None
 
 
 @dataclass(frozen=True)
@@ -39,9 +49,9 @@ class _Share:
     titles: list[str]
     terms: dict[str, Any]
     position: int
-    masked: int
     ledger: Ledger
     records: Sequence[Record]
+    items: Sequence[Any] | None
 
 
 #: A lone dataset has the name None.
@@ -109,9 +119,9 @@ def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
         collector.panel.titles,
         terms | dict(part.terms),
         collector.position,
-        collector.masked,
         ledger,
         part.records,
+        part.items,
     )
 
 
@@ -169,7 +179,31 @@ def _settle(part: Part, shares: Sequence[_Share]) -> Settled:
     if part.size is not None:
         _check_coverage(part.size, part.padded, counted, settled.summary.totals.count, ledger.count)
     settled.require_samples()
+    if part.items is not None:
+        _check_items({share.rank: Items(*share.items) for share in counted if share.items})
+        if repeats := ledger.count - settled.summary.totals.count:
+            settled.notes.append(
+                f"{repeats:,} of the {ledger.count:,} rows repeated an id, and were left out."
+            )
     return settled
+
+
+def _check_items(ranks: Mapping[int, Items]) -> None:
+    (first, checksum), *others = [
+        (rank, each.checksum) for rank, each in ranks.items() if each.checksum is not None
+    ] or [(0, 0)]
+    for rank, other in others:
+        if other != checksum:
+            raise CoverageError(
+                f"Rank {first} and rank {rank} have different items in the dataset. Give every rank the whole "
+                "dataset, in the same order: evaluate splits it."
+            )
+    length, answered = next(iter(ranks.values())).length, sum(each.answered for each in ranks.values())
+    if answered != length:
+        raise CoverageError(
+            f"The step gave outputs for {answered:,} of {length:,} items. It may return None only on a rank that "
+            "never has any; to skip samples, return a mask."
+        )
 
 
 def _check_agreement(shares: Sequence[_Share]) -> None:
@@ -200,10 +234,16 @@ def _one_per_shard(shares: Sequence[_Share]) -> list[_Share]:
 
 
 def _check_coverage(size: int, padded: bool, shares: Sequence[_Share], distinct: int, added: int) -> None:
-    masked = sum(share.masked for share in shares)
+    masked = sum(share.ledger.masked for share in shares)
     if padded:
         most = -(-size // shares[0].shard.of)
         for share in shares:
+            has_padding = len(range(share.shard.number, size, share.shard.of)) < most
+            if share.ledger.refusals and has_padding and share.position < most:
+                raise CoverageError(
+                    f"Rank {share.rank} had a batch refused and has not added it again, so its padding cannot be "
+                    "found by position. Add that batch again with a mask for the bad rows, or pass ids=."
+                )
             if share.position > most:
                 raise CoverageError(
                     f"Rank {share.rank} added {share.position:,} rows, but a sampler that spreads {size:,} samples "

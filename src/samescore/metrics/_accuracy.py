@@ -13,6 +13,10 @@ from samescore._core.statistics import Statistic, Sum
 from samescore._errors import InputError
 from samescore.metrics._labels import Classifier, Reading
 
+_HIT_ROWS = np.array(
+    [[False, True], [True, True]]
+)  # What `_per_sample` gives a miss and a hit, but in one step.
+
 
 @dataclass(frozen=True, kw_only=True)
 class Accuracy(Classifier):
@@ -75,6 +79,8 @@ class Hits(Probe):
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         if self.top_k == (1,):
             predicted, target, counted = batch.read(self.reading)
+            if counted is None and type(target) is np.ndarray and target.ndim == 1:
+                return {"hits": Sum._of({"values": _HIT_ROWS.take(predicted == target, 0)})}
             hits = [predicted == target]
             if self.reading.multilabel:
                 hits, counted = [hits[0].all(1)], None if counted is None else counted.any(1)
@@ -118,18 +124,20 @@ def _per_sample(hits: Sequence[Array], counted: Array | None) -> Array:
 @kernel
 def _rank(scores: np.ndarray, target: np.ndarray, ranks: np.ndarray) -> bool:
     """Fill in the ranks. Returns False if a score is NaN."""
+    count, width = scores.shape
+    owns = np.empty(count, scores.dtype)
+    for row in range(count):  # Apart from the scan below, these cache misses overlap.
+        owns[row] = scores[row, target[row]]
     sound = True
-    for row in range(len(scores)):
-        own = scores[row, target[row]]
-        earlier, later = scores[row, : target[row]], scores[row, target[row] :]
-        # Narrow counters fill the SIMD lanes. NaN counts on neither side, which gives it away.
-        ahead = behind = np.int32(0)
-        for index in range(len(earlier)):
-            ahead = np.int32(ahead + (earlier[index] >= own))
-            behind = np.int32(behind + (earlier[index] < own))
-        for index in range(len(later)):
-            ahead = np.int32(ahead + (later[index] > own))
-            behind = np.int32(behind + (later[index] <= own))
+    for row in range(count):
+        line, own = scores[row], owns[row]
+        ahead = behind = np.int32(0)  # Narrow counters fill the SIMD lanes.
+        for index in range(width):
+            ahead = np.int32(ahead + (line[index] > own))
+            behind = np.int32(behind + (line[index] < own))
         ranks[row] = ahead
-        sound &= ahead + behind == scores.shape[1]
+        if ahead + behind != width - 1 or own != own:  # Rarely, there is a tie or a NaN.
+            for index in range(width):
+                ranks[row] += (line[index] == own) & (index < target[row])
+                sound &= line[index] == line[index]
     return sound

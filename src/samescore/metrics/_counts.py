@@ -39,6 +39,11 @@ class ClassCounts(LabelProbe):
         predicted, target, counted = batch.read(self.reading)
         if self.reading.multilabel:
             return {"margins": Sum(namespace(target).stack([predicted & target, predicted, target], 1))}
+        if (
+            counted is None and target.ndim == 1
+        ):  # On small batches, checking these again would take a fifth of the time.
+            targets, predictions = {"key 0": target, "key 1": predicted == target}, {"key 0": predicted}
+            return {"targets": Tally._of(targets), "predictions": Tally._of(predictions)}
         return {
             "targets": Tally(target, predicted == target, where=counted),
             "predictions": Tally(predicted, where=counted),

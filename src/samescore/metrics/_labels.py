@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from samescore._arrays import Array, cast, device_of, kernel, kind, namespace, to_device
-from samescore._core.batch import Batch
+from samescore._core.batch import Batch, has_nan
 from samescore._core.metric import BuiltIn
 from samescore._core.options import spell
 from samescore._errors import InputError, RowError
@@ -67,6 +67,9 @@ class Reading:
     threshold: float | None = None
 
     def __call__(self, batch: Batch) -> Labels:
+        scores, labels = batch.columns["prediction"], batch.columns.get("target")
+        if self._is_plain and _are_sound(scores, labels):
+            return Labels(scores.argmax(1), labels, None)
         if self.multilabel:
             return self._label_sets(batch)
         prediction, per_class = self.prediction(batch)
@@ -132,6 +135,15 @@ class Reading:
         if self._is_one_against_rest:
             target, counted = self._given_targets(batch)
             self.refuse_other_type(target)
+            if kind(target) == "U":
+                mistyped = (np.char.lower(target) == str(self.positive).lower()) & (target != self.positive)
+                batch.refuse(
+                    "target",
+                    mistyped,
+                    f"is {{}}, but positive={self.positive!r} is spelled otherwise.",
+                    target,
+                    "",
+                )
             return Targets(to_device(target == self.positive, batch.device), counted)
         return self.targets(
             batch, 2, "a binary score is for the labels 0 and 1, unless classes= names two others"
@@ -183,6 +195,10 @@ class Reading:
         return self.classes is None and self.positive not in (0, 1)
 
     @functools.cached_property
+    def _is_plain(self) -> bool:
+        return (self.classes, self.ignore_index, self.multilabel, self.threshold) == (None, None, False, None)
+
+    @functools.cached_property
     def _sorted_classes(self) -> tuple[np.ndarray, np.ndarray]:
         names = np.array(self.classes)
         order = np.argsort(names)
@@ -211,10 +227,23 @@ class Reading:
             target = cast(namespace(target).where(whole, target, 0), "int64")
         if self.ignore_index is None:
             return Targets(target, None)
-        if (kind(target) == "U") != isinstance(self.ignore_index, str):
-            return Targets(target, to_device(np.ones(target.shape, bool), batch.device))
         wide = target if kind(target) == "U" else cast(target, "int64")
-        return Targets(wide, to_device(wide != self.ignore_index, batch.device))
+        ignored = self._ignored(as_text=kind(target) == "U")
+        return Targets(
+            wide, to_device(np.ones(wide.shape, bool) if ignored is None else wide != ignored, batch.device)
+        )
+
+    def _ignored(self, *, as_text: bool) -> Label | None:
+        """`ignore_index` in the type of the targets; None if no such target can be meant."""
+        ignored, names = (
+            self.ignore_index,
+            self.classes if self.classes and isinstance(self.classes[0], str) else (),
+        )
+        if isinstance(ignored, str):
+            return ignored if as_text else names.index(ignored) if ignored in names else None
+        if as_text and ignored is not None:
+            return names[ignored] if 0 <= ignored < len(names) else str(ignored)
+        return ignored
 
     def _numbered(
         self,
@@ -262,6 +291,18 @@ class Reading:
 
 
 _interned: Callable[..., Reading] = functools.lru_cache(maxsize=256)(Reading)
+
+
+def _are_sound(scores: Any, labels: Any) -> bool:
+    """Whether this is the usual batch, class scores and class numbers on the host, with nothing to refuse.
+
+    On small batches the general way costs several times as much as the arithmetic.
+    """
+    if not (type(scores) is type(labels) is np.ndarray and scores.ndim == 2 and labels.ndim == 1):
+        return False
+    width = scores.shape[1]
+    typed = width > 1 and scores.dtype.kind == "f" and labels.dtype.kind == "i"
+    return typed and _all_below(labels, width) and not has_nan(scores.ravel())
 
 
 def _flags(batch: Batch, name: str, values: Array, counted: Array | None) -> Array:

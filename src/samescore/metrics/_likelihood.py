@@ -25,6 +25,7 @@ from samescore.metrics._rowwise import (
 )
 
 _EPSILON = sys.float_info.epsilon
+_SUM_SLACK = 0.05  # Room for probabilities in bfloat16, or rounded to two decimals.
 _NOTHING = "every target is ignored or has zero weight"
 _NOT_A_LOSS = "but a loss is a negative log-likelihood, never below 0. For logits, pass scores=logits."
 
@@ -59,7 +60,7 @@ class Perplexity(BuiltIn):
 
     With `scores`, the prediction is (N, T, V) and the target (N, T), already shifted so that the scores at a place
     are for the target there. Without it, the prediction is each token's loss in nats: (N,), (N, T) or ragged lists.
-    A target is then needed only for `ignore_index`.
+    Ragged lists need no target; an array may have one, for `ignore_index`.
 
     >>> Perplexity()([[1.0, 1.0, 1.0], [4.0]]).details["perplexity"]
     {'loss': 1.75, 'tokens': 4}
@@ -106,6 +107,10 @@ class Losses(Probe):
         own = cast(pick(scores, cast(target, "int64")), "float64")
         if self.scores == "probabilities":
             refuse_improbable(batch, scores, counted)
+            sums = scores.sum(-1)
+            off = abs(sums - 1) > _SUM_SLACK
+            problem = "sums to {}, but one sample's class probabilities sum to 1."
+            batch.refuse("prediction", off if counted is None else off & counted, problem, sums, "")
             return _summed(_surprise(own), counted)
         top, rest = log_normaliser(batch, scores, counted)
         with np.errstate(invalid="ignore"):  # Tokens that are not counted may hold anything.
