@@ -114,3 +114,10 @@ def test_ignored_tokens_may_hold_anything():
 def test_what_cannot_be_scored_is_refused_with_a_reason(spec, prediction, inputs, message):
     with pytest.raises(ss.InputError, match=message):
         ss.Evaluator(spec).add(prediction, [0, 1], inputs=inputs)
+
+
+@pytest.mark.parametrize("spec", ["ece({})", "brier({})", "temperature({})", "ood(measure=entropy, {})"])
+def test_class_probabilities_must_sum_to_one(spec):
+    evaluator = ss.Evaluator(spec.format("scores=probabilities"))
+    with pytest.raises(ss.InputError, match=r"prediction\[1\] sums to 1.5"):
+        evaluator.add([[0.25, 0.75], [0.75, 0.75]], [0, 1])

@@ -17,6 +17,7 @@ ScoreType = Literal["logits", "probabilities"]
 
 _WIDE_ELEMENTS = 2**24  # How much of a batch of logits exists in float64 at a time, on an accelerator.
 _SLACK = 1e-3  # Probabilities that were rounded or averaged can pass 1 by a little.
+_SUM_SLACK = 0.05  # Room for probabilities in bfloat16, or rounded to two decimals.
 
 
 def row_sums(values: Array) -> Array:
@@ -82,6 +83,14 @@ def refuse_improbable(batch: Batch, scores: Array, counted: Array | None, name: 
         batch.refuse(name, bad, f"is {{}}, which {problem}", scores, "")
     else:  # Keeping the values to name one of them would fill the buffer with whole batches of scores.
         batch.refuse(name, bad.reshape(len(bad), -1).any(1), f"holds a value that {problem}", None, "")
+
+
+def refuse_unnormalised(batch: Batch, scores: Array, counted: Array | None) -> None:
+    """Refuse class probabilities that are no distribution, such as a sigmoid's."""
+    sums = scores.sum(-1)
+    off = abs(sums - 1) > _SUM_SLACK
+    problem = "sums to {}, but one sample's class probabilities sum to 1."
+    batch.refuse("prediction", off if counted is None else off & counted, problem, sums, "")
 
 
 def required(scores: ScoreType | None, metric: str) -> ScoreType:

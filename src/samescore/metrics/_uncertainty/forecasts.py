@@ -8,7 +8,14 @@ from samescore._arrays import Array, cast, namespace
 from samescore._core.batch import Batch
 from samescore._errors import InputError
 from samescore.metrics._labels import Reading
-from samescore.metrics._rowwise import ScoreType, exp, log, log_normaliser, refuse_improbable
+from samescore.metrics._rowwise import (
+    ScoreType,
+    exp,
+    log,
+    log_normaliser,
+    refuse_improbable,
+    refuse_unnormalised,
+)
 
 
 class Forecast(NamedTuple):
@@ -43,7 +50,7 @@ class Scale:
             else:
                 target, counted = reading.binary_targets(batch)
                 target = target == reading.positive_number
-        self.check(batch, scores, counted)
+        self.check(batch, scores, counted, per_class=per_class)
         xp = namespace(scores)
         if not per_class:
             scores = cast(scores, "float64")
@@ -56,10 +63,14 @@ class Scale:
             scores = xp.where(counted[..., None], scores, 0.5)  # What is ignored may hold anything.
         return Forecast(scores, cast(target, "int64"), counted, not per_class)
 
-    def check(self, batch: Batch, scores: Array, counted: Array | None = None) -> None:
+    def check(
+        self, batch: Batch, scores: Array, counted: Array | None = None, per_class: bool = True
+    ) -> None:
         """Refuse what cannot be probabilities. Logits are checked when they are normalised."""
         if self.scores == "probabilities":
             refuse_improbable(batch, scores, counted)
+            if per_class:
+                refuse_unnormalised(batch, scores, counted)
 
     def logits(self, scores: Array) -> Array:
         logits = scores if self.scores == "logits" else log(cast(scores, "float64"))
