@@ -219,3 +219,11 @@ def test_ids_remove_the_unmarked_repeats_of_a_loader_like_dgls(ranks):
 @pytest.mark.slow
 def test_the_example_scores_each_test_node_once(ranks):
     assert ranks[0]["printed"].count("count=301") == 2
+
+
+def test_rows_that_are_neither_the_nodes_nor_the_seeds_are_refused(graph):
+    def without_the_first(model, batch):
+        return model(batch.x, batch.edge_index)[1:]
+
+    with pytest.raises(ss.InputError, match="one row for each node or each seed"):
+        evaluate_nodes(sage(), Neighbourhoods(graph, [-1, -1]), [2, 9], "accuracy", forward=without_the_first)

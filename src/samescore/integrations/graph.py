@@ -183,6 +183,11 @@ def evaluate_nodes(
     def step(model: Any, cut: dict[str, Any]) -> dict[str, Any]:
         batch, seeds = _Data(**cut), slice(cut["batch_size"])
         output = model(batch.x, batch.edge_index) if forward is None else forward(model, batch)
+        if len(output) not in (cut["num_nodes"], cut["batch_size"]):
+            raise InputError(
+                f"The model returned {len(output):,} rows for a subgraph of {cut['num_nodes']:,} nodes and "
+                f"{cut['batch_size']:,} seeds. Pass a forward= that returns one row for each node or each seed."
+            )
         target = None if batch.y is None else batch.y[seeds]
         return {"prediction": output[seeds], "target": target, "ids": batch.n_id[seeds] if named else None}
 
