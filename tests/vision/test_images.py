@@ -90,5 +90,5 @@ def test_a_flat_matte_has_no_gradient():
 @pytest.mark.parametrize(("metric", "module"), [(m.ConnectivityError, "scipy.ndimage"), (m.Hmean, "shapely")])
 def test_a_missing_extra_is_named_before_any_work(metric, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ss.InputError, match=r"samescore\[vision\]"):
+    with pytest.raises(ss.InputError, match="the extra `vision`"):
         metric()
