@@ -172,3 +172,9 @@ def test_repeats_in_a_task_list_are_spelled_out():
 )
 def test_a_device_can_be_chosen_in_the_processes_that_lightning_starts(env, seat):
     assert detect_seat(env) == seat
+
+
+@pytest.mark.parametrize("name", ["PMIX_RANK", "LOCAL_RANK"])
+def test_a_rank_without_a_size_runs_alone_and_says_so(name):
+    launch = detect({name: "1"})
+    assert (launch.size, name in launch.notice) == (1, True)

@@ -40,6 +40,7 @@ def test_what_counts_as_a_plain_proportion():
         (m.Accuracy(ignore_index=9)([[1, 0], [1, 1]], [[1, 1], [1, 1]]), "accuracy", False),
         (m.Accuracy()([1, 0], [1, 1], weight=[1, 2]), "accuracy", False),
         (m.Mean()([1.0, 0.0, 1.0]), "mean", True),
+        (m.Ece(scores="probabilities")([1.0, 0, 1], [1, 0, 0]), "ece", False),
         (m.Mse()([1.0, 0.5], [1.0, 1.0]), "mse", False),
     ]:
         assert (result.interval(key).method == "Wilson") == plain
@@ -237,3 +238,8 @@ def test_95_percent_intervals_cover_the_truth_93_to_97_percent_of_the_time(key, 
     )
     print(f"{key}: {covered / trials:.1%}")
     assert 0.93 <= covered / trials <= 0.97
+
+
+def test_three_samples_prove_nothing():
+    ours, theirs = (m.Spearman()(prediction, [1, 2, 3]) for prediction in ([1, 2, 3], [3, 2, 1]))
+    assert ss.compare(ours, theirs, "spearman").p_value == 0.25

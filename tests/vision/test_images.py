@@ -92,3 +92,13 @@ def test_a_missing_extra_is_named_before_any_work(metric, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ss.InputError, match="the extra `vision`"):
         metric()
+
+
+def test_a_misnamed_input_and_a_crop_of_the_colours_are_refused():
+    mattes, images = np.ones((1, 2, 2)), np.ones((1, 8, 8, 3))
+    with pytest.raises(
+        ss.InputError, match="No metric reads the input 'trimaps', while one looked for 'trimap'"
+    ):
+        m.Sad()(mattes, mattes, inputs={"trimaps": mattes})
+    with pytest.raises(ss.InputError, match="Check channels="):
+        m.Psnr(crop_border=1)(images, images)

@@ -50,7 +50,7 @@ class Batch:
     their outcome would wait for the device. Measuring goes on there, so it must survive bad values.
     """
 
-    __slots__ = ("_readings", "checks", "columns", "device", "ids", "size")
+    __slots__ = ("_asked", "_readings", "checks", "columns", "device", "ids", "size")
 
     def __init__(self, prediction: Any, target: Any = None, inputs: Mapping[str, Any] | None = None) -> None:
         prediction = _column(prediction, "prediction")
@@ -69,6 +69,7 @@ class Batch:
         self.ids: Array | None = None
         self.checks: list[Check] = []
         self._readings: dict[Any, Any] = {}
+        self._asked: set[str] = set()
 
     @property
     def input_names(self) -> list[str]:
@@ -86,11 +87,29 @@ class Batch:
 
     def given(self, name: str) -> Any:
         """A column as it came: an array on whichever device, or a sequence."""
-        column = self.columns.get(name)
-        if column is None:
-            how = "one" if name == "target" else f"inputs={{{name!r}: ...}}"
-            raise InputError(f"This metric needs the {name}. Pass {how}.")
-        return column
+        if self.has(name):
+            return self.columns[name]
+        if name == "target":
+            raise InputError(
+                "This metric needs the target. Pass it; on the command line, --target or --references."
+            )
+        flag = "--source" if name == "source" else f"--input {name}=COLUMN"
+        raise InputError(
+            f"This metric needs the {name} column. Pass inputs={{{name!r}: ...}}; on the command line, {flag}."
+        )
+
+    def has(self, name: str) -> bool:
+        self._asked.add(name)
+        return name in self.columns
+
+    def refuse_misnamed_inputs(self) -> None:
+        """After measuring: an input that nothing read, where an optional one was missed, is likely meant for it."""
+        unread, missed = set(self.input_names) - self._asked, self._asked - self.columns.keys()
+        if unread and missed:
+            raise InputError(
+                f"No metric reads the input {min(unread)!r}, while one looked for {' and '.join(map(repr, sorted(missed)))}. "
+                "Rename it, or leave it out."
+            )
 
     def array(self, name: str) -> Array:
         """A column as an array on the batch's device, in its own dtype, with (N, 1) read as (N,)."""
@@ -144,6 +163,7 @@ class Batch:
     def _with(self, size: int, device: Any, change: Callable[[Any], Any]) -> "Batch":
         other = object.__new__(Batch)
         other.size, other.device, other.checks, other._readings = size, device, self.checks, {}
+        other._asked = self._asked
         other.columns = {name: change(column) for name, column in self.columns.items()}
         other.ids = None if self.ids is None else change(self.ids)
         return other

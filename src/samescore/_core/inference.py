@@ -111,9 +111,10 @@ def comparison(sides: Sequence[tuple[Evidence, "Member", float]], key: str, how:
     spread = _defined(spread, difference)
     # The margin keeps rounding from telling apart differences that are equal.
     extreme = int((abs(spread) >= abs(difference) - 1e-12 * max(abs(score), abs(base_score))).sum())
-    return Comparison(
-        difference, low, high, (extreme + 1) / (len(spread) + 1) if len(spread) else math.nan, method
-    )
+    p_value = (extreme + 1) / (len(spread) + 1) if len(spread) else math.nan
+    # Even if one side wins on all n units, coins would do that once in 2^(n - 1) times.
+    least = 0.5 ** int(clusters_of(samples, how.cluster).max())
+    return Comparison(difference, low, high, max(p_value, least), method)
 
 
 def mcnemar(wins: int, losses: int) -> float:
@@ -146,7 +147,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _outcomes(member: "Member", samples: Samples, key: str, score: float) -> np.ndarray | None:
     """Each sample's 1 or 0 (NaN if it is ignored), if the score is simply the share of ones."""
-    if samples.weight is not None:
+    columns = [column for each in samples.statistics.values() for column in each.columns.values()]
+    # Floats pass only as a bare column, as in `(prediction == target).float()`.
+    if samples.weight is not None or any(column.dtype.kind == "f" and column.ndim > 1 for column in columns):
         return None
     outcomes = (scores_alone(member, samples.statistics, _MOST_OUTCOMES) or {}).get(key)
     if outcomes is None:

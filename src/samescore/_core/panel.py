@@ -139,6 +139,8 @@ class Panel:
         for key, probe in self._probes.items():
             for name, statistic in probe.measure(wide if wide and probe.needs_float64 else batch).items():
                 statistics[f"{key}/{name}"] = statistic
+        if len(batch.columns) > 2:
+            batch.refuse_misnamed_inputs()
         return statistics
 
     def allow_weights(self) -> None:

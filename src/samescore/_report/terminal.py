@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from samescore._core.display import printable, rounded_text
 from samescore._core.inference import Interval
 from samescore._core.result import Result
+from samescore._files.table import counted
 from samescore._report.entry import Entry, Intervals, numbers
 
 _LARGEST_MATRIX = 20
@@ -149,9 +150,9 @@ def _show_comparisons(screen: Screen, entries: Sequence[Entry]) -> None:
 
 def _footer(entries: Sequence[Entry], workers: int) -> list[str]:
     first = entries[0]
-    counts = f"{first.result.count:,} samples; " if len(entries) == 1 else ""
+    counts = f"{counted(first.result.count, 'sample')}; " if len(entries) == 1 else ""
     stages = ", ".join(f"{stage} on {device}" for stage, device in first.devices.items())
-    lines = [f"{counts}{stages}; {_counted(workers, 'worker')} with {_counted(first.threads, 'thread')} each"]
+    lines = [f"{counts}{stages}; {counted(workers, 'worker')} with {counted(first.threads, 'thread')} each"]
     methods: dict[str, list[str]] = {}
     for key, interval in first.intervals.items():
         methods.setdefault(interval.method, []).append(key)
@@ -187,7 +188,3 @@ def _tally(result: Result, key: str) -> str:
 
 def _signed(number: float) -> str:
     return ("+" if number > 0 else "") + rounded_text(number)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

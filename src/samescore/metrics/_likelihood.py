@@ -20,12 +20,12 @@ from samescore.metrics._rowwise import (
     log_normaliser,
     ragged_sums,
     refuse_improbable,
+    refuse_unnormalised,
     required,
     row_sums,
 )
 
 _EPSILON = sys.float_info.epsilon
-_SUM_SLACK = 0.05  # Room for probabilities in bfloat16, or rounded to two decimals.
 _NOTHING = "every target is ignored or has zero weight"
 _NOT_A_LOSS = "but a loss is a negative log-likelihood, never below 0. For logits, pass scores=logits."
 
@@ -52,6 +52,11 @@ class LogLoss(Classifier):
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
         count = totals["targets"].sum
         return {"log_loss": totals["loss"].sum / count if count else undefined(_NOTHING)}
+
+    def _many_scores(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> dict[str, np.ndarray]:
+        return {"log_loss": sums["loss"] / sums["targets"]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,10 +112,7 @@ class Losses(Probe):
         own = cast(pick(scores, cast(target, "int64")), "float64")
         if self.scores == "probabilities":
             refuse_improbable(batch, scores, counted)
-            sums = scores.sum(-1)
-            off = abs(sums - 1) > _SUM_SLACK
-            problem = "sums to {}, but one sample's class probabilities sum to 1."
-            batch.refuse("prediction", off if counted is None else off & counted, problem, sums, "")
+            refuse_unnormalised(batch, scores, counted)
             return _summed(_surprise(own), counted)
         top, rest = log_normaliser(batch, scores, counted)
         with np.errstate(invalid="ignore"):  # Tokens that are not counted may hold anything.

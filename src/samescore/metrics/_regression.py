@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -36,7 +36,27 @@ class Mean(BuiltIn):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mse(BuiltIn):
+class _MeanError(BuiltIn):
+    higher_is_better = False
+    _squared: ClassVar[bool] = True
+
+    def _finished(self, means: np.ndarray) -> np.ndarray:
+        return means
+
+    def _probes(self) -> list[Probe]:
+        return [Errors(self._squared)]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        return {self.name: over_outputs(self._finished(np.atleast_1d(totals["error"].mean)).tolist())}
+
+    def _many_scores(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> dict[str, np.ndarray]:
+        return {self.name: self._finished(sums["error"].reshape(len(weights), -1) / weights[:, None]).mean(1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mse(_MeanError):
     """The mean squared error.
 
     Prediction and target have one shape. (N, K) is K outputs, whose scores are averaged and listed in `details`.
@@ -47,17 +67,10 @@ class Mse(BuiltIn):
     """
 
     name = "mse"
-    higher_is_better = False
-
-    def _probes(self) -> list[Probe]:
-        return [Errors(squared=True)]
-
-    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
-        return {"mse": over_outputs(np.atleast_1d(totals["error"].mean).tolist())}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rmse(BuiltIn):
+class Rmse(_MeanError):
     """The root of the mean squared error. Shapes are as for `Mse`; each of K outputs has its own root.
 
     >>> Rmse()([1.0, 8.0], [2.0, 1.0])["rmse"]
@@ -65,17 +78,13 @@ class Rmse(BuiltIn):
     """
 
     name = "rmse"
-    higher_is_better = False
 
-    def _probes(self) -> list[Probe]:
-        return [Errors(squared=True)]
-
-    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
-        return {"rmse": over_outputs(np.sqrt(np.atleast_1d(totals["error"].mean)).tolist())}
+    def _finished(self, means: np.ndarray) -> np.ndarray:
+        return np.asarray(np.sqrt(means))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mae(BuiltIn):
+class Mae(_MeanError):
     """The mean absolute error. Shapes are as for `Mse`.
 
     >>> Mae()([1.0, 4.0], [2.0, 1.0])["mae"]
@@ -83,13 +92,7 @@ class Mae(BuiltIn):
     """
 
     name = "mae"
-    higher_is_better = False
-
-    def _probes(self) -> list[Probe]:
-        return [Errors(squared=False)]
-
-    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
-        return {"mae": over_outputs(np.atleast_1d(totals["error"].mean).tolist())}
+    _squared = False
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def detect(env: Mapping[str, str] | None = None) -> Launch:
     for launcher in _PRECEDENCE:
         if launch := launcher.read(variables):
             return _completed(launch, variables)
-    notice = slurm.unused_allocation(variables) or lsf.unused_allocation(variables)
+    notice = slurm.unused_allocation(variables) or lsf.unused_allocation(variables) or _stray_rank(variables)
     return Launch(launcher="local", reason="no launcher's variables are set", notice=notice)
 
 
@@ -45,6 +45,17 @@ def detect_seat(env: Mapping[str, str] | None = None) -> tuple[int, int]:
         return local_rank, local_rank
     launch = detect(env)
     return launch.rank, launch.rank if launch.local_rank is None else launch.local_rank
+
+
+def _stray_rank(variables: Variables) -> str | None:
+    """A rank without a size, as from a launcher that is not known here. Alone, the score is right but slow to come."""
+    name = next(
+        (name for name in ("PMIX_RANK", "LOCAL_RANK") if variables.get(name) not in (None, "0")), None
+    )
+    return name and (
+        f"{name} is set, but no variable gives the number of ranks, so this process runs alone. "
+        "Set RANK and WORLD_SIZE, or pass rank= and size= to init."
+    )
 
 
 def _completed(launch: Launch, variables: Variables) -> Launch:

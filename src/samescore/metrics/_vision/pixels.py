@@ -32,7 +32,7 @@ class ImageProbe(Probe):
         """Values per sample, for a batch whose columns are arrays of numbers on its device."""
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        names = ["prediction", "target", *(name for name in self.inputs if name in batch.columns)]
+        names = ["prediction", "target", *(name for name in self.inputs if batch.has(name))]
         columns = {name: batch.given(name) for name in names}
         parts: list[Mapping[str, Array]] = []
         late: dict[tuple[str, str, str], Array] = {}

@@ -56,6 +56,10 @@ class Frames(ImageProbe):
         layout = f"with channels={self.channels} it has {count} channels of {height} x {width} pixels"
         if min(height, width) < self.smallest + 2 * border:
             raise misshapen(batch, "prediction", f"{layout}, and a side needs {self.smallest + 2 * border}.")
+        if border and width <= 4 < count:
+            raise misshapen(
+                batch, "prediction", f"{layout}, so crop_border would crop the colours. Check channels=."
+            )
         images = images[..., border : height - border, border : width - border]
         if self.luma is None:
             return images
