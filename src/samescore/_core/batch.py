@@ -106,9 +106,9 @@ class Batch:
         """After measuring: an input that nothing read, where an optional one was missed, is likely meant for it."""
         unread, missed = set(self.input_names) - self._asked, self._asked - self.columns.keys()
         if unread and missed:
+            wanted = " and ".join(map(repr, sorted(missed)))
             raise InputError(
-                f"No metric reads the input {min(unread)!r}, while one looked for {' and '.join(map(repr, sorted(missed)))}. "
-                "Rename it, or leave it out."
+                f"No metric reads the input {min(unread)!r}, while one looked for {wanted}. Rename it, or leave it out."
             )
 
     def array(self, name: str) -> Array:

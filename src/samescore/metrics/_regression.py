@@ -36,7 +36,7 @@ class Mean(BuiltIn):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _MeanError(BuiltIn):
+class _FromErrors(BuiltIn):
     higher_is_better = False
     _squared: ClassVar[bool] = True
 
@@ -56,7 +56,7 @@ class _MeanError(BuiltIn):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mse(_MeanError):
+class Mse(_FromErrors):
     """The mean squared error.
 
     Prediction and target have one shape. (N, K) is K outputs, whose scores are averaged and listed in `details`.
@@ -70,7 +70,7 @@ class Mse(_MeanError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rmse(_MeanError):
+class Rmse(_FromErrors):
     """The root of the mean squared error. Shapes are as for `Mse`; each of K outputs has its own root.
 
     >>> Rmse()([1.0, 8.0], [2.0, 1.0])["rmse"]
@@ -84,7 +84,7 @@ class Rmse(_MeanError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mae(_MeanError):
+class Mae(_FromErrors):
     """The mean absolute error. Shapes are as for `Mse`.
 
     >>> Mae()([1.0, 4.0], [2.0, 1.0])["mae"]
