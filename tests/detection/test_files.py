@@ -53,6 +53,7 @@ def share_of_real_data(data):
     return real_scores(data, slice(ss.init().rank, None, 3))
 
 
+@pytest.mark.slow
 def test_the_real_files_give_pycocotools_twelve_figures(data):
     for iou_type, scores in real_scores(data).items():
         assert scores == reference(real_files(data, iou_type), iou_type)

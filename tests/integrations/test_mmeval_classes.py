@@ -16,6 +16,8 @@ import pytest
 from samescore.integrations import mmeval as ours
 from samescore.integrations.mmeval._wire import decode, encode
 
+pytestmark = pytest.mark.slow
+
 N = 12
 QUIET = logging.Logger("quiet", logging.ERROR)
 WORDS = ["The", "cats", "running", "a", "sat,", "mat", "jumped", "dog!"]

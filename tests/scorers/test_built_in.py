@@ -58,6 +58,8 @@ def test_naming_a_scorer_imports_no_torch_and_a_missing_extra_is_named():
     script = """
 import sys
 import samescore as ss
+
+pytestmark = pytest.mark.slow
 evaluator = ss.Evaluator("comet, bertscore, similarity")
 assert "torch" not in sys.modules and "transformers" not in sys.modules
 sys.modules["torch"] = None
@@ -201,7 +203,6 @@ def spread_and_alone():
     return [result.to_json() for result in results], scorers["da"].device
 
 
-@pytest.mark.slow
 def test_any_number_of_ranks_gives_the_same_bits_even_if_one_has_no_batch():
     for name in KINDS:
         make(name)

@@ -10,6 +10,8 @@ from samescore.metrics._text import References
 from tests.text.corpora import WMT_SYSTEMS, wmt_lines
 from tests.text.oracles import assert_agrees_with_rouge_score, assert_agrees_with_sacrebleu
 
+pytestmark = pytest.mark.slow
+
 TOKENIZERS = {"en-zh": "zh", "en-ja": "char"}
 
 
@@ -72,7 +74,6 @@ def test_the_tokenizer_that_reverses_the_ranking_gets_a_note(data, pair, advice)
     assert all(advice in result.notes[0] for result in wrong)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("pair", "system"), WMT_SYSTEMS)
 def test_every_segment_has_sacrebleus_statistics(data, pair, system):
     hypotheses, references = read(data, pair, system)
@@ -82,7 +83,6 @@ def test_every_segment_has_sacrebleus_statistics(data, pair, system):
     assert_agrees_with_sacrebleu(Ter(), hypotheses[::40], references[::40])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("pair", ["en-zh", "en-ja"])
 def test_options_for_chinese_and_japanese_give_sacrebleus_statistics(data, pair):
     hypotheses, references = read(data, pair, "GPT-4")

@@ -14,6 +14,7 @@ def test_classes_that_never_occur_do_not_count():
     assert result.details["miou"]["per_class"] == pytest.approx([0.5, 0.5, np.nan, 1, np.nan], nan_ok=True)
 
 
+@pytest.mark.slow
 def test_one_image_beyond_two_to_the_31_pixels_is_counted_exactly():
     # Pages of zeros that are only read take no memory.
     prediction, target = np.zeros((2, 1, 2**16 + 1, 2**15), np.uint8)

@@ -23,7 +23,7 @@ from samescore._arrays import kernel
 _DIGITS = 36
 _LOW = 0xFFFFFFFF
 _MAGNITUDE = 0x7FFFFFFFFFFFFFFF
-_BLOCK = 1024  # A block stays in the L1 cache, and 2^10 slices of 50 bits fit an int64.
+_BLOCK = 2048  # A block stays in the L1 cache, and 2^11 slices of up to 51 bits fit an int64.
 _ONE = np.empty((0, 0))  # Stands for a factor that is left out.
 
 #: The sums of a block's upper and lower slices, then the bits that show a value too large, or too fine, for them.
@@ -65,8 +65,10 @@ class ExactSums:
 
     def add_digits(self, digits: np.ndarray) -> None:
         """Add finite sums, given by their digits."""
-        self._extend(digits.shape[1])
-        _add_digits(self.digits, _extended(digits, self.digits.shape[1]))
+        if digits.shape != self.digits.shape:
+            self._extend(digits.shape[1])
+            digits = _extended(digits, self.digits.shape[1])
+        _add_digits(self.digits, digits)
 
     def merge(self, other: Self) -> None:
         self.whole += other.whole
@@ -116,9 +118,8 @@ class ExactSums:
 
 def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The absolute or squared differences in float64, and the digits of their sum; None if one is not finite."""
-    errors, digits, special = np.empty(x.shape), np.zeros((1, 2 * _DIGITS), np.int64), np.zeros(1)
-    _add_errors(digits, special, x.ravel(), y.ravel(), squared, errors.ravel())
-    return errors, None if special[0] else digits
+    errors, digits = np.empty(x.shape), np.zeros((1, 2 * _DIGITS), np.int64)
+    return errors, digits if _add_errors(digits, x.ravel(), y.ravel(), squared, errors.ravel()) else None
 
 
 def rounded(number: Fraction) -> float:
@@ -145,8 +146,6 @@ def _columns(values: np.ndarray) -> np.ndarray:
 def _extended(digits: np.ndarray, length: int) -> np.ndarray:
     """The same numbers with `length` digits: zeros below, and the sign above."""
     width, old = digits.shape
-    if old == length:
-        return digits
     margin = (length - old) // 2
     longer = np.zeros((width, length), np.int64)
     if old:
@@ -248,11 +247,12 @@ def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, expon
 
 
 @kernel
-def _add_errors(
-    digits: np.ndarray, special: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray
-) -> None:
-    """`_add_floats`, with the terms worked out in the same loop. Slicing then hides in the wait for memory."""
-    exponent = 0
+def _add_errors(digits: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray) -> bool:
+    """`_add_floats`, with the terms worked out in the same loop, so that slicing hides in the wait for memory.
+
+    Returns whether all were finite.
+    """
+    exponent, special = 0, np.zeros(1)
     for start in range(0, len(errors), _BLOCK):
         block, left, right = (
             errors[start : start + _BLOCK],
@@ -269,6 +269,7 @@ def _add_errors(
         if start % 2**24 == 0:
             _carry(digits[0])
     _carry(digits[0])
+    return bool(special[0] == 0)
 
 
 @kernel
@@ -282,7 +283,8 @@ def _add_slices(digits: np.ndarray, block: np.ndarray, exponent: int) -> bool:
 @kernel
 def _knives(exponent: int) -> tuple[float, float]:
     """Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits."""
-    return math.ldexp(1.5, exponent + 2), math.ldexp(1.5, exponent - 48)
+    upper = float(np.int64((exponent + 1025) << 52 | 1 << 51).view(np.float64))  # 1.5 * 2^(exponent + 2)
+    return upper, upper * 2.0**-50
 
 
 @kernel

@@ -82,7 +82,8 @@ def conform(instance: Any, name: str) -> None:
         object.__setattr__(instance, option, conformed)
 
 
-def annotations_of(cls: type) -> dict[str, Any]:
+@functools.cache
+def annotations_of(cls: Any) -> dict[str, Any]:
     """The annotation of each field of a dataclass."""
     try:
         hints = typing.get_type_hints(cls)

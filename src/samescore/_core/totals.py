@@ -113,15 +113,16 @@ class SumTotal(_Exact):
         values = statistic.columns["values"]
         if not self._sums:
             self._start(values.shape[1:])
-        values = values.reshape(len(values), -1)
-        if weight is None:
-            self._unweighted += len(values)
-            if (digits := getattr(statistic, "_digits", None)) is None:
-                self._sums[0].add(values)
-            else:
-                self._sums[0].add_digits(digits)
+        sums, digits = self._sums[0], getattr(statistic, "_digits", None)
+        if weight is not None:
+            values = values.reshape(len(values), -1)
+            sums.add_products(values, self._weigh(weight, values.shape))
+            return
+        self._unweighted += len(values)
+        if digits is None:
+            sums.add(values.reshape(len(values), -1))
         else:
-            self._sums[0].add_products(values, self._weigh(weight, values.shape))
+            sums.add_digits(digits)
 
 
 class Scatter(NamedTuple):

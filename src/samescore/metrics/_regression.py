@@ -108,13 +108,16 @@ class Errors(Probe):
     squared: bool
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        prediction, target = number_pair(batch)
+        target: Any
+        prediction, target = batch.columns["prediction"], batch.columns.get("target")
+        if not _are_float_vectors(prediction, target):
+            prediction, target = number_pair(batch)
         if isinstance(prediction, np.ndarray):
             errors, digits = errors_and_digits(prediction, target, squared=self.squared)
         else:
             errors, digits = cast(prediction, "float64") - target, None
             errors = errors * errors if self.squared else abs(errors)
-        statistic = Sum(errors if errors.ndim <= 2 else _sample_means(errors))
+        statistic = Sum._of({"values": errors if errors.ndim <= 2 else _sample_means(errors)})
         if digits is None:
             batch.read(finite_pair)
         elif errors.ndim == 1:
@@ -155,6 +158,12 @@ def over_outputs(values: list[float]) -> Score:
     if len(values) == 1:
         return Score(values[0])
     return Score(math.fsum(value / len(values) for value in values), {"per_output": values})
+
+
+def _are_float_vectors(first: Any, second: Any) -> bool:
+    """The usual batch, which needs no further reading."""
+    both_on_host = type(first) is type(second) is np.ndarray
+    return both_on_host and first.ndim == second.ndim == 1 and first.dtype.kind == second.dtype.kind == "f"
 
 
 def _floats(values: Array) -> Array:
