@@ -40,7 +40,7 @@ def races() -> Iterator[Race]:
     ours, peers = _contenders("segm", *_repeated("segm", 10))
     yield Race("COCO masks, 1,000 images, beside pycocotools", ours, {"pycocotools": peers["pycocotools"]}, 5)
     # Most of the time goes to pycocotools' drawing of polygons and overlap of run lengths.
-    yield Race("COCO masks, 1,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=0.3)
+    yield Race("COCO masks, 1,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=1)
 
 
 def _repeated(iou_type: str, times: int) -> tuple[Records, dict[str, Any]]:

@@ -45,7 +45,10 @@ class Statistic:
         for name, column in self.columns.items():
             if not len(column):
                 return None
-            form += name, column.dtype.kind == "U", *column.shape[1:]
+            form.append(name)
+            form.append(column.dtype.kind == "U")
+            if column.ndim > 1:
+                form += column.shape[1:]
         return form
 
     def _map(self, function: Callable[[Array], Array]) -> Self:

@@ -1,7 +1,9 @@
 """Accuracy, top-1 and top-k."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -85,9 +87,18 @@ class Hits(Probe):
             if self.reading.multilabel:
                 hits, counted = [hits[0].all(1)], None if counted is None else counted.any(1)
         else:
+            if usual := self.reading.usual(batch):
+                table = np.empty((batch.size, len(self.top_k) + 1), bool)
+                if _tabulate(np.ascontiguousarray(usual[0]), usual[1], self._limits, table):
+                    return {"hits": Sum._of({"values": table})}
             ranks, counted = self._ranks(batch)
             hits = [ranks < k for k in self.top_k]
         return {"hits": Sum(_per_sample(hits, counted))}
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        """A rank below each of these is a hit. The last one counts every target."""
+        return np.array([*self.top_k, sys.maxsize])
 
     def _ranks(self, batch: Batch) -> tuple[Array, Array | None]:
         """How many classes come before the target. Counting them is one pass, where top-k is a partial sort."""
@@ -119,6 +130,17 @@ def _per_sample(hits: Sequence[Array], counted: Array | None) -> Array:
     if counted is not None:
         table &= counted[..., None]
     return table if first.ndim == 1 else table.reshape(len(table), -1, len(hits) + 1).sum(1)
+
+
+@kernel
+def _tabulate(scores: np.ndarray, target: np.ndarray, limits: np.ndarray, table: np.ndarray) -> bool:
+    """Fill in what `_per_sample` would give. Returns False if a score is NaN."""
+    ranks = np.empty(len(target), np.int64)
+    sound = _rank(scores, target, ranks)
+    for row in range(len(ranks)):
+        for place in range(len(limits)):
+            table[row, place] = ranks[row] < limits[place]
+    return sound
 
 
 @kernel

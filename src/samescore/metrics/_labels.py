@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,9 +67,8 @@ class Reading:
     threshold: float | None = None
 
     def __call__(self, batch: Batch) -> Labels:
-        scores, labels = batch.columns["prediction"], batch.columns.get("target")
-        if self._is_plain and _are_sound(scores, labels):
-            return Labels(scores.argmax(1), labels, None)
+        if (usual := self.usual(batch)) and not has_nan(usual[0].ravel()):
+            return Labels(usual[0].argmax(1), usual[1], None)
         if self.multilabel:
             return self._label_sets(batch)
         prediction, per_class = self.prediction(batch)
@@ -98,6 +97,18 @@ class Reading:
                 "Of prediction and target, one holds strings and the other integers. Pass classes=."
             )
         return Labels(predicted, target, counted)
+
+    def usual(self, batch: Batch) -> tuple[np.ndarray, np.ndarray] | None:
+        """Class scores and valid class numbers on the host, if that is what the batch is. NaN is not looked for.
+
+        For such batches the general way would cost more than the arithmetic does.
+        """
+        scores, labels = batch.columns["prediction"], batch.columns.get("target")
+        if not (self._is_plain and type(scores) is np.ndarray and type(labels) is np.ndarray):
+            return None
+        shaped = scores.ndim == 2 and labels.ndim == 1 and scores.shape[1] > 1
+        typed = scores.dtype.kind == "f" and labels.dtype.kind == "i"
+        return (scores, labels) if shaped and typed and _all_below(labels, scores.shape[1]) else None
 
     def prediction(self, batch: Batch) -> tuple[Array, bool]:
         """The prediction, and whether it has a last axis of class scores that the target lacks."""
@@ -291,18 +302,6 @@ class Reading:
 
 
 _interned: Callable[..., Reading] = functools.lru_cache(maxsize=256)(Reading)
-
-
-def _are_sound(scores: Any, labels: Any) -> bool:
-    """Whether this is the usual batch, class scores and class numbers on the host, with nothing to refuse.
-
-    On small batches the general way costs several times as much as the arithmetic.
-    """
-    if not (type(scores) is type(labels) is np.ndarray and scores.ndim == 2 and labels.ndim == 1):
-        return False
-    width = scores.shape[1]
-    typed = width > 1 and scores.dtype.kind == "f" and labels.dtype.kind == "i"
-    return typed and _all_below(labels, width) and not has_nan(scores.ravel())
 
 
 def _flags(batch: Batch, name: str, values: Array, counted: Array | None) -> Array:
