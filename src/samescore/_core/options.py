@@ -74,7 +74,8 @@ def spell(value: Any) -> str:
 
 def conform(instance: Any, name: str) -> None:
     """Check a frozen dataclass's fields against their annotations, and freeze lists into tuples."""
-    for option, annotation in annotations_of(type(instance)).items():
+    cls: Any = type(instance)
+    for option, annotation in annotations_of(cls).items():
         value = getattr(instance, option)
         conformed = _conformed(value, annotation)
         if conformed is _MISFIT:
