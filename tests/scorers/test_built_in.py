@@ -15,6 +15,8 @@ from tests.ranks import run_ranks
 from tests.scorers import tiny
 from tests.scorers.tiny import OUTPUTS, REFERENCES, SOURCES
 
+pytestmark = pytest.mark.slow
+
 INPUTS = {"source": SOURCES}
 KINDS = {
     "da": (Comet, "da"),
@@ -58,8 +60,6 @@ def test_naming_a_scorer_imports_no_torch_and_a_missing_extra_is_named():
     script = """
 import sys
 import samescore as ss
-
-pytestmark = pytest.mark.slow
 evaluator = ss.Evaluator("comet, bertscore, similarity")
 assert "torch" not in sys.modules and "transformers" not in sys.modules
 sys.modules["torch"] = None
