@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import take
-from samescore._cli.columns import Column, Tables
-from samescore._cli.version import Version
+from samescore._files.naming import Column, Tables
+from samescore._core.version import Version
 from samescore._core.metric import BuiltIn, Metric
 from samescore._core.plan import Plan
 from samescore._core.scorer import Scorer

@@ -9,9 +9,9 @@ from typer import Option
 
 from samescore._arrays import take
 from samescore._cli import flags
-from samescore._cli.columns import Column, Tables
+from samescore._files.naming import Column, Tables
 from samescore._cli.ranks import Ranks, together
-from samescore._cli.version import Version
+from samescore._core.version import Version
 from samescore._comm import World
 from samescore._core.metric import Metric
 from samescore._core.panel import Panel

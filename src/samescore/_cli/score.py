@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from samescore._cli import flags
 from samescore._cli.coco import CocoOutputs, for_files, wants_coco
-from samescore._cli.columns import Column
+from samescore._files.naming import Column
 from samescore._cli.outputs import Outputs, Piece, Request, System
 from samescore._cli.ranks import Ranks, together
 from samescore._comm import World, check_peers

@@ -1,0 +1,37 @@
+"""Which model, and how to load or reach it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from samescore._models.source import REFERENCE
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSpec:
+    """Plain data, as it travels to workers. It never holds an endpoint's key."""
+
+    #: A Hugging Face name or folder, `file.py:name`, or the name under which an endpoint serves a model.
+    path: str
+    #: How many GPUs each worker gets. Over several, the model's layers are spread.
+    gpus: int = 1
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    revision: str | None = None
+    trust_remote_code: bool = False
+    #: Whether prompts go through the chat template. By default they do for generation, if there is one.
+    chat: bool | None = None
+    #: The most tokens that the model sees at once. By default, its own limit.
+    max_length: int | None = None
+
+    #: An OpenAI-compatible endpoint, such as http://localhost:8000/v1.
+    url: str | None = None
+    #: The environment variable that holds its key.
+    key_variable: str = "OPENAI_API_KEY"
+    #: Requests in flight, for each worker.
+    concurrency: int = 8
+    #: Seconds for one request.
+    timeout: float = 120.0
+    retries: int = 5
+
+    @property
+    def kind(self) -> Literal["endpoint", "own", "hub"]:
+        return "endpoint" if self.url else "own" if REFERENCE.fullmatch(self.path) else "hub"

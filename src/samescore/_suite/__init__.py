@@ -1,0 +1,1 @@
+"""Suites: many models on many datasets, as resumable jobs."""

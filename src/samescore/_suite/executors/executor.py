@@ -1,0 +1,59 @@
+"""What the coordinator needs of a place that runs workers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True)
+class Command:
+    """One worker. Several may be started together, and a scheduler may start the same one again."""
+
+    argv: Sequence[str]
+    #: Where its output is appended.
+    log: Path
+
+
+class Standing(NamedTuple):
+    #: A worker that was pre-empted is "queued" again. "ended" is exit status 0, and "died" is any other end.
+    state: Literal["queued", "running", "ended", "died"]
+    #: Of a death, what continues "The worker ...", such as "was killed by signal 9 (Killed)."
+    reason: str = ""
+
+
+class Worker(ABC):
+    @abstractmethod
+    def standing(self) -> Standing:
+        """Asked many times a second, so it must be cheap."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """End it with all that it has started, and free its GPUs."""
+
+
+class Executor(ABC):
+    """A context manager. No worker outlives it."""
+
+    @abstractmethod
+    def check(self, needs: Mapping[str, int]) -> None:
+        """Refuse, before any work, what can never be met. `needs` maps such as "the model smol" to its GPUs."""
+
+    @abstractmethod
+    def describe(self, gpus: int) -> str:
+        """Where a worker with this need would run, for a dry run: "cpu", or "2 of the GPUs 5,7,8"."""
+
+    @abstractmethod
+    def room(self, gpus: int) -> int:
+        """How many more workers with this need can be started now. With none running, it is at least 1."""
+
+    @abstractmethod
+    def start(self, title: str, commands: Sequence[Command], gpus: int) -> list[Worker]:
+        """Start a worker for each command, with `gpus` GPUs of its own if there are any to give."""
+
+    def __enter__(self) -> "Executor":
+        return self
+
+    @abstractmethod
+    def __exit__(self, *_: object) -> None: ...
