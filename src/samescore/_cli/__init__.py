@@ -1,23 +1,54 @@
 """The command line. Results go to stdout, and all else to stderr."""
 
+import atexit
+import gc
+import importlib
 import sys
+from collections.abc import Container
 from typing import Annotated
 
 import typer
 
 import samescore
-from samescore._cli.doctor import doctor
-from samescore._cli.failures import report_failure
-from samescore._cli.listing import metrics
-from samescore._cli.report import report
-from samescore._cli.run import run
-from samescore._cli.score import score
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-for command in (run, score, report, metrics, doctor):
-    app.command()(command)
+#: For each command, the module with the function of that name, and its line in `samescore --help`.
+COMMANDS = {
+    "run": ("run", "Run models on datasets, and score them."),
+    "score": ("score", "Score predictions or translations that are in files."),
+    "report": ("report", "Write a folder of results as one page that works offline."),
+    "metrics": ("listing", "List the metrics, or describe one."),
+    "doctor": ("doctor", "Check the launcher, the devices and the link between ranks."),
+}
+
+
+def application(wanted: Container[str] = COMMANDS) -> typer.Typer:
+    """The commands that are not `wanted` are only listed, and their modules are not imported."""
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_root)
+    for name, (module, summary) in COMMANDS.items():
+        function = (
+            getattr(importlib.import_module(f"{__name__}.{module}"), name) if name in wanted else _listed
+        )
+        app.command(name, short_help=summary)(function)
+    return app
+
+
+def main() -> None:
+    """Exits with 0 on success, 2 on bad input or usage, and 1 when work failed."""
+    atexit.register(_skip_the_last_collections)
+    try:
+        # No flag before the command takes a value, so the first word is the command.
+        application([word for word in sys.argv[1:] if not word.startswith("-")][:1])(prog_name="samescore")
+    except Exception as error:
+        from samescore._cli.failures import report_failure
+
+        sys.exit(report_failure(error))
+
+
+def _listed() -> None:
+    raise AssertionError("A command was run without being imported.")
 
 
 def _version(asked: bool) -> None:
@@ -26,7 +57,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
@@ -35,9 +65,10 @@ def _root(
     """Evaluate models on one process or a thousand, and get the same score."""
 
 
-def main() -> None:
-    """Exits with 0 on success, 2 on bad input or usage, and 1 when work failed."""
-    try:
-        app(prog_name="samescore")
-    except Exception as error:
-        sys.exit(report_failure(error))
+def _skip_the_last_collections() -> None:
+    """Taking the libraries apart object by object is a fifth of a small job's time, and nobody needs it.
+
+    Except for a user's file.py: that is when a file which it left open gets flushed.
+    """
+    if not any(name.startswith("_samescore_") for name in list(sys.modules)):
+        gc.freeze()
