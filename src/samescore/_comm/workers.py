@@ -1,31 +1,34 @@
 """Local ranks for `--workers N`. They talk over inherited sockets: nothing listens, and no torch loads."""
 
 import contextlib
-import ctypes
 import json
 import os
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from samescore._cluster import log, thread_environment
 from samescore._cluster.devices import checked_request
 from samescore._cluster.launchers import workers as variables
+from samescore._comm.processes import (
+    Process,
+    kill_groups,
+    killed_by,
+    signal_groups,
+    start_leader,
+    suspended_together,
+)
 from samescore._comm.sentinel import is_stopped
 from samescore._errors import InputError
 
 _LINKS = "SAMESCORE_WORKER_LINKS"
-_PR_SET_PDEATHSIG = 1
 # In seconds: for a worker to tidy up when it is told to end, and for rank 0 to report another's failure.
 _TIDY_UP = 3.0
 _REPORT = 60.0
-
-_Worker = subprocess.Popen[bytes]
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,13 @@ def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -
             "Several workers need Linux or macOS. Use one worker, or start the command with torchrun."
         )
     device = checked_request(device)
-    running: list[_Worker] = []
-    with _caught_signals(running) as signals, contextlib.ExitStack() as stack:
+    running: list[Process] = []
+    with _caught_signals() as signals, suspended_together(lambda: running), contextlib.ExitStack() as stack:
         # The workers read the end of this pipe when this process is gone.
         lifeline, held = os.pipe()
         stack.callback(os.close, lifeline)
         stack.callback(os.close, held)
-        stack.callback(_kill, running)
+        stack.callback(kill_groups, running)
         with contextlib.ExitStack() as sockets:
             pairs = [
                 [
@@ -73,14 +76,11 @@ def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -
                 )
                 links = {"data": data, "heartbeat": heartbeat, "lifeline": lifeline, "device": device}
                 place = {variables.RANK: str(rank), variables.SIZE: str(count), _LINKS: json.dumps(links)}
-                worker = subprocess.Popen(
+                worker = start_leader(
                     argv,
                     env=os.environ | thread_environment(threads) | place,
                     stdin=subprocess.DEVNULL if rank else None,
                     pass_fds=[*data, *heartbeat, lifeline],
-                    # A group of its own lets a worker be ended with all that it has started.
-                    start_new_session=True,
-                    preexec_fn=_die_with_parent(),
                 )
                 running.append(worker)
         return _supervise(running, signals)
@@ -104,15 +104,7 @@ def _hold(lifeline: int) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _die_with_parent() -> Callable[[], object] | None:
-    """Linux can also end a worker that has not reached `init` yet, or is stopped."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
-def _supervise(running: list[_Worker], signals: list[int]) -> int:
+def _supervise(running: list[Process], signals: list[int]) -> int:
     end = float("inf")
     reported: set[int] = set()
     while not signals and time.monotonic() < end:
@@ -121,10 +113,7 @@ def _supervise(running: list[_Worker], signals: list[int]) -> int:
             if status and rank not in reported:
                 reported.add(rank)
                 if status < 0:
-                    hint = " Was it out of memory?" if status == -signal.SIGKILL else ""
-                    log.error(
-                        f"rank {rank} was killed by signal {-status} ({signal.strsignal(-status)}).{hint}"
-                    )
+                    log.error(f"rank {rank} {killed_by(-status)}")
                 end = min(end, time.monotonic() + (_TIDY_UP if status < 0 or rank == 0 else _REPORT))
         left = [rank for rank, status in enumerate(statuses) if status is None]
         if not left:
@@ -133,7 +122,7 @@ def _supervise(running: list[_Worker], signals: list[int]) -> int:
             end = min(end, time.monotonic() + (0 if reported else _REPORT))
         time.sleep(0.01)
     if signals:
-        _signal(running, signals[0])
+        signal_groups(running, signals[0])
         end = time.monotonic() + _TIDY_UP
         while (
             time.monotonic() < end and len(signals) == 1 and any(worker.poll() is None for worker in running)
@@ -149,33 +138,16 @@ def _supervise(running: list[_Worker], signals: list[int]) -> int:
 
 
 @contextlib.contextmanager
-def _caught_signals(running: list[_Worker]) -> Iterator[list[int]]:
-    """Collect the signals that end the run. Pass on Ctrl-Z too, as no terminal reaches the workers."""
+def _caught_signals() -> Iterator[list[int]]:
+    """Collect the signals that end the run."""
     caught: list[int] = []
 
     def handle(number: int, _frame: object) -> None:
-        if number == signal.SIGTSTP:
-            _signal(running, signal.SIGSTOP)
-            os.kill(os.getpid(), signal.SIGSTOP)
-            _signal(running, signal.SIGCONT)
-        else:
-            caught.append(number)
+        caught.append(number)
 
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGTSTP):
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                     stack.callback(signal.signal, number, signal.signal(number, handle))
         yield caught
-
-
-def _signal(running: list[_Worker], number: int) -> None:
-    for worker in running:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(worker.pid, number)
-
-
-def _kill(running: list[_Worker]) -> None:
-    _signal(running, signal.SIGKILL)
-    for worker in running:
-        worker.wait()
