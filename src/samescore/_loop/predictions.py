@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays import adopt, as_array, is_array, take, to_host
+from samescore._arrays import as_array, take, to_host
 from samescore._errors import InputError
+from samescore._models.plain import plain
 
 #: One batch as plain data: `place`, `id`, `prediction` and `target`, each with one entry for each sample.
 Record = dict[str, Any]
@@ -24,7 +25,7 @@ def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> Re
         "id": _vector(ids),
     }
     for name in ("prediction", "target"):
-        record[name] = [None] * size if arguments[name] is None else _plain(arguments[name], name)
+        record[name] = [None] * size if arguments[name] is None else plain(arguments[name], name)
     return {name: take(column, kept) for name, column in record.items()}
 
 
@@ -54,17 +55,3 @@ def table_of(datasets: Mapping[str | None, Iterable[Record]]) -> dict[str, list[
 
 def _vector(values: Any) -> np.ndarray:
     return to_host(as_array(values, "ids")).reshape(-1)
-
-
-def _plain(value: Any, name: str) -> Any:
-    """A copy made of arrays on the host, lists, dicts and scalars."""
-    if is_array(value):
-        value = adopt(value, name)
-        return to_host(value).copy() if is_array(value) else _plain(value, name)
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item, name) for key, item in value.items()}
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
-        return [_plain(item, name) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else repr(value)

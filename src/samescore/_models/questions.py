@@ -81,6 +81,7 @@ class Answers:
     #: of each token's loss. A user's own model gives what it likes.
     prediction: Any
     #: For each remark, the samples to which it applies. It continues "3 of 200 samples ...".
+    #: One that applies to none of these samples is left out.
     remarks: dict[str, list[bool]] = field(default_factory=dict)
 
 

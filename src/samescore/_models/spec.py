@@ -15,6 +15,7 @@ class ModelSpec:
     #: How many GPUs each worker gets. Over several, the model's layers are spread.
     gpus: int = 1
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    #: A branch, tag or commit on the hub. Elsewhere, any word: a new one says that the model has changed.
     revision: str | None = None
     trust_remote_code: bool = False
     #: Whether prompts go through the chat template. By default they do for generation, if there is one.
@@ -31,6 +32,9 @@ class ModelSpec:
     #: Seconds for one request.
     timeout: float = 120.0
     retries: int = 5
+
+    #: Set by `read_card`, never by users: a worker refuses files that have changed since they were fingerprinted.
+    pinned: str | None = None
 
     @property
     def kind(self) -> Literal["endpoint", "own", "hub"]:

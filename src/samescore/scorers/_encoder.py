@@ -11,8 +11,8 @@ import transformers
 from torch import Tensor
 
 from samescore._errors import InputError
+from samescore._models.hub import offline
 from samescore.scorers._base import Flags
-from samescore.scorers._hub import offline
 
 Tokens = list[int]
 

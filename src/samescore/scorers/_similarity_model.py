@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from samescore._errors import InputError
+from samescore._models.hub import find, located, opening, read_json, require
 from samescore.scorers._encoder import Encoded, Encoder, Memory, Padded, open_encoder
-from samescore.scorers._hub import find, located, opening, read_json, require
 
 Step = Callable[[Tensor], Tensor]
 

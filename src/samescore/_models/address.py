@@ -1,0 +1,29 @@
+"""An endpoint's URL, which is stored and shown, and so must hold no secret."""
+
+from urllib.parse import urlsplit
+
+from samescore._errors import InputError
+
+
+def checked_url(url: str) -> str:
+    """The URL without a final slash. No error repeats it.
+
+    >>> checked_url("http://localhost:8000/v1/")
+    'http://localhost:8000/v1'
+    """
+    if any(mark in url for mark in "@?#"):
+        raise InputError(
+            "An endpoint's url cannot hold a user, a password or a query, since it is saved with the results. "
+            "Put the key into the environment variable that key_variable names."
+        )
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or not url.isprintable() or " " in url:
+        raise InputError("An endpoint's url must have the form http://localhost:8000/v1.")
+    url = url.rstrip("/")
+    if url.endswith("/completions"):
+        raise InputError("An endpoint's url ends before /completions or /chat/completions, usually in /v1.")
+    return url

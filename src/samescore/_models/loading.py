@@ -1,0 +1,28 @@
+"""A spec becomes a loaded model."""
+
+from samescore._errors import InputError
+from samescore._models.card import read_card
+from samescore._models.questions import Model
+from samescore._models.spec import ModelSpec
+
+
+def open_model(spec: ModelSpec, device: str) -> Model:
+    """`device` is "cpu", "mps" or "cuda:N". With several `gpus`, it is the first of them."""
+    if spec.kind == "endpoint":
+        from samescore._models.endpoint import Endpoint
+
+        return Endpoint(spec)
+    model: Model
+    if spec.kind == "own":
+        from samescore._models.own import OwnModel
+
+        model = OwnModel(spec.path, device)
+    else:
+        from samescore._models.pretrained import Pretrained
+
+        model = Pretrained(spec, device)
+    # A commit cannot change, but a folder can, as when a training job saves over it.
+    is_commit = spec.kind == "hub" and spec.revision
+    if spec.pinned and not is_commit and read_card(spec, download=False).fingerprint != spec.pinned:
+        raise InputError(f"The files of {spec.path} have changed since this run began. Run it again.")
+    return model

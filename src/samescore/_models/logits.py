@@ -1,0 +1,65 @@
+"""Classification and regression: the outputs of a head for one text, a pair, or an image."""
+
+import hashlib
+import io
+from pathlib import Path
+from typing import Any
+
+from samescore._errors import RowError
+from samescore._models.network import Network
+from samescore._models.prompts import applying
+from samescore._models.questions import Answers, Questions
+
+
+def text_logits(network: Network, questions: Questions) -> Answers:
+    """A text that is too long loses its end; of a pair, the longer one does."""
+    assert questions.texts is not None
+    tokenizer, limit, config = network.tokenizer, network.limit, network.module.config.get_text_config()
+    if config.pad_token_id is None:
+        config.pad_token_id = (
+            tokenizer.eos_token_id if tokenizer.pad_token is None else tokenizer.pad_token_id
+        )
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token_id = config.pad_token_id
+    tokenizer.truncation_side = "right"
+
+    columns = [list(column) for column in zip(*questions.texts, strict=True)]
+    tokens = tokenizer(*columns, verbose=False)
+    lengths = [len(ids) for ids in tokens["input_ids"]]
+    if 0 in lengths:
+        raise RowError("input", lengths.index(0), "is empty, and this model needs at least one token.")
+    cut = [length > (limit or length) for length in lengths]
+    if any(cut):
+        tokens = tokenizer(*columns, truncation=True, max_length=limit)
+    # Padding on the left would shift the positions, unless the head reads the last one, as XLNet's does.
+    side = "left" if getattr(config, "summary_type", None) == "last" else "right"
+    tokenizer.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = True
+    tokens = tokenizer.pad(tokens, padding_side=side, return_tensors="pt")
+    logits = network.module(**tokens.to(network.device)).logits
+    remark = f"were cut to the model's limit of {limit or 0:,} tokens"
+    return Answers(logits.float().cpu().numpy(), applying({remark: cut}))
+
+
+def image_logits(network: Network, questions: Questions) -> Answers:
+    assert questions.images is not None
+    images = [_open_image(row, *image) for row, image in enumerate(questions.images)]
+    pixels = network.tokenizer(images, return_tensors="pt").to(network.device, network.module.dtype)
+    return Answers(network.module(**pixels).logits.float().cpu().numpy())
+
+
+def _open_image(row: int, path: str, digest: str) -> Any:
+    """In RGB, and as stored: like torchvision's and timm's loaders, it ignores an EXIF orientation."""
+    from PIL import Image
+
+    try:
+        content = Path(path).read_bytes()
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise RowError("input", row, f"is {path}, which has changed since this run began. Run it again.")
+        return Image.open(io.BytesIO(content)).convert("RGB")
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        reason = (
+            "it is in no format that Pillow knows"
+            if isinstance(error, Image.UnidentifiedImageError)
+            else error
+        )
+        raise RowError("input", row, f"is {path}, which cannot be read as an image: {reason}.") from None
