@@ -6,8 +6,15 @@ _pairs      which detections may match which targets, and how much each pair ove
 _outcomes   the rows that matching leaves, and the precision and recall that they add up to
 """
 
-from samescore.metrics._detection._coco import Coco
-from samescore.metrics._detection._proposals import ProposalRecall
-from samescore.metrics._detection._voc import Voc
+from typing import TYPE_CHECKING
+
+from samescore._lazy import exports
+
+if TYPE_CHECKING:
+    from samescore.metrics._detection._coco import Coco
+    from samescore.metrics._detection._proposals import ProposalRecall
+    from samescore.metrics._detection._voc import Voc
+else:
+    __getattr__, __dir__ = exports(__name__)
 
 __all__ = ["Coco", "ProposalRecall", "Voc"]
