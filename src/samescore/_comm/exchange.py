@@ -1,6 +1,7 @@
 """How ranks talk: all contribute, rank 0 combines, and all get the outcome or an error."""
 
 import contextlib
+import zlib
 from collections.abc import Callable
 
 from samescore._comm.communicator import Communicator
@@ -8,7 +9,9 @@ from samescore._comm.failure import Failure
 from samescore._comm.meeting import Meeting, history_of
 from samescore._errors import InputError
 
-_OK, _FAILED, _SHARED = b"\0", b"\1", b"\2"
+_OK, _FAILED, _SHARED, _DEFLATED = b"\0", b"\1", b"\2", b"\3"
+# A reply is deflated once, and sent once for each rank. Longer ones hold samples, which take long and gain little.
+_WORTH_DEFLATING = range(2**10, 2**24)
 
 
 def exchange(
@@ -26,6 +29,8 @@ def exchange(
 
     A rank waits for the others for `deadline` seconds, counted from the end of its own contribution. After a
     missed deadline or a lost rank, the ranks are out of step, and every later exchange fails at once.
+
+    `combine` may empty its list as it reads, which frees the messages.
 
     >>> from samescore._comm import resolve
     >>> exchange(resolve("local"), lambda: b"state", b"+".join, deadline=60)
@@ -68,9 +73,11 @@ def _converse(meeting: Meeting, message: bytes, combine: Callable[[list[bytes]],
         except Exception as error:
             meeting.broadcast(_SHARED + Failure.of(error, meeting.own_number).encode().encode())
             raise
-        meeting.broadcast(reply)
+        meeting.broadcast(_DEFLATED + zlib.compress(reply, 1) if len(reply) in _WORTH_DEFLATING else reply)
     else:
         reply = meeting.broadcast(None)
+        if reply[:1] == _DEFLATED:
+            reply = zlib.decompress(reply[1:])
     status, body = reply[:1], reply[1:]
     if status == _OK:
         return body
@@ -85,8 +92,8 @@ def _reply(messages: list[bytes] | None, size: int, combine: Callable[[list[byte
             f"The communicator's gather gave rank 0 {came}, but must give one for each of {size} ranks."
         )
     # In place, so that rank 0 never holds every message twice.
-    for rank, message in enumerate(messages):
-        if message[:1] != _OK:
-            return bytes(message)
-        messages[rank] = bytes(message[1:])
+    for rank in range(size):
+        if messages[rank][:1] != _OK:
+            return bytes(messages[rank])
+        messages[rank] = bytes(messages[rank][1:])
     return _OK + combine(messages)

@@ -106,7 +106,7 @@ class Heartbeat:
                 if line.endswith(b"\n"):
                     self._note(json.loads(line))
         if not self._leaving:
-            self._note(["gone", self.rank, "lost its heartbeat: something killed the sentinel process", {}])
+            self._note(["gone", [self.rank], "lost its heartbeat: something killed the sentinel process", {}])
 
     def _note(self, message: list[Any]) -> None:
         match message:
@@ -116,18 +116,20 @@ class Heartbeat:
                 page.everyone = True
             case ["absent", name, ranks, total, lowest] if page := self._pages.get(name):
                 page.absent, page.spokesman = name_ranks(ranks, total), lowest == self.rank
-            case ["gone", rank, reason, finished]:
-                self.gone.setdefault(rank, (reason, finished))
-                self._react(rank, reason)
+            case ["gone", ranks, reason, finished]:
+                first = not self.gone
+                for rank in ranks:
+                    self.gone.setdefault(rank, (reason, finished))
+                self._react(ranks[0], reason, first=first)
         for attendance in list(self._pages.values()):
             attendance.changed.set()
 
-    def _react(self, rank: int, reason: str) -> None:
+    def _react(self, rank: int, reason: str, *, first: bool) -> None:
         doom = next(iter(self.at_work), None)
         doomed = doom is not None and doom() is not None
         # Said at once, as the launcher may end this rank before it can raise, or it may be blocked.
         sudden = reason.startswith("is frozen") or (doomed and reason.startswith("died"))
-        if sudden and len(self.gone) == 1 and self.rank == int(rank == 0) and not self._worker:
+        if sudden and first and self.rank == int(rank == 0) and not self._worker:
             log.warning(f"rank {rank} {reason}.")
         if doom and doomed and doom != self._doom:
             self._doom = doom

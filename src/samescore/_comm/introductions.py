@@ -21,26 +21,30 @@ from samescore._errors import RankError
 _SECONDS_TO_CONNECT = 10.0
 
 
+def _first(told: list[Any]) -> Any:
+    return next(filter(None, told), None)
+
+
 @dataclass(frozen=True)
 class Introductions:
     comm: Transport
     launch: Launch
     patience: float
 
-    def share(self, tell: Callable[[], Any]) -> list[Any]:
-        """What each rank has to tell, on every rank. An error on one reaches all."""
+    def agree(self, tell: Callable[[], Any], conclude: Callable[[list[Any]], Any] = _first) -> Any:
+        """On every rank, what rank 0 concludes from what all have to tell. An error on one reaches all."""
         reply = exchange(
             self.comm,
             lambda: json.dumps(tell()).encode(),
-            lambda told: b"[" + b",".join(told) + b"]",
+            lambda told: json.dumps(conclude([json.loads(each) for each in told])).encode(),
             deadline=self.patience,
         )
-        return list(json.loads(reply))
+        return json.loads(reply)
 
     def neighbours(self) -> tuple[int, int, str]:
         """This rank's local rank, its share of the host's CPUs, and the address at which it finds rank 0."""
         host, mine = socket.gethostname(), cpus.affinity()
-        told = self.share(lambda: (host, hex(sum(1 << cpu for cpu in mine))))
+        told = self.agree(lambda: (host, hex(sum(1 << cpu for cpu in mine))), list)
         masks = {rank: int(mask, 16) for rank, (other, mask) in enumerate(told) if other == host}
         on_host = [[cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1] for mask in masks.values()]
         local_rank = self.launch.local_rank
@@ -56,7 +60,7 @@ class Introductions:
         rank, size = self.comm.rank, self.comm.size
         server = star.listen(address, 0, size) if rank == 0 else None
         offer = (server.getsockname()[1], secrets.token_hex()) if server else None
-        port, token = self.share(lambda: offer)[0]
+        port, token = self.agree(lambda: offer)
         peers: list[socket.socket] = []
         problem = None if os.name == "posix" else "it needs Linux or macOS"
         try:
@@ -66,7 +70,7 @@ class Introductions:
                 peers = [star.join(address, port, token, rank, _SECONDS_TO_CONNECT)]
         except (RankError, OSError):
             problem = f"not every rank could connect to rank 0 at {address}:{port}"
-        problem = next(filter(None, self.share(lambda: problem)), None)
+        problem = self.agree(lambda: problem)
         if problem is None:
             return Heartbeat(rank, size, peers, timeout=timeout, patience=self.patience)
         for connection in peers:
@@ -85,10 +89,10 @@ class Introductions:
         store = self.comm.store()
         if store is None:
             server = star.listen(address, 0, size) if rank == 0 else None
-            port = self.share(lambda: server and server.getsockname()[1])[0]
+            port = self.agree(lambda: server and server.getsockname()[1])
             store = open_store(replace(self.launch, address=address, port=port), None, self.patience, server)
         device_id = torch.device(device) if backend == "nccl" else None
-        self.share(
+        self.agree(
             lambda: dist.init_process_group(
                 backend, store=store, rank=rank, world_size=size, device_id=device_id
             )

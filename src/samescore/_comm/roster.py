@@ -12,6 +12,10 @@ from typing import Any, Protocol
 
 from samescore._comm.failure import Failure, name_ranks
 
+_FAILURE = 2**32  # What a failure adds to the count of those who have signed.
+# Every rank that waits reads a list as long as the job, so a longer one is read less often.
+_SECONDS_PER_NAME = 0.001
+
 
 @dataclass(eq=False)
 class Attendance:
@@ -38,8 +42,8 @@ class Roster(Protocol):
 
 
 class StoreRoster:
-    """A roster in torch's key-value store, for groups that have no heartbeat: one key for each exchange,
-    to which each rank appends a line.
+    """A roster in torch's key-value store, for groups that have no heartbeat. Each exchange has a count, which
+    the ranks poll, and beside it the first failure and a list of names, which they read only at need.
 
     Calls to a store whose host is frozen never return, so a thread makes them, which can be left behind.
     """
@@ -59,7 +63,7 @@ class StoreRoster:
 
     def sign(self, name: str, failure: Failure | None) -> None:
         page = self._pages[name]
-        page.unsent.append(f"{self._rank} {failure.encode() if failure else ''}\n")
+        page.unsent.append(failure)
         page.wake.set()
 
     def close(self, name: str) -> None:
@@ -78,12 +82,12 @@ class StoreRoster:
                 page.wake.clear()
                 closed = page.closed
                 while page.unsent:
-                    self._store.append(key, page.unsent.pop(0))
+                    self._write(key, page.unsent.pop(0), again=signed_at is not None)
                     signed_at = time.monotonic()
                 if closed:
                     return
                 if not page.attendance.everyone and self._store.check([key]):
-                    self._read(self._store.get(key).decode(), page.attendance, signed=signed_at is not None)
+                    self._read(key, page, signed_at)
                 if signed_at is None or page.attendance.everyone:
                     page.wake.wait(1)
                 else:
@@ -92,21 +96,38 @@ class StoreRoster:
             page.attendance.unreachable = True
             page.attendance.changed.set()
 
-    def _read(self, text: str, attendance: Attendance, *, signed: bool) -> None:
-        lines = [line.split(" ", 1) for line in text.splitlines()]
-        present = {int(rank) for rank, _ in lines}
-        absent = [member for rank, member in enumerate(self._members) if rank not in present]
-        attendance.failure = next((Failure.decode(failure) for _, failure in lines if failure), None)
-        attendance.absent = name_ranks(absent) if absent and signed else None
-        attendance.spokesman = self._rank == min(present)
-        attendance.everyone = not absent
+    def _write(self, key: str, failure: Failure | None, *, again: bool) -> None:
+        """The count comes last, so that whoever reads it finds the rest."""
+        if failure:
+            self._store.compare_set(f"{key}/failure", "", failure.encode())
+        if not again:
+            self._store.append(f"{key}/names", f"{self._rank} ")
+        self._store.add(key, (not again) + (_FAILURE if failure else 0))
+
+    def _read(self, key: str, page: "_Page", signed_at: float | None) -> None:
+        attendance, size = page.attendance, len(self._members)
+        failures, count = divmod(int(self._store.get(key)), _FAILURE)
+        if failures and not attendance.failure:
+            attendance.failure = Failure.decode(self._store.get(f"{key}/failure"))
+        quiet_for = 0 if signed_at is None else time.monotonic() - max(signed_at, page.named_at)
+        if count == size:
+            attendance.absent, attendance.everyone = None, True
+        elif count > page.named and quiet_for > size * _SECONDS_PER_NAME:
+            present = set(map(int, self._store.get(f"{key}/names").split()))
+            absent = [member for rank, member in enumerate(self._members) if rank not in present]
+            attendance.absent = name_ranks(absent) if absent else None
+            attendance.spokesman = self._rank == min(present)
+            page.named, page.named_at = len(present), time.monotonic()
         attendance.changed.set()
 
 
 @dataclass(eq=False)
 class _Page:
     attendance: Attendance = field(default_factory=Attendance)
-    unsent: list[str] = field(default_factory=list)
+    unsent: list[Failure | None] = field(default_factory=list)
+    #: How many names the list had when it was last read, and when that was.
+    named: int = 0
+    named_at: float = 0.0
     wake: threading.Event = field(default_factory=threading.Event)
     closed: bool = False
     thread: threading.Thread = field(init=False)

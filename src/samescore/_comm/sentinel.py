@@ -9,7 +9,7 @@ Messages are lines of JSON, and an empty line is a beat:
     rank to sentinel  ["finished", group, count], ["leaving", reason]
     hub to ranks      ["failed", exchange, failure], ["everyone", exchange],
                       ["absent", exchange, the first few ranks, their total, the lowest rank present]
-    either way        ["gone", rank, reason, {group: count}]
+    either way        ["gone", ranks, reason, {group: count}]
 """
 
 import contextlib
@@ -38,6 +38,10 @@ def is_stopped(pid: int) -> bool:
         return False
 
 
+def _line(message: Any) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
 class _Link:
     """A connection that never blocks, so that a frozen reader cannot freeze the writer."""
 
@@ -51,7 +55,7 @@ class _Link:
         self._unread = b""
 
     def send(self, *message: Any) -> None:
-        self.unsent += json.dumps(message).encode() + b"\n"
+        self.unsent += _line(message)
 
     def flush(self) -> None:
         # A broken connection shows when it is read, after what came before the break.
@@ -85,7 +89,10 @@ class _Sentinel:
         self.finished: dict[str, int] = {}
         self.gone: set[int] = set()
         self.signed: dict[str, set[int]] = {}
+        self.failed: set[str] = set()
         self.untold: set[str] = set()
+        self.news: list[list[Any]] = []
+        """For all links, at the end of this turn. When a job ends every rank goes, and every rank is told."""
         self.end: str | None = None
 
     def run(self) -> str:
@@ -104,6 +111,7 @@ class _Sentinel:
                 for link in self.peers:
                     link.unsent += b"\n"
                 last_beat = now
+            self.pass_on_news()
             for link in (self.own, *self.peers):
                 if link.unsent:
                     link.flush()
@@ -119,7 +127,7 @@ class _Sentinel:
             else:
                 link.socket.close()
                 self.peers.remove(link)
-                self.announce(link.rank, "died, or its host or the network did", {})
+                self.announce([link.rank], "died, or its host or the network did", {})
             return
         link.patience = self.timeout
         for message in messages:
@@ -128,11 +136,12 @@ class _Sentinel:
                     self.finished[group] = count
                 case ["leaving", reason]:
                     self.leave(reason)
-                case ["gone", rank, reason, finished]:
-                    self.announce(rank, reason, finished)
+                case ["gone", ranks, reason, finished]:
+                    self.announce(ranks, reason, finished)
                 case ["sign", name, rank, failure] if self.rank == 0:
                     self.sign(name, rank, failure)
                 case _:
+                    self.pass_on_news()
                     for onward in self.peers if link is self.own else [self.own]:
                         onward.send(*message)
 
@@ -143,40 +152,49 @@ class _Sentinel:
             self.leave(_DIED)
         self.own.patience = self.own.patience - elapsed if is_stopped(self.pid) else self.timeout
         if self.own.patience <= 0:
-            self.announce(self.rank, f"is frozen: it has been stopped for {self.timeout:g} s", self.finished)
+            self.announce(
+                [self.rank], f"is frozen: it has been stopped for {self.timeout:g} s", self.finished
+            )
         for link in self.peers:
             link.patience -= elapsed
             if link.patience <= 0:
-                self.announce(link.rank, f"is frozen or cut off: no heartbeat for {self.timeout:g} s", {})
+                self.announce([link.rank], f"is frozen or cut off: no heartbeat for {self.timeout:g} s", {})
         for name in self.untold:
             absent = [rank for rank in range(self.size) if rank not in self.signed[name]]
-            lowest = min(self.signed[name])
+            line = _line(["absent", name, absent[:_MOST_NAMED], len(absent), min(self.signed[name])])
             for link in (self.own, *self.peers):
                 if link.rank in self.signed[name]:
-                    link.send("absent", name, absent[:_MOST_NAMED], len(absent), lowest)
+                    link.unsent += line
         self.untold.clear()
 
     def sign(self, name: str, rank: int, failure: str | None) -> None:
-        if failure:
-            self.tell_all("failed", name, failure)
+        if failure and name not in self.failed:  # The ranks heed only the first, and all of them may fail.
+            self.failed.add(name)
+            self.news.append(["failed", name, failure])
         self.signed.setdefault(name, set()).add(rank)
         self.untold.add(name)
         if len(self.signed[name]) == self.size:
             del self.signed[name]
             self.untold.remove(name)
-            self.tell_all("everyone", name)
+            self.news.append(["everyone", name])
 
-    def announce(self, rank: int, reason: str, finished: dict[str, int]) -> None:
-        if rank not in self.gone:
-            self.gone.add(rank)
-            self.tell_all("gone", rank, reason, finished)
+    def announce(self, ranks: list[int], reason: str, finished: dict[str, int]) -> None:
+        if not (ranks := [rank for rank in ranks if rank not in self.gone]):
+            return
+        self.gone.update(ranks)
+        if self.news and self.news[-1][0] == "gone" and self.news[-1][2:] == [reason, finished]:
+            self.news[-1][1] += ranks
+        else:
+            self.news.append(["gone", ranks, reason, dict(finished)])
 
-    def tell_all(self, *message: Any) -> None:
-        for link in (self.own, *self.peers):
-            link.send(*message)
+    def pass_on_news(self) -> None:
+        if self.news:
+            lines, self.news = b"".join(map(_line, self.news)), []
+            for link in (self.own, *self.peers):
+                link.unsent += lines
 
     def leave(self, reason: str) -> None:
-        self.announce(self.rank, reason, self.finished)
+        self.announce([self.rank], reason, self.finished)
         self.end = self.end or reason
 
     def hang_up(self) -> None:

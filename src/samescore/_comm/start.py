@@ -117,21 +117,26 @@ def _start(
         choice = pick_device(request, local_rank)
         return bind(choice.device), sys.modules.get("torch") is not None
 
-    gpus, use_torch = zip(*ranks.share(take_device), strict=True)
+    backend, reason, any_gpu, all_use_torch = ranks.agree(take_device, _backend_for)
     announce(request, choice, comm.rank)
     session.world = replace(
         world, local_rank=local_rank, device=choice.device, loader_workers=cpus.loader_workers(session.cpus)
     )
     # Under mpirun, a torch group is started only for ranks that use torch.
-    if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and not links and all(use_torch)):
-        backend, reason = choose_backend(gpus)
-        if backend == "gloo" and any(gpus) and comm.rank == 0:
+    if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and not links and all_use_torch):
+        if backend == "gloo" and any_gpu and comm.rank == 0:
             say_once(f"The ranks talk over gloo, as {reason}. They still compute on their own devices.")
         ranks.start_group(backend, choice.device, address)
         if isinstance(comm, SocketTransport):
             comm.close()
         session.transport, session.group, session.owns_group = None, weakref.ref(default_group()), True
     return session.world
+
+
+def _backend_for(told: list[tuple[str | None, bool]]) -> tuple[str, str, bool, bool]:
+    """From each rank's GPU and use of torch: the backend, why, whether any has a GPU, and whether all use torch."""
+    gpus, use_torch = zip(*told, strict=True)
+    return *choose_backend(gpus), any(gpus), all(use_torch)
 
 
 def _still_joined(session: Session) -> bool:

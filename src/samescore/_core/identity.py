@@ -1,6 +1,6 @@
 """Counting each id once: by dropping repeats from kept samples, or by one bit for each id."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -90,6 +90,8 @@ class Roll:
     def __init__(self, size: int) -> None:
         self.size = size
         self.bits = np.zeros((size + 7) // 8, np.uint8)
+        #: Which bytes of the whole roll `bits` are. A roll that has only some can only be merged into another.
+        self._places: np.ndarray | slice = slice(None)
 
     def mark(self, ids: np.ndarray) -> None:
         """Set the bits of all these ids, or raise and set none."""
@@ -110,10 +112,30 @@ class Roll:
         """Set the other's bits, or raise and set none."""
         if other.size != self.size:
             raise InputError(f"One state has size={self.size} and the other size={other.size}.")
-        shared = self.bits & other.bits
-        if shared.any():
+        ours = self.bits[other._places]
+        if (ours & other.bits).any():
+            shared = np.zeros_like(self.bits)
+            shared[other._places] = ours & other.bits
             place = int(np.flatnonzero(shared)[0])
             first = 8 * place + (int(shared[place]) & -int(shared[place])).bit_length() - 1
             count = int(np.bitwise_count(shared).sum())
             raise CoverageError(f"{count:,} of the ids came twice (the first is {first}). {self._REMEDY}")
-        self.bits |= other.bits
+        self.bits[other._places] = ours | other.bits
+
+    def encode(self, *, as_share: bool) -> dict[str, Any]:
+        """One rank of many has few bits set, and sends only the bytes that hold them."""
+        index = np.min_scalar_type(len(self.bits))
+        if not as_share or (1 + index.itemsize) * np.count_nonzero(self.bits) >= len(self.bits):
+            return {"size": self.size, "bits": self.bits}
+        places = np.flatnonzero(self.bits)
+        return {"size": self.size, "bits": self.bits[places], "places": places.astype(index)}
+
+    @classmethod
+    def decode(cls, tree: dict[str, Any], *, as_share: bool) -> Self:
+        if as_share:
+            self = cls(0)
+            self.size, self.bits, self._places = tree["size"], tree["bits"], tree.get("places", slice(None))
+        else:
+            self = cls(min(int(tree["size"]), 8 * len(tree["bits"])))
+            self.bits[:] = tree["bits"]
+        return self

@@ -185,7 +185,8 @@ class Ledger:
         summary.add(samples)
         return Settled(summary, samples, notes + disputes, self.layout)
 
-    def encode(self) -> dict[str, Any]:
+    def encode(self, *, as_share: bool = False) -> dict[str, Any]:
+        """A share is for rank 0, which only merges and settles it. It is never stored, so its form may change."""
         return {
             "metrics": self.metrics,
             "layout": self.layout,
@@ -193,20 +194,19 @@ class Ledger:
             "masked": self.masked,
             **self._summary.encode(),
             "samples": self._kept.whole().encode() if self._kept else None,
-            "roll": {"size": self._roll.size, "bits": self._roll.bits} if self._roll else None,
+            "roll": self._roll.encode(as_share=as_share) if self._roll else None,
             "refusals": {"count": self.refusals, "reason": self._refusal},
         }
 
     @classmethod
-    def decode(cls, tree: dict[str, Any]) -> Self:
+    def decode(cls, tree: dict[str, Any], *, as_share: bool = False) -> Self:
         self = cls(map(str, tree["metrics"]))
         self.layout, self.count, self.masked = dict(tree["layout"]), int(tree["count"]), int(tree["masked"])
         self._summary = Summary.decode(tree)
         if tree["samples"] is not None:
             self._kept.append(Samples.decode(tree["samples"]))
         if tree["roll"] is not None:
-            self._roll = Roll(min(int(tree["roll"]["size"]), 8 * len(tree["roll"]["bits"])))
-            self._roll.bits[:] = tree["roll"]["bits"]
+            self._roll = Roll.decode(tree["roll"], as_share=as_share)
         self.note_refusal(str(tree["refusals"]["reason"]), int(tree["refusals"]["count"]))
         return self
 

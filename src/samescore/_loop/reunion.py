@@ -81,20 +81,22 @@ def reunite(
     def contribute() -> bytes:
         return pack(
             "share",
-            [[name, vars(share) | {"ledger": share.ledger.encode()}] for name, share in shares().items()],
+            [
+                [name, vars(share) | {"ledger": share.ledger.encode(as_share=True)}]
+                for name, share in shares().items()
+            ],
         )
 
     def combine(messages: list[bytes]) -> bytes:
-        results.append(
-            _conclude(parts, save, [_read_shares(rank, message) for rank, message in enumerate(messages)])
-        )
+        # Neither the messages nor the shares may outlast their step: each is another copy of all the rows.
+        results.append(_scored(_settle_all(parts, save, _read_all(messages))))
         evidence = results[0]._evidence if samples_to_all else None
         return pack(
             "result", {"result": results[0]._encode(), "samples": evidence and evidence.everything.encode()}
         )
 
     if comm.size == 1:
-        return _conclude(parts, save, [shares()])
+        return _scored(_settle_all(parts, save, [shares()]))
     reply = exchange(comm, contribute, combine, deadline=deadline)
     if comm.rank == 0:
         return results[0]
@@ -125,6 +127,12 @@ def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
     )
 
 
+def _read_all(messages: list[bytes]) -> list[dict[str | None, _Share]]:
+    """Empties the list."""
+    messages.reverse()
+    return [_read_shares(rank, messages.pop()) for rank in range(len(messages))]
+
+
 def _read_shares(rank: int, message: bytes) -> dict[str | None, _Share]:
     try:
         entries = unpack("share", message)
@@ -132,17 +140,16 @@ def _read_shares(rank: int, message: bytes) -> dict[str | None, _Share]:
         raise InputError(
             f"The message from rank {rank} {error}. Run one version of samescore on all ranks."
         ) from None
-    return {
-        name: _Share(**entry | {"shard": Shard(*entry["shard"]), "ledger": Ledger.decode(entry["ledger"])})
-        for name, entry in entries
-    }
+    for _, entry in entries:
+        entry.update(shard=Shard(*entry["shard"]), ledger=Ledger.decode(entry["ledger"], as_share=True))
+    return {name: _Share(**entry) for name, entry in entries}
 
 
-def _conclude(
+def _settle_all(
     parts: Parts,
     save: Callable[[Mapping[str, Any]], None] | None,
     ranks: Sequence[Mapping[str | None, _Share]],
-) -> Result:
+) -> dict[Any, tuple[Panel, Settled]]:
     for rank, shares in enumerate(ranks):
         if shares.keys() != parts.keys():
             raise InputError(f"Rank 0 has the datasets {list(parts)}, but rank {rank} has {list(shares)}.")
@@ -159,6 +166,10 @@ def _conclude(
                 {name: [record for share in own for record in share.records] for name, own in counted.items()}
             )
         )
+    return settled
+
+
+def _scored(settled: dict[Any, tuple[Panel, Settled]]) -> Result:
     return settled[None][0].result(settled[None][1]) if None in settled else pooled(settled)
 
 

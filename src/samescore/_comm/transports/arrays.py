@@ -42,16 +42,18 @@ class ArrayTransport(Transport):
     def broadcast_piece(self, piece: Bytes) -> Bytes:
         """Rank 0's piece. The others pass a buffer of its length, which may be filled and returned."""
 
+    @abstractmethod
     def gather_pieces(self, piece: Bytes, lengths: list[int]) -> Sequence[Bytes]:
-        """On rank 0, every rank's piece. This form pads, and suits a library with no uneven gather."""
-        padded = np.zeros(max(lengths), np.uint8)
-        padded[: len(piece)] = piece
-        return [row[:length] for row, length in zip(self.all_gather(padded), lengths, strict=True)]
+        """On rank 0, every rank's piece."""
+
+    def cut(self, lengths: list[int]) -> Iterator[list[slice]]:
+        """For each call of `gather_pieces`, each message's part."""
+        return windows(lengths)
 
     def gather(self, data: bytes) -> list[bytes] | None:
         lengths = [_decode(row) for row in self.all_gather(_encode(len(data)))]
         received = [io.BytesIO() for _ in lengths]  # whose getvalue, unlike a join, makes no second copy
-        for parts in windows(lengths):
+        for parts in self.cut(lengths):
             piece = np.frombuffer(data, np.uint8)[parts[self.rank]].copy()
             pieces = self.gather_pieces(piece, [part.stop - part.start for part in parts])
             if self.rank == 0:
@@ -69,6 +71,24 @@ class ArrayTransport(Transport):
             else:
                 received.write(self.broadcast_piece(np.zeros(part.stop - part.start, np.uint8)).data)
         return data if self.rank == 0 else received.getvalue()
+
+
+class EvenTransport(ArrayTransport):
+    """For a library in which every rank must send as much as any other."""
+
+    def gather_even(self, piece: Bytes) -> Sequence[Bytes]:
+        """On rank 0, every rank's piece. All have one length."""
+        return self.all_gather(piece)
+
+    def gather_pieces(self, piece: Bytes, lengths: list[int]) -> Sequence[Bytes]:
+        rows = self.gather_even(np.pad(piece, (0, max(lengths) - len(piece))))
+        return [] if self.rank else [row[:length] for row, length in zip(rows, lengths, strict=True)]
+
+    def cut(self, lengths: list[int]) -> Iterator[list[slice]]:
+        """All messages advance together, or the padding would make a call as large as CHUNK for every rank."""
+        step = max(CHUNK // len(lengths), 1)
+        for start in range(0, max(lengths), step):
+            yield [slice(min(start, length), min(start + step, length)) for length in lengths]
 
 
 def split(whole: Bytes, lengths: Sequence[int]) -> list[Bytes]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from samescore._comm.transports.arrays import ArrayTransport, Bytes
+from samescore._comm.transports.arrays import Bytes, EvenTransport
 from samescore._errors import InputError
 
 
-class JaxTransport(ArrayTransport):
+class JaxTransport(EvenTransport):
     name = "jax"
 
     def __init__(self) -> None:

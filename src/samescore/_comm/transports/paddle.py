@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from samescore._comm.transports.arrays import ArrayTransport, Bytes
+from samescore._comm.transports.arrays import Bytes, EvenTransport
 from samescore._errors import InputError
 
 
-class PaddleTransport(ArrayTransport):
+class PaddleTransport(EvenTransport):
     name = "paddle"
 
     def __init__(self) -> None:

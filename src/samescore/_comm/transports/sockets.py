@@ -1,6 +1,7 @@
 """Plain sockets between rank 0 and each other rank: for local workers, and where torch is missing."""
 
 import contextlib
+import io
 import socket
 import struct
 from collections.abc import Iterator, Sequence
@@ -56,11 +57,11 @@ class SocketTransport(Transport):
 
 
 def receive_exactly(connection: socket.socket, length: int) -> bytes:
-    pieces = []
+    received = io.BytesIO()  # whose getvalue, unlike a join, makes no second copy
     while length:
         piece = connection.recv(min(length, 1 << 20))
         if not piece:
             raise ConnectionError("the connection closed")
-        pieces.append(piece)
+        received.write(piece)
         length -= len(piece)
-    return b"".join(pieces)
+    return received.getvalue()
