@@ -15,7 +15,6 @@ from samescore._core.metric import BuiltIn, Metric
 from samescore._core.result import strict_json
 from samescore._errors import InputError
 from samescore._files.writing import atomically
-from samescore._report.classification import Classification
 from samescore._report.entry import Entry, numbers
 from samescore._report.predictions import Predictions
 from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv
@@ -115,6 +114,8 @@ def digest_of(path: Path) -> str:
 
 def _derived(given: Predictions, metrics: Sequence[Metric]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The plots, and the columns that find bad samples even where no metric scores one alone."""
+    from samescore._report.classification import Classification
+
     if Classification.applies(given, metrics):
         found = Classification(given, metrics)
         return found.plots(), found.columns()
