@@ -102,7 +102,7 @@ class Ranks:
             if as_json:
                 print(to_json(entries))
             else:
-                show(entries, world.size)
+                show([entry.fields() for entry in entries], world.size)
         if out is not None:
             advice = f"Saved. For a page, run: samescore report {shlex.quote(str(out))}"
             print(printable(advice), file=sys.stderr)

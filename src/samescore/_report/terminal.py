@@ -1,13 +1,16 @@
-"""Entries as tables for a terminal. Whatever users wrote is shown as text: never as markup or escape codes."""
+"""Results as tables for a terminal. Whatever users wrote is shown as text: never as markup or escape codes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from samescore._core.display import printable, rounded_text
-from samescore._core.inference import Interval
-from samescore._core.result import Result
 from samescore._files.table import counted
-from samescore._report.entry import Entry, Intervals, numbers
+
+#: A result or a slice as it is in JSON, where None stands for NaN.
+Fields = Mapping[str, Any]
 
 _LARGEST_MATRIX = 20
 
@@ -19,6 +22,10 @@ class Screen:
         self._console = Console(markup=False, highlight=False, emoji=False)
         if not self._console.is_terminal:
             self._console.width = 100_000  # In a pipe or a log, a row stays on its line.
+
+    @property
+    def width(self) -> int:
+        return self._console.width
 
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(printable(text), style=style or None, soft_wrap=True)
@@ -44,57 +51,82 @@ class Screen:
         self._console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
-def show(entries: Sequence[Entry], workers: int) -> None:
+def show(results: Sequence[Fields], workers: int) -> None:
     screen = Screen()
-    (_show_one if len(entries) == 1 else _show_several)(screen, entries)
-    for column in entries[0].by:
-        _show_slices(screen, entries, column)
-    _show_comparisons(screen, entries)
+    (_show_one if len(results) == 1 else _show_several)(screen, results)
+    for column in results[0].get("slices", {}):
+        _show_slices(screen, results, column)
+    _show_comparisons(screen, results)
     screen.line()
-    for line in _footer(entries, workers):
+    for line in _footer(results, workers):
         screen.line(line, "dim")
-    notes = dict.fromkeys(note for entry in entries for note in entry.all_notes)
-    for note in notes:
-        owners = [entry.model for entry in entries if note in entry.all_notes]
+    for note in dict.fromkeys(note for result in results for note in result["notes"]):
+        owners = [result["model"] for result in results if note in result["notes"]]
         screen.line(
-            f"Note: {note}" if len(owners) == len(entries) else f"Note on {', '.join(owners)}: {note}"
+            f"Note: {note}" if len(owners) == len(results) else f"Note on {', '.join(owners)}: {note}"
         )
 
 
-def _show_one(screen: Screen, entries: Sequence[Entry]) -> None:
-    (entry,) = entries
-    screen.line(entry.model if entry.dataset == entry.model else f"{entry.model} on {entry.dataset}", "bold")
+def score_text(score: float | None) -> str:
+    return rounded_text(_number(score))
+
+
+def bounds_text(interval: Sequence[float | None] | None) -> str:
+    if interval is None or math.isnan(_number(interval[0])):
+        return ""
+    return f"[{score_text(interval[0])}, {score_text(interval[1])}]"
+
+
+def definitions(results: Sequence[Fields], methods: Iterable[tuple[str, str]]) -> list[str]:
+    """Lines that say how each key's interval was made, and then the signatures."""
+    keys: dict[str, list[str]] = {}
+    for key, method in dict.fromkeys(methods):
+        keys.setdefault(method, []).append(key)
+    intervals = "; ".join(f"{method} ({', '.join(names)})" for method, names in keys.items())
+    signatures = dict.fromkeys(each for result in results for each in result.get("signatures", {}).values())
+    return [*([f"95% intervals: {intervals}"] if intervals else []), *signatures]
+
+
+def stages_text(result: Fields) -> str:
+    return ", ".join(f"{stage} on {device}" for stage, device in result.get("devices", {}).items())
+
+
+def _show_one(screen: Screen, results: Sequence[Fields]) -> None:
+    (result,) = results
+    model, dataset = result["model"], result["dataset"]
+    screen.line(model if dataset == model else f"{model} on {dataset}", "bold")
     screen.line()
     rows = [
         [
             key,
-            "undefined" if math.isnan(score) else f"{score:.10g}",
-            _bounds(entry.intervals.get(key)),
-            _tally(entry.result, key),
+            "undefined" if math.isnan(_number(score)) else f"{score:.10g}",
+            bounds_text(result["intervals"].get(key)),
+            _tally(result["details"].get(key, {})),
         ]
-        for key, score in numbers(entry.result).items()
+        for key, score in result["scores"].items()
     ]
     screen.table(["metric", "score", "95% interval", ""], rows)
-    _show_matrices(screen, entry, "")
+    _show_matrices(screen, result, "")
 
 
-def _show_several(screen: Screen, entries: Sequence[Entry]) -> None:
-    keys = _keys(entries)
-    rows = [
-        [entry.model, f"{entry.result.count:,}", *_cells(entry.result, entry.intervals, keys)]
-        for entry in entries
-    ]
+def _show_several(screen: Screen, results: Sequence[Fields]) -> None:
+    keys = _keys(results)
+    rows = [[result["model"], f"{result['count']:,}", *_cells(result, keys)] for result in results]
     screen.table(["model", "count", *keys], rows, right=[1])
-    for entry in entries:
-        _show_matrices(screen, entry, f" of {entry.model}")
+    for result in results:
+        _show_matrices(screen, result, f" of {result['model']}")
 
 
-def _show_matrices(screen: Screen, entry: Entry, owner: str) -> None:
-    for key, matrix in entry.result.items():
-        if isinstance(matrix, float):
+def _show_matrices(screen: Screen, result: Fields, owner: str) -> None:
+    for key in result["signatures"]:
+        if key in result["scores"]:
             continue
+        details = result["details"][key]
+        matrix = np.array(details["value"])
+        if matrix.dtype == object:
+            matrix = matrix.astype(float)
         screen.line()
-        classes = [str(name) for name in entry.result.details.get(key, {}).get("classes", [])]
+        classes = [str(name) for name in details.get("classes", [])]
         if matrix.shape != (len(classes),) * 2 or len(classes) > _LARGEST_MATRIX:
             screen.line(f"{key}{owner} has the shape {matrix.shape}. --json gives it, under details.")
             continue
@@ -106,85 +138,79 @@ def _show_matrices(screen: Screen, entry: Entry, owner: str) -> None:
         screen.table(["", *classes], rows, right=range(1, len(classes) + 1))
 
 
-def _show_slices(screen: Screen, entries: Sequence[Entry], column: str) -> None:
-    keys = _keys(entries)
-    values = dict.fromkeys(value for entry in entries for value in entry.result.by(column))
-    parts = [(entry, entry.result.by(column)) for entry in entries]
+def _show_slices(screen: Screen, results: Sequence[Fields], column: str) -> None:
+    keys = _keys(results)
+    slices = [(result["model"], result.get("slices", {}).get(column, {})) for result in results]
     rows = [
         [
-            str(value) or "(empty)",
-            entry.model if len(entries) > 1 else "",
-            f"{results[value].count:,}",
-            *_cells(results[value], entry.slice_intervals.get((column, value), {}), keys),
+            value or "(empty)",
+            model if len(results) > 1 else "",
+            f"{parts[value]['count']:,}",
+            *_cells(parts[value], keys),
         ]
-        for value in values
-        for entry, results in parts
-        if value in results
+        for value in dict.fromkeys(value for _, parts in slices for value in parts)
+        for model, parts in slices
+        if value in parts
     ]
     screen.line()
     screen.table([column, "model", "count", *keys], rows, right=[2])
 
 
-def _show_comparisons(screen: Screen, entries: Sequence[Entry]) -> None:
-    compared = [entry for entry in entries if entry.comparisons]
+def _show_comparisons(screen: Screen, results: Sequence[Fields]) -> None:
+    compared = [result for result in results if result.get("comparisons")]
     if not compared:
         return
+    first = compared[0]["comparisons"]
     rows = [
         [
             key,
-            entry.model,
-            _signed(each.difference),
-            f"[{_signed(each.low)}, {_signed(each.high)}]",
-            f"{each.p_value:.3g}",
-            each.method,
+            result["model"],
+            _signed(each["difference"]),
+            f"[{_signed(each['low'])}, {_signed(each['high'])}]",
+            f"{_number(each['p_value']):.3g}",
+            each["method"],
         ]
-        for key in compared[0].comparisons
-        for entry in compared
-        for each in [entry.comparisons[key]]
+        for key in first
+        for result in compared
+        for each in [result["comparisons"][key]]
     ]
+    baseline = next(iter(first.values()))["baseline"]
     screen.line()
-    screen.table(
-        ["metric", "model", f"against {compared[0].baseline}", "95% interval", "p", "test"], rows, right=[2]
-    )
+    screen.table(["metric", "model", f"against {baseline}", "95% interval", "p", "test"], rows, right=[2])
 
 
-def _footer(entries: Sequence[Entry], workers: int) -> list[str]:
-    first = entries[0]
-    counts = f"{counted(first.result.count, 'sample')}; " if len(entries) == 1 else ""
-    stages = ", ".join(f"{stage} on {device}" for stage, device in first.devices.items())
-    lines = [f"{counts}{stages}; {counted(workers, 'worker')} with {counted(first.threads, 'thread')} each"]
-    methods: dict[str, list[str]] = {}
-    for key, interval in first.intervals.items():
-        methods.setdefault(interval.method, []).append(key)
-    if methods:
-        lines.append(
-            "95% intervals: " + "; ".join(f"{method} ({', '.join(keys)})" for method, keys in methods.items())
-        )
-    return lines + list(dict.fromkeys(each for entry in entries for each in entry.result.signatures.values()))
-
-
-def _keys(entries: Sequence[Entry]) -> list[str]:
-    return list(dict.fromkeys(key for entry in entries for key in numbers(entry.result)))
-
-
-def _cells(result: Result, intervals: Intervals, keys: Sequence[str]) -> list[str]:
-    scores = numbers(result)
+def _footer(results: Sequence[Fields], workers: int) -> list[str]:
+    first = results[0]
+    counts = f"{counted(first['count'], 'sample')}; " if len(results) == 1 else ""
+    processes = f"{counted(workers, 'worker')} with {counted(first['threads'], 'thread')} each"
     return [
-        f"{rounded_text(scores[key])} {_bounds(intervals.get(key))}".strip() if key in scores else ""
+        f"{counts}{stages_text(first)}; {processes}",
+        *definitions(results, first["interval_methods"].items()),
+    ]
+
+
+def _keys(results: Sequence[Fields]) -> list[str]:
+    return list(dict.fromkeys(key for result in results for key in result["scores"]))
+
+
+def _cells(part: Fields, keys: Sequence[str]) -> list[str]:
+    scores = part["scores"]
+    return [
+        f"{score_text(scores[key])} {bounds_text(part['intervals'].get(key))}".strip()
+        if key in scores
+        else ""
         for key in keys
     ]
 
 
-def _bounds(interval: Interval | None) -> str:
-    if interval is None or math.isnan(interval.low):
-        return ""
-    return f"[{rounded_text(interval.low)}, {rounded_text(interval.high)}]"
-
-
-def _tally(result: Result, key: str) -> str:
-    correct, total = (result.details.get(key, {}).get(name) for name in ("correct", "total"))
+def _tally(details: Fields) -> str:
+    correct, total = details.get("correct"), details.get("total")
     return f"{correct:,} of {total:,} correct" if isinstance(correct, int) and isinstance(total, int) else ""
 
 
-def _signed(number: float) -> str:
-    return ("+" if number > 0 else "") + rounded_text(number)
+def _signed(number: float | None) -> str:
+    return ("+" if _number(number) > 0 else "") + score_text(number)
+
+
+def _number(value: float | None) -> float:
+    return math.nan if value is None else value
