@@ -14,7 +14,8 @@ from tests.ranks import ROOT
 
 NOBODY = 65534
 _IS_ROOT = os.getuid() == 0
-_DEMOTE = [shutil.which("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] * _IS_ROOT
+# setpriv still has root's rights when it opens its program, so env stands between.
+_DEMOTE = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", "env"] if _IS_ROOT else []
 # What a download needs to know. All else in this process's environment stays out.
 _NETWORK = ("HF_HUB_", "HF_ENDPOINT", "SSL_", "REQUESTS_CA_", "CURL_CA_", "HTTP_", "HTTPS_", "NO_PROXY")
 
