@@ -7,7 +7,7 @@ import pytest
 from tests.install.machine import Machine, pip
 from tests.ranks import ROOT
 
-_GIT_URL = f"git+{ROOT.as_uri()}"
+_GIT_URL = ROOT.as_uri().replace("file://", "git+file://localhost")  # Older pips insist on a host.
 
 
 @contextlib.contextmanager

@@ -1,0 +1,131 @@
+"""Kernels and their cache, each start in a process of its own."""
+
+import json
+import subprocess
+import sys
+
+import numba
+import pytest
+
+from samescore._arrays.compiler import LAST_TRIED
+from tests.ranks import clean_environment
+
+KERNELS = """
+import numpy as np
+from samescore._arrays import kernel
+
+@kernel
+def plus(total, value):
+    return total + int(value)
+
+@kernel
+def total(values):
+    running, sums = 0, np.empty(len(values))
+    for index in range(len(values)):
+        sums[index] = running = plus(running, values[index])
+    return sums
+"""
+START = """
+import json, sys, numpy as np
+{before}
+from own import plus, total
+totals = [total(np.array([1, 2, 4], dtype))[-1] for dtype in {dtypes}]
+compiled = [sum(each._dispatcher.stats.cache_misses.values()) for each in (total, plus)]
+print(json.dumps(dict(totals=totals, compiled=compiled, compiler="numba.np.linalg" in sys.modules)))
+"""
+CATALOGUE = """
+import json, sys, numpy as np, samescore as ss
+from tests.catalogue import all_cases
+scores = []
+for case in all_cases():
+    prediction, target, inputs = (*case.data(np.random.default_rng(0)), None)[:3]
+    evaluator = ss.Evaluator(case.spec)
+    evaluator.add(prediction, target, inputs=inputs)
+    scores.append(evaluator.compute().to_json())
+print(json.dumps([scores, "numba.np.linalg" in sys.modules]))
+"""
+
+
+def python(code, folder=None, **variables):
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=folder,
+        env=clean_environment(**variables),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "own.py").write_text(KERNELS)
+
+    def run(*dtypes, before=""):
+        ran = python(
+            START.format(dtypes=dtypes, before=before), tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "cache")
+        )
+        assert ran.pop("totals") == [7] * len(dtypes)
+        return ran
+
+    return run
+
+
+def test_the_shortcuts_cover_the_pinned_numba():
+    """After an upgrade, raise LAST_TRIED and run this file's slow tests too."""
+    assert numba.version_info.short == LAST_TRIED
+
+
+def test_a_callee_compiles_once_and_a_cached_kernel_needs_no_compiler(start):
+    assert start("int64") == {"compiled": [1, 1], "compiler": True}
+    assert start("int64") == {"compiled": [0, 0], "compiler": False}
+    assert start("int64", "float64") == {"compiled": [1, 1], "compiler": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "before",
+    [
+        "from samescore._arrays import compiler; compiler.LAST_TRIED = (0, 0)",
+        # A release that lacks what the shortcut reaches for.
+        "import numba.core.runtime.nrt, numba.core.cpu, numba.core.runtime as runtime; del runtime.rtsys",
+    ],
+    ids=["later", "changed"],
+)
+def test_another_numba_goes_its_own_way(start, before):
+    start("int64", before=before)
+    assert start("int64", before=before) == {"compiled": [0, 0], "compiler": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_made_anew(start, tmp_path, suffix):
+    start("int64")
+    for path in tmp_path.rglob(f"*.{suffix}"):
+        path.write_bytes(path.read_bytes()[:40])
+    assert start("int64")["compiled"] == [1, 1]
+    assert start("int64")["compiled"] == [0, 0]
+
+
+@pytest.mark.slow
+def test_code_that_was_saved_under_other_types_is_not_run(start, tmp_path):
+    start("int64", "float64")
+    whole, real = sorted(tmp_path.rglob("own.total-*.nbc"))
+    real.write_bytes(whole.read_bytes())
+    assert start("float64")["compiled"][0] == 1
+
+
+@pytest.mark.slow
+def test_a_full_disk_does_not_end_the_job(start, tmp_path):
+    start(
+        "int64",
+        before="import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); sys.dont_write_bytecode = True",
+    )
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.slow
+def test_every_metric_scores_the_same_from_the_cache_without_the_compiler():
+    scores, _ = python(CATALOGUE)
+    assert python(CATALOGUE) == [scores, False]
