@@ -26,6 +26,10 @@ class Network:
     #: Where its layers are.
     devices: list[str]
 
+    @property
+    def is_seq2seq(self) -> bool:
+        return bool(self.module.config.is_encoder_decoder)
+
 
 def open_network(spec: ModelSpec, folder: str, head: Head, device: str) -> Network:
     sources = {"trust_remote_code": spec.trust_remote_code, "local_files_only": True}

@@ -3,10 +3,12 @@
 import numpy as np
 import torch
 
-from samescore._errors import DeviceError, RowError
+from samescore._errors import DeviceError, InputError, RowError
 from samescore._models.card import check_config, check_head, read_card
+from samescore._models.generation import generate
 from samescore._models.heads import head_of
 from samescore._models.hub import opening
+from samescore._models.likelihood import option_likelihoods, token_losses
 from samescore._models.logits import image_logits, text_logits
 from samescore._models.network import open_network
 from samescore._models.prompts import refuse_surrogates
@@ -49,4 +51,16 @@ class Pretrained:
         return answers
 
     def _answer(self, questions: Questions) -> Answers:
+        if questions.task == "generation":
+            return generate(self._network, questions, chat=self._chats(default=True))
+        if questions.task == "multiple_choice":
+            return option_likelihoods(self._network, questions, chat=self._chats(default=False))
+        if questions.task == "perplexity":
+            return token_losses(self._network, questions)
         return (image_logits if self._head == "image" else text_logits)(self._network, questions)
+
+    def _chats(self, *, default: bool) -> bool:
+        has_template = bool(getattr(self._network.tokenizer, "chat_template", None))
+        if self._spec.chat and not has_template:
+            raise InputError(f"{self._spec.path} has no chat template. Leave out chat: true.")
+        return default and has_template if self._spec.chat is None else self._spec.chat

@@ -29,6 +29,16 @@ def as_chat(questions: Questions, row: int) -> list[dict[str, str]]:
     return [{"role": role, "content": text} for role, text in [*turns, ("user", questions.prompts[row])]]
 
 
+def split_options(prompt: str, separator: str, options: Iterable[str]) -> tuple[str, list[str]]:
+    """White space at the prompt's end goes to the options, since tokenizers join it to the word that follows.
+
+    >>> split_options("Answer: ", "", ["yes", "no"])
+    ('Answer:', [' yes', ' no'])
+    """
+    context = prompt.rstrip()
+    return context, [prompt[len(context) :] + separator + option for option in options]
+
+
 def before_stop(text: str, stop: Iterable[str]) -> str:
     """
     >>> before_stop("4. Q: 3+3\\nA:", ["\\n", "Q:"])
@@ -49,3 +59,7 @@ def refuse_surrogates(questions: Questions) -> None:
 
 def applying(remarks: Mapping[str, Sequence[bool]]) -> dict[str, list[bool]]:
     return {remark: list(flags) for remark, flags in remarks.items() if any(flags)}
+
+
+def unfinished_remark(questions: Questions) -> str:
+    return f"reached max_new_tokens ({questions.max_new_tokens:,}) before their answer ended"

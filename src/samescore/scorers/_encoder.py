@@ -12,12 +12,11 @@ from torch import Tensor
 
 from samescore._errors import InputError
 from samescore._models.hub import offline
+from samescore._models.passes import by_length, spare_tokens
 from samescore.scorers._base import Flags
 
 Tokens = list[int]
 
-# Padding that costs about as much as one more forward pass, which a CPU starts far more cheaply than a GPU.
-_SPARE_TOKENS_ON_CPU, _SPARE_TOKENS_ON_GPU = 64, 4096
 _MEMORY_BYTES = 256 * 2**20
 _USUAL_LIMIT = 512
 _NO_LIMIT = 10**9  # A tokenizer that knows no limit gives a huge one.
@@ -29,23 +28,6 @@ class Padded(NamedTuple):
     rows: list[int]
     ids: Tensor
     mask: Tensor
-
-
-def by_length(lengths: Sequence[int], size: int, spare: int) -> list[list[int]]:
-    """Positions in batches, longest first, each with at most `size` members and `spare` tokens of padding.
-
-    >>> by_length([3, 90, 4, 2, 88], size=2, spare=64), by_length([3, 90, 4], size=8, spare=64)
-    ([[1, 4], [2, 0], [3]], [[1], [2, 0]])
-    """
-    batches: list[list[int]] = []
-    padding = 0
-    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
-        padding += lengths[batches[-1][0]] - lengths[row] if batches else 0
-        if not batches or len(batches[-1]) == size or padding > spare:
-            batches.append([])
-            padding = 0
-        batches[-1].append(row)
-    return batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +54,8 @@ class Encoder:
 
     def batches(self, tokens: Sequence[Tokens], size: int) -> Iterator[Padded]:
         """They depend on these sequences alone, so the same call always gives the same bits."""
-        spare = _SPARE_TOKENS_ON_CPU if self.device == "cpu" else _SPARE_TOKENS_ON_GPU
         lengths = [max(len(each), 1) for each in tokens]  # Without special tokens, "" is one of padding.
-        for rows in by_length(lengths, size, spare):
+        for rows in by_length(lengths, size, spare_tokens(self.device)):
             ids = np.full((len(rows), lengths[rows[0]]), self.pad, np.int64)
             for place, row in enumerate(rows):
                 ids[place, : len(tokens[row])] = tokens[row]

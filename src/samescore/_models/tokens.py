@@ -1,0 +1,73 @@
+"""Prompts as a language model's tokens."""
+
+import datetime
+from collections.abc import Sequence
+
+import jinja2
+import numpy as np
+import torch
+
+from samescore._errors import InputError, RowError
+from samescore._models.network import Network
+from samescore._models.prompts import as_chat, as_text
+from samescore._models.questions import Questions
+
+Tokens = list[int]
+
+#: Some templates tell the model the date, and its answers would change overnight. This is Llama's own default.
+_TODAY = datetime.datetime(2024, 7, 26)
+
+
+def rendered(network: Network, questions: Questions, *, chat: bool) -> list[str]:
+    """All that stands before each answer."""
+    if not chat:
+        return [as_text(questions, row) for row in range(questions.size)]
+    texts = []
+    for row in range(questions.size):
+        try:
+            texts.append(
+                network.tokenizer.apply_chat_template(
+                    as_chat(questions, row),
+                    tokenize=False,
+                    add_generation_prompt=True,
+                    strftime_now=_TODAY.strftime,
+                )
+            )
+        except jinja2.TemplateError as error:
+            raise RowError("prompt", row, f"is refused by the model's chat template: {error}") from None
+    return texts
+
+
+def encode(network: Network, texts: Sequence[str], *, special: bool) -> list[Tokens]:
+    """With `special`, the tokenizer adds its tokens: but no second start, and no end to a text that is to go on."""
+    tokenizer = network.tokenizer
+    encoded: list[Tokens] = tokenizer(list(texts), add_special_tokens=special, verbose=False)["input_ids"]
+    if special and not network.is_seq2seq:
+        for text, tokens in zip(texts, encoded, strict=True):
+            if tokens[-1:] == [tokenizer.eos_token_id] and not text.endswith(tokenizer.eos_token):
+                # Where one token both starts and ends texts, an empty text is left with none, and is given it again.
+                tokens.pop()
+            if tokens[:2] == [tokenizer.bos_token_id] * 2:
+                tokens.pop(0)
+    return encoded
+
+
+def first_token(network: Network) -> int:
+    """What stands before a text when nothing else does."""
+    tokenizer, config = network.tokenizer, network.module.config.get_text_config()
+    for token in (tokenizer.bos_token_id, tokenizer.eos_token_id, getattr(config, "bos_token_id", None)):
+        if token is not None:
+            return int(token)
+    raise InputError("The model has no token that starts or ends a text, so it cannot predict a first token.")
+
+
+def padded(
+    sequences: Sequence[Sequence[int]], device: str, *, pad: int = 0, left: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The ids and the attention mask, (B, T) each."""
+    width = max(map(len, sequences))
+    ids, mask = np.full((len(sequences), width), pad, np.int64), np.zeros((len(sequences), width), np.int64)
+    for row, tokens in enumerate(sequences):
+        real = slice(width - len(tokens), None) if left else slice(len(tokens))
+        ids[row, real], mask[row, real] = tokens, 1
+    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
