@@ -68,11 +68,13 @@ def obstacle():
 
 
 @contextlib.contextmanager
-def cluster():
-    """Yields the variables that point Slurm's commands at the cluster."""
+def cluster(settings=""):
+    """Yields the variables that point Slurm's commands at the cluster. `settings` go into its slurm.conf."""
     with tempfile.TemporaryDirectory(prefix="slurm-") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
         _configure(folder)
+        with (folder / "slurm.conf").open("a") as file:
+            file.write(settings)
         variables = {"SLURM_CONF": str(folder / "slurm.conf")}
         env = variables | {"PATH": _PATH}
         log = stack.enter_context((folder / "log").open("w"))

@@ -1,4 +1,4 @@
-"""Workers as processes on this machine, each with GPUs of its own. A worker needs to do nothing for that."""
+"""Workers as processes on this machine, each with GPUs of its own."""
 
 import contextlib
 import logging

@@ -29,7 +29,8 @@ class SlurmSettings:
     """What each worker's job asks for. Whatever is left out is the cluster's default."""
 
     partition: str | None = None
-    #: Such as "90m", "4h" or Slurm's "1:30:00". A number gets as far as `__post_init__`, which explains.
+    #: Such as "90m", "4h" or Slurm's "1:30:00". By default 4 hours, or the partition's limit if that is less.
+    #: A number gets as far as `__post_init__`, which explains why it will not do.
     time: str | int | float | None = None
     account: str | None = None
     qos: str | None = None
@@ -64,6 +65,12 @@ class SlurmSettings:
     @property
     def minutes(self) -> int | None:
         return minutes_of(self.time) if isinstance(self.time, str) else None
+
+    @property
+    def megabytes(self) -> int:
+        """0 where no memory is asked for."""
+        amount = (self.memory or "0M").upper().removesuffix("B")
+        return math.ceil(int(amount[:-1]) * 1024.0 ** ("KMGT".index(amount[-1]) - 1))
 
 
 def minutes_of(time: str) -> int | None:

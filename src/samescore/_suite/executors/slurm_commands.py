@@ -1,0 +1,115 @@
+"""Asking Slurm what it has, and how its jobs stand. None of it needs accounting, which some clusters lack."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection
+from typing import NamedTuple
+
+from samescore._errors import SameScoreError
+from samescore._suite.executors.settings import minutes_of
+
+_PATIENCE = 60
+
+
+class SlurmError(SameScoreError):
+    """One of Slurm's commands failed."""
+
+
+class Node(NamedTuple):
+    """One kind of node in one partition."""
+
+    partition: str
+    is_default: bool
+    is_open: bool
+    #: The partition's time limit, if it has one.
+    minutes: int | None
+    cpus: int
+    megabytes: int
+    #: By type, which is "" where the cluster names none.
+    gpus: dict[str, int]
+
+
+class Job(NamedTuple):
+    state: str
+    status: int
+    node: str
+    reason: str
+
+
+def nodes() -> list[Node]:
+    lines = ask("sinfo", "--all", "--exact", "--noheader", "--format=%P|%a|%l|%c|%m|%G").splitlines()
+    return [node_of(line) for line in lines if line.count("|") == 5]
+
+
+def node_of(line: str) -> Node:
+    """
+    >>> node_of("gpu*|up|2-00:00:00|64|512000|gpu:a100:4(S:0,1),gpu:t4:2,shard:8")[:]
+    ('gpu', True, True, 2880, 64, 512000, {'a100': 4, 't4': 2})
+    """
+    name, state, limit, cpus, megabytes, gres = line.strip().split("|")
+    gpus: dict[str, int] = {}
+    for resource in re.sub(r"\(.*?\)", "", gres).split(","):
+        if found := re.fullmatch(r"gpu(?::([^:]+))??(?::no_consume)?(?::(\d+))?", resource):
+            gpus[found[1] or ""] = gpus.get(found[1] or "", 0) + int(found[2] or 1)
+    return Node(
+        partition=name.removesuffix("*"),
+        is_default=name.endswith("*"),
+        # One that is down still takes jobs, for later.
+        is_open=not state.startswith(("drain", "inact")),
+        minutes=minutes_of(limit),
+        cpus=int(cpus.rstrip("+") or 0),
+        megabytes=int(megabytes.rstrip("+") or 0),
+        gpus=gpus,
+    )
+
+
+def jobs() -> dict[str, Job]:
+    """All of this user's, including those that ended in the last few minutes."""
+    fields = ",".join(f"{name}:200|" for name in ("JobArrayID", "State", "exit_code", "NodeList", "Reason"))
+    flags = ("--all", "--array", "--noheader", "--states=all", f"--user={os.getuid()}", f"--Format={fields}")
+    rows = ([cell.strip() for cell in line.split("|")] for line in ask("squeue", *flags).splitlines())
+    return {row[0]: Job(row[1], _status(row[2]), row[3], row[4]) for row in rows if len(row) > 4}
+
+
+def _status(code: str) -> int:
+    """Negative for a signal. Older releases print the raw result of `wait`.
+
+    >>> [_status(code) for code in ("3:0", "768", "0:9", "9", "N/A")]
+    [3, 3, -9, -9, 0]
+    """
+    found = [int(number) for number in re.findall(r"\d+", code)] or [0]
+    status, signal = found if len(found) == 2 else (found[0] >> 8 & 0xFF, found[0] & 0x7F)
+    return status or -signal
+
+
+def cancel(ids: Collection[str]) -> None:
+    ask("scancel", "--quiet", *ids)
+
+
+def ask(*argv: str) -> str:
+    try:
+        answer = subprocess.run(
+            argv,
+            env=unfiltered_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE,
+            start_new_session=True,  # A second Ctrl-C must not stop a cancellation.
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise SlurmError(f"{argv[0]} failed: {error}.") from None
+    if answer.returncode:
+        raise SlurmError(f"{argv[0]} failed: {' '.join(answer.stderr.split()).rstrip('.')}.")
+    return answer.stdout
+
+
+def unfiltered_environment() -> dict[str, str]:
+    """Without the variables that narrow what Slurm's commands show or cancel."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("SINFO_", "SQUEUE_", "SCANCEL_"))
+    }

@@ -1,0 +1,259 @@
+"""The Slurm executor. The slow tests use a real cluster, which has no accounting."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+import yaml
+
+import samescore as ss
+from samescore._cluster import notices
+from samescore._cluster.devices import MASK
+from samescore._suite.executors import slurm_commands
+from samescore._suite.executors.executor import Command
+from samescore._suite.executors.settings import SlurmSettings
+from samescore._suite.executors.slurm import SlurmExecutor
+from samescore._suite.executors.slurm_commands import ask
+from tests.launch import slurm
+from tests.suite.waiting import are_gone, end_of, until, words_in
+
+PARTITIONS = """
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+PartitionName=short Nodes=ALL MaxTime=30
+PartitionName=requeuing Nodes=node1 PriorityTier=1 PreemptMode=REQUEUE
+PartitionName=cancelling Nodes=node1 PriorityTier=1 PreemptMode=CANCEL
+PartitionName=urgent Nodes=node1 PriorityTier=9
+"""
+SINFO = """\
+cpu*|up|1-00:00:00|32|64000|(null)
+gpu|up|4:00:00|64|512000|gpu:a100:4(S:0-1)
+gpu|up|4:00:00|8|32000|gpu:t4:8
+old|inactive|infinite|8|32000|gpu:1
+"""
+STAY = "echo $SLURM_JOB_ID $$; exec sleep 600"
+# The first run stays, and the second ends.
+TWICE = 'echo $SLURM_JOB_ID; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600'
+
+
+@pytest.fixture(scope="module")
+def daemons():
+    if reason := slurm.obstacle():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    with slurm.cluster(PARTITIONS) as variables:
+        yield variables
+
+
+@pytest.fixture
+def cluster(daemons, monkeypatch):
+    for name, value in daemons.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """A cluster with more variety than the real one, of which only the answer of sinfo exists."""
+    monkeypatch.setattr("shutil.which", str)
+    monkeypatch.setattr(slurm_commands, "ask", lambda *_: SINFO)
+    notices.say_once.cache_clear()
+
+
+def executor(folder, device="auto", threads=1, **settings):
+    return SlurmExecutor(
+        SlurmSettings(**settings), workers=None, device=device, threads=threads, folder=folder
+    )
+
+
+def start(on, script, *logs, gpus=0):
+    return on.start("test", [Command(["sh", "-c", script], log) for log in logs], gpus)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time: 1:30:00", 'time is 5400. .* in quotes, as "1:30:00"'),
+        ("time: soon", "time is 'soon'"),
+        ("time: 0m", "time is '0m'"),
+        ("memory: '32'", "a unit, as 32G"),
+        ("cpus: 0", "at least 1"),
+        ('account: "a\\nreboot"', "one line of text"),
+        ('options: {comment: "a\\nreboot"}', "one line of text"),
+        ("options: {--mail-user: me}", "without the dashes"),
+        ("options: {mem: 3G}", "the setting `memory`"),
+        ("options: {gpus: 2}", "Give each model its `gpus`"),
+        ("options: {array: 0-9}", "Leave it out"),
+    ],
+)
+def test_bad_settings_are_refused(text, message):
+    with pytest.raises(ss.InputError, match=message):
+        SlurmSettings(**yaml.safe_load(text))
+
+
+@pytest.mark.parametrize(
+    ("settings", "gpus", "message"),
+    [
+        ({"partition": "gpus"}, 0, "no partition 'gpus'. Did you mean 'gpu'?"),
+        ({"partition": "old"}, 0, "takes no jobs"),
+        ({"time": "1d1m"}, 0, "partition cpu allows 1,440 minutes"),
+        ({"threads": 33}, 0, "--threads is 33, but no node .* more than 32"),
+        ({"memory": "63G"}, 0, "more than 64000M"),
+        ({"device": "cuda"}, 1, "partition cpu has no GPUs"),
+        ({"device": "cuda:1"}, 1, "Slurm chooses"),
+        ({"partition": "gpu"}, 9, "the model m 9 GPUs: .* more than 8"),
+        ({"partition": "gpu", "cpus": 9}, 5, "more than 4"),
+        ({"partition": "gpu", "gpu_type": "a100"}, 5, "5 a100 GPUs: .* more than 4"),
+        ({"partition": "gpu", "gpu_type": "A100"}, 1, "Did you mean 'a100'"),
+    ],
+)
+def test_what_no_node_can_meet_is_refused(described, tmp_path, settings, gpus, message):
+    with pytest.raises(ss.SameScoreError, match=message):
+        executor(tmp_path, **settings).check({"the model m": gpus})
+
+
+def test_a_partition_without_gpus_runs_on_the_cpu_and_says_so(described, tmp_path, caplog):
+    executor(tmp_path).check({"the model m": 2})
+    assert caplog.messages == ["There is no GPU in the Slurm partition cpu, so the work runs on the CPU."]
+    assert executor(tmp_path).describe(2) == "cpu in the Slurm partition cpu"
+    assert executor(tmp_path, partition="cpu,gpu").describe(2) == "2 GPUs in the Slurm partition cpu,gpu"
+
+
+@pytest.mark.parametrize("name", ["50%j", "a\nreboot", "a\\b"])
+def test_a_folder_that_slurm_would_misread_is_refused(described, tmp_path, name):
+    with pytest.raises(ss.InputError, match="Give --out a path without"):
+        executor(tmp_path / name).check({})
+
+
+@pytest.mark.slow
+def test_an_array_gets_its_resources_and_users_text_stays_text(cluster, monkeypatch, tmp_path):
+    text = 'it\'s "$(touch obeyed)" `touch obeyed`; # é'
+    folder = tmp_path / text
+    monkeypatch.chdir(tmp_path)
+    # As inside an allocation.
+    for name, value in {
+        MASK: "5,7",
+        "SLURM_JOB_ID": "99",
+        "SLURM_NTASKS": "3",
+        "SLURM_MEM_PER_CPU": "9",
+    }.items():
+        monkeypatch.setenv(name, value)
+    before = dict(os.environ)
+    code = "import json, os, sys; print(json.dumps([sys.argv[1], os.getcwd(), dict(os.environ)]))"
+    commands = [Command([sys.executable, "-c", code, text], folder / f"{number}.log") for number in range(3)]
+    settings = {
+        "partition": "short",
+        "memory": "1G",
+        "setup": ["export READY=yes"],
+        "options": {"comment": text},
+    }
+    with executor(folder, threads=2, **settings) as jobs:
+        jobs.check({"the model m": 2})
+        workers = jobs.start(f"{text}\ntouch obeyed", commands[:2], 2) + jobs.start("bleu", commands[2:], 0)
+        assert (jobs.room(1), dict(os.environ)) == (1, before)
+        assert [end_of(worker) for worker in workers] == [("ended", "")] * 3
+        assert jobs.room(1) == 4
+    arguments, places, envs = zip(*(json.loads(each.log.read_text()) for each in commands), strict=True)
+    assert (set(arguments), set(places)) == ({text}, {str(tmp_path)})
+    assert [env[MASK] for env in envs] == ["0,1", "0,1", ""]
+    assert envs[0]["SLURM_ARRAY_JOB_ID"] == envs[1]["SLURM_ARRAY_JOB_ID"]
+    assert {(env["READY"], env["OMP_NUM_THREADS"], ss.detect(env).launcher) for env in envs} == {
+        ("yes", "2", "local")
+    }
+    asked = ask(
+        "squeue", "--noheader", "--states=all", "--format=%P %l %c %m %k", f"--jobs={envs[2]['SLURM_JOB_ID']}"
+    )
+    assert asked == f"short 30:00 2 1G {text}\n"
+    assert not [*tmp_path.rglob("obeyed"), *folder.glob("*.pkl")]
+
+
+@pytest.mark.slow
+def test_the_real_cluster_refuses(cluster, tmp_path):
+    with pytest.raises(ss.InputError, match="has more than 2"):
+        executor(tmp_path).check({"the model m": 3})
+    with pytest.raises(ss.InputError, match="allows 30 minutes"):
+        executor(tmp_path, partition="short", time="1h").check({})
+    with (
+        executor(tmp_path, constraint="quantum") as jobs,
+        pytest.raises(ss.InputError, match="Invalid feature"),
+    ):
+        start(jobs, "true", tmp_path / "log")
+    assert not [*tmp_path.glob("*.pkl")]
+
+
+@pytest.mark.slow
+def test_every_kind_of_death_is_noticed(cluster, tmp_path):
+    logs = [tmp_path / name for name in ("cancelled", "killed", "crashed", "setup")]
+    with executor(tmp_path) as jobs, executor(tmp_path, setup=["echo no such module; exit 7"]) as broken:
+        workers = (
+            start(jobs, STAY, *logs[:2]) + start(jobs, "exit 3", logs[2]) + start(broken, "true", logs[3])
+        )
+        words_in(logs[0])
+        ask("scancel", workers[0].id)
+        task = psutil.Process(int(words_in(logs[1])[1]))
+        for process in (task.parent(), task):
+            process.kill()
+        reasons = [end_of(worker).reason for worker in workers]
+    expected = ("was cancelled", "was killed by signal 9", "exited with status 3", "exited with status 7")
+    for reason, beginning in zip(reasons, expected, strict=True):
+        assert re.fullmatch(rf"{beginning}.* Its Slurm job was [\d_]+, on node\d\.", reason)
+    assert "no such module" in logs[3].read_text()
+
+
+@pytest.mark.slow
+def test_a_lost_node_is_noticed(cluster, tmp_path):
+    with executor(tmp_path, options={"no-requeue": True, "nodelist": "node3"}) as jobs:
+        (worker,) = start(jobs, STAY, tmp_path / "log")
+        words_in(tmp_path / "log")
+        ask("scontrol", "update", "NodeName=node3", "State=DOWN", "Reason=test")
+        assert end_of(worker).reason.startswith("lost its node.")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("partition", ["short", "requeuing", "cancelling"])
+def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path, partition):
+    log = tmp_path / "log"
+    with executor(tmp_path, partition=partition) as jobs:
+        (worker,) = start(jobs, TWICE, log)
+        (job,) = words_in(log)
+        until(lambda: worker.standing().state == "running")
+        if partition == "short":
+            ask("scancel", "--signal=USR2", job)  # As Slurm does shortly before the limit.
+        else:
+            ask("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
+        until(lambda: worker.standing().state != "running")
+        assert (worker.standing().state, jobs.room(0)) == ("queued", 3)
+        ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # Otherwise it waits for two minutes.
+        assert end_of(worker) == ("ended", "")
+    assert words_in(log) == [job, job]
+
+
+@pytest.mark.slow
+def test_a_job_that_can_never_start_is_not_waited_for(cluster, tmp_path):
+    with executor(tmp_path, partition="short", time="1h") as jobs:
+        (worker,) = start(jobs, "true", tmp_path / "log")
+        assert "PartitionTimeLimit" in end_of(worker).reason
+    assert not ask("squeue", "--noheader", "--partition=short")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_job_outlives_the_coordinator(cluster, tmp_path, number):
+    code = f"""
+import signal, time
+from samescore._suite.executors.slurm import Command, Path, SlurmExecutor, SlurmSettings
+signal.signal(signal.SIGINT, signal.default_int_handler)
+settings = SlurmSettings(partition="requeuing", cpus=4)  # It has room for one, so the other waits.
+with SlurmExecutor(settings, workers=2, device="cpu", threads=1, folder=Path("slurm")) as jobs:
+    jobs.start("test", [Command(["sh", "-c", {STAY!r}], Path("log"))] * 2, 0)
+    time.sleep(600)
+"""
+    with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as coordinator:
+        try:
+            _, pid = words_in(tmp_path / "log")
+        finally:
+            coordinator.send_signal(number)
+    until(lambda: are_gone([pid]) and not ask("squeue", "--noheader", "--partition=requeuing"))
