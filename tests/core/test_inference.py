@@ -70,6 +70,24 @@ def test_a_resample_scores_as_its_samples_would(case):
     )
 
 
+@pytest.mark.parametrize("metric", [m.Pearson(), m.R2()], ids=["pearson", "r2"])
+def test_resampled_moments_survive_offsets_and_extreme_scales(metric):
+    x, y = np.random.default_rng(0).integers(0, 100, (2, 50)).astype(float)
+    expected = tuple(metric(x, x + y).interval(metric.name, resamples=50))
+    for change in (lambda v: v + 2.0**45, lambda v: v * 2.0**900, lambda v: v * 2.0**-900):
+        found = metric(change(x), change(x + y)).interval(metric.name, resamples=50)
+        assert tuple(found) == pytest.approx(expected, rel=1e-12)
+
+
+def test_a_resampled_correlation_is_at_most_1_and_a_constant_one_has_none():
+    x = np.random.default_rng(0).random(30)
+    assert 1 - 1e-15 < m.Pearson()(x, 0.3 * x).interval("pearson").high <= 1
+    # Only resamples with the last sample vary, and they lie on one line.
+    found = m.Pearson()([0.1, 0.1, 0.1, 0.7], [0.3, 0.3, 0.3, 0.2]).interval("pearson")
+    assert tuple(found) == pytest.approx((-1, -1))
+    assert "had no score" in found.method
+
+
 def test_the_bootstrap_agrees_with_scipys():
     errors = np.random.default_rng(0).exponential(size=400)
     ours = m.Mean()(errors).interval("mean", resamples=20_000)

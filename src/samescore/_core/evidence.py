@@ -5,8 +5,9 @@ summed in plain float64, in the samples' fixed order: that is reproducible, and 
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +17,9 @@ from samescore._arrays import kernel, widen
 from samescore._core.identity import digest
 from samescore._core.ledger import Totals
 from samescore._core.samples import Samples
-from samescore._core.statistics import Max, Min, Statistic, Sum, Tally
+from samescore._core.statistics import Max, Min, Moments, Statistic, Sum, Tally
 from samescore._core.tally import TallyTotal, distinct_keys
+from samescore._core.totals import Scatter
 from samescore._errors import InputError, suggestion
 
 if TYPE_CHECKING:
@@ -25,6 +27,10 @@ if TYPE_CHECKING:
 
 #: One array for each result key.
 Scores = dict[str, np.ndarray]
+#: Given multiplicities of the shape (R, N), the R totals of one statistic.
+_Retotaller = Callable[[np.ndarray], Iterator[Any]]
+
+_MODERATE = 1e50  # Sums of weighted squares of such numbers, or of their inverses, stay well within float64.
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,7 @@ class Rescorer:
             if isinstance(each, Sum)
         }
         self._others = {
-            name: (_recounter if isinstance(each, Tally) else _retaker)(each, samples.weight)
+            name: _retotaller(each, samples.weight)
             for name, each in samples.statistics.items()
             if not isinstance(each, Sum)
         }
@@ -114,12 +120,13 @@ class Rescorer:
         weights = _weighted_sums(shares, np.ones(times.shape[1], np.int64))
         if not self._others:
             return _scores_of_sums(self._member, sums, weights, alone=False)
+        others = {name: totals_of(times) for name, totals_of in self._others.items()}
         return _stacked(
             self._member.values(
                 {name: _Summed(rows[number], weights[number]) for name, rows in sums.items()}
-                | {name: total_of(row) for name, total_of in self._others.items()}
+                | {name: next(totals) for name, totals in others.items()}
             )
-            for number, row in enumerate(times)
+            for number in range(len(times))
         )
 
 
@@ -151,6 +158,18 @@ class _Counted(TallyTotal):
         return self._known
 
 
+class _Scattered:
+    """Stands in for the total of `Moments`."""
+
+    def __init__(self, outputs: list[list[float]]) -> None:
+        self._outputs = outputs
+
+    def scatters(self) -> list[Scatter]:
+        rounded = (map(Fraction, sums) for sums in self._outputs)
+        # Rounding must not carry a correlation beyond 1.
+        return [Scatter(max(xx, xy * xy / (yy or 1)), yy, xy, residual) for xx, yy, xy, residual in rounded]
+
+
 def _scores_of_sums(
     member: "Member", sums: Mapping[str, np.ndarray], weights: np.ndarray, alone: bool
 ) -> Scores:
@@ -167,7 +186,32 @@ def _stacked(rows: Any) -> Scores:
     return {key: np.array([row.get(key, math.nan) for row in listed], np.float64) for key in keys}
 
 
-def _recounter(tally: Statistic, weight: np.ndarray | None) -> Callable[[np.ndarray], Any]:
+def _retotaller(statistic: Statistic, weight: np.ndarray | None) -> _Retotaller:
+    if isinstance(statistic, Tally):
+        return _recounter(statistic, weight)
+    if isinstance(statistic, Moments) and all(map(_is_moderate, [*statistic.columns.values(), weight])):
+        return _rescatterer(statistic, weight)
+    return _retaker(statistic, weight)
+
+
+def _is_moderate(values: np.ndarray | None) -> bool:
+    sizes = np.ones(1) if values is None else np.abs(values[values != 0].astype(np.float64))
+    return bool(((sizes > 1 / _MODERATE) & (sizes < _MODERATE)).all())
+
+
+def _rescatterer(moments: Statistic, weight: np.ndarray | None) -> _Retotaller:
+    x, y = (np.ascontiguousarray(column.T, np.float64) for column in moments.columns.values())
+
+    def scatters(times: np.ndarray) -> Iterator[_Scattered]:
+        shares = times * (1.0 if weight is None else weight)
+        sums = np.empty((len(times), len(x), len(Scatter._fields)))
+        _scatter(shares, x, y, sums)
+        return map(_Scattered, sums.tolist())
+
+    return scatters
+
+
+def _recounter(tally: Statistic, weight: np.ndarray | None) -> _Retotaller:
     columns = dict(tally.columns)
     counted = columns.pop("where", np.ones(tally._height(), bool)).astype(bool)
     owners = tally._spread(np.arange(len(tally)))[counted]
@@ -180,12 +224,13 @@ def _recounter(tally: Statistic, weight: np.ndarray | None) -> Callable[[np.ndar
             counts = np.bincount(codes, (times * weight)[owners], len(keys[0]))
         return _Counted([key[present] for key in keys], counts[present])
 
-    return recount
+    return lambda times: map(recount, times)
 
 
-def _retaker(statistic: Statistic, weight: np.ndarray | None) -> Callable[[np.ndarray], Any]:
+def _retaker(statistic: Statistic, weight: np.ndarray | None) -> _Retotaller:
     samples = Samples(len(statistic), {"": statistic}, weight)
-    return lambda times: Totals.of(samples.take(np.repeat(np.arange(len(times)), times))).parts[""]
+    rows = np.arange(samples.size)
+    return lambda times: (Totals.of(samples.take(rows.repeat(each))).parts[""] for each in times)
 
 
 def _weighted_sums(shares: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -210,3 +255,33 @@ def _accumulate(shares: np.ndarray, columns: np.ndarray, sums: np.ndarray) -> No
                 sums[number, column] += (
                     shares[number, row] * columns[row, column] if shares[number, row] else 0.0
                 )
+
+
+@kernel
+def _scatter(shares: np.ndarray, x: np.ndarray, y: np.ndarray, sums: np.ndarray) -> None:
+    """Values are taken from those of the heaviest sample, and then from their mean. So a large offset costs no
+    precision, and a constant resample has no scatter at all."""
+    for number in range(len(shares)):
+        anchor = 0
+        for row in range(shares.shape[1]):
+            if shares[number, row] > shares[number, anchor]:
+                anchor = row
+        for output in range(len(x)):
+            x0, y0 = x[output, anchor], y[output, anchor]
+            total = x_mean = y_mean = xx = yy = xy = residual = 0.0
+            for row in range(shares.shape[1]):
+                share = shares[number, row]
+                total += share
+                x_mean += share * (x[output, row] - x0)
+                y_mean += share * (y[output, row] - y0)
+            if total:
+                x_mean, y_mean = x_mean / total, y_mean / total
+            for row in range(shares.shape[1]):
+                share, gap = shares[number, row], x[output, row] - y[output, row]
+                dx, dy = x[output, row] - x0 - x_mean, y[output, row] - y0 - y_mean
+                xx += share * dx * dx
+                yy += share * dy * dy
+                xy += share * dx * dy
+                residual += share * gap * gap
+            sums[number, output, 0], sums[number, output, 1] = xx, yy
+            sums[number, output, 2], sums[number, output, 3] = xy, residual
