@@ -15,7 +15,9 @@ from samescore._models.source import REFERENCE, load_object
 MetricLike: TypeAlias = Metric | str
 Metrics: TypeAlias = MetricLike | Iterable["Metrics"] | Mapping[str, MetricLike]
 
-_SPEC = re.compile(r"(?:(?P<label>[^=(),'\"]+)=)?(?P<name>[^=()]+)(?:\((?P<options>.*)\))?", re.DOTALL)
+# A name is quoted where its file's path holds commas, brackets or quotes.
+_NAME = r"""'(?:[^'\\]|\\.)+'|"(?:[^"\\]|\\.)+"|[^=()]+"""
+_SPEC = re.compile(rf"(?:(?P<label>[^=(),'\"]+)=)?(?P<name>{_NAME})(?:\((?P<options>.*)\))?", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _DEEPEST = 20
 
@@ -95,6 +97,10 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
 
 
 def look_up(name: str) -> Any:
+    if name == "accuracy_norm":  # It serves multiple choice in suites, and is not in the catalogue.
+        from samescore.metrics._choices import AccuracyNorm
+
+        return AccuracyNorm
     # A class is nearly always named as its spec is, which spares importing all the other families.
     for exported in built_in.__all__:
         if exported.lower() == name.replace("_", "") and getattr(built_in, exported).name == name:
@@ -120,7 +126,10 @@ def _parse_one(text: str) -> Spec:
         if option in options:
             raise InputError(f"In {text!r}, the option {option!r} is given twice.")
         options[option] = _value(value)
-    return Spec((match["label"] or "").strip() or None, match["name"].strip(), options)
+    name = match["name"].strip()
+    return Spec(
+        (match["label"] or "").strip() or None, str(_value(name)) if name[0] in "'\"" else name, options
+    )
 
 
 def _value(text: str) -> Any:

@@ -27,6 +27,7 @@ A field's kind fixes its type in every chunk:
                 ragged), else labels
     ids         int64 (N,) if the whole column is whole numbers, else list of str
     keys        list of str, for slices
+    cells       list of the values as the file has them
 
 `Field.survey()` says how a whole column is spelled, for a caller that has to choose a kind.
 """

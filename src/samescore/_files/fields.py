@@ -15,7 +15,7 @@ from samescore._files.cells import CellError, shown
 from samescore._files.columns import Survey
 from samescore._files.table import Block, Cells, Column, Table, fold
 
-Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys"]
+Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys", "cells"]
 
 _Kept = deque[tuple[Any, dict[int, Cells]]]  # for each block, its rows' numbers and its cells by column
 _KEPT_BYTES = 96 << 20
@@ -153,6 +153,8 @@ class _Reader:
     def _column(self, index: int, cells: Cells) -> Any:
         notation = self.table.notation
         match self._kind:
+            case "cells":
+                return shortcuts.to_list(cells)
             case "text":
                 return columns.texts(cells)
             case "references":

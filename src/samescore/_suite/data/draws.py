@@ -1,0 +1,26 @@
+"""Randomness that belongs to a sample. It comes from a hash, which no release of Python or NumPy can change."""
+
+import hashlib
+from collections.abc import Iterator
+
+
+def sample_seed(seed: int, row: int) -> int:
+    """Below 2**31, which every server accepts."""
+    return _number("sampling", seed, row) % 2**31
+
+
+def shuffled(size: int, seed: int, row: int) -> Iterator[int]:
+    """`range(size)` in this sample's own order: a Fisher-Yates shuffle that goes only as far as it is read.
+
+    >>> sorted(shuffled(5, seed=0, row=3))
+    [0, 1, 2, 3, 4]
+    """
+    moved: dict[int, int] = {}
+    for step in range(size):
+        place = step + _number("examples", seed, row, step) % (size - step)
+        yield moved.get(place, place)
+        moved[place] = moved.get(step, step)
+
+
+def _number(*parts: str | int) -> int:
+    return int.from_bytes(hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:8], "big")
