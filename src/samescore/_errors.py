@@ -13,6 +13,10 @@ class InputError(SameScoreError, ValueError):
     """Data, an option or a file cannot be used as given."""
 
 
+class StorageError(InputError):
+    """A disk is full, or a quota is spent. On the command line that is failed work, and not bad usage."""
+
+
 class CoverageError(SameScoreError):
     """Some sample would be missed, or counted twice."""
 

@@ -3,14 +3,11 @@
 import re
 import sys
 import traceback
-from pathlib import Path
 
-import samescore
 from samescore._comm import current_world
 from samescore._core.display import printable
-from samescore._errors import RankError, SameScoreError
-
-_FRAMES = 6
+from samescore._core.frames import user_frames
+from samescore._errors import RankError, SameScoreError, StorageError
 
 
 def report_failure(error: Exception) -> int:
@@ -23,15 +20,12 @@ def report_failure(error: Exception) -> int:
         isinstance(error, RankError) and re.match(r"rank \d+ failed with", str(error))
     )
     if not (known_to_rank_0 and world and world.rank):
-        lines = [f"error: {error}"] if isinstance(error, SameScoreError) else _crash(error)
-        print(*(printable(line) for text in lines for line in text.splitlines()), sep="\n", file=sys.stderr)
-    return 2 if bad_input else 1
+        if isinstance(error, SameScoreError):
+            complain(str(error))
+        else:
+            complain("".join(traceback.format_exception_only(error)) + user_frames(error))
+    return 2 if bad_input and not isinstance(error, StorageError) else 1
 
 
-def _crash(error: Exception) -> list[str]:
-    """The exception, and the last frames of the user's code that raised it; our own only if there are no others."""
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [Path(frame.filename).is_relative_to(Path(samescore.__file__).parent) for frame in frames]
-    theirs = frames[max((place + 1 for place, own in enumerate(ours) if own), default=0) :]
-    shown = theirs[:1] + theirs[1:][1 - _FRAMES :] if theirs else frames[-_FRAMES:]
-    return ["error: " + "".join(traceback.format_exception_only(error)), *traceback.format_list(shown)]
+def complain(text: str) -> None:
+    print(*map(printable, f"error: {text}".splitlines()), sep="\n", file=sys.stderr)

@@ -19,8 +19,8 @@ from samescore._core.display import printable
 from samescore._errors import InputError
 from samescore._loop.evaluate import patience
 from samescore._report.entry import Entry, to_json
-from samescore._report.folder import check_folder, write_folder
-from samescore._report.provenance import run_facts
+from samescore._report.folder import check_folder, claimed, write_folder
+from samescore._report.provenance import gpu_name, library_versions, run_facts
 from samescore._report.terminal import show
 
 Value = TypeVar("Value")
@@ -97,7 +97,9 @@ class Ranks:
         # Saving comes first, as a closed pipe ends the printing. A full disk must not cost the scores either.
         try:
             if out is not None:
-                write_folder(out, entries, run_facts(world))
+                facts = run_facts(world.size, world.launcher, gpu_name(world.device), library_versions())
+                with claimed(out):
+                    write_folder(out, entries, facts)
         finally:
             if as_json:
                 print(to_json(entries))

@@ -104,6 +104,14 @@ class Member:
         }
 
 
+@dataclass(frozen=True, eq=False)
+class _Measured(Probe):
+    statistics: Mapping[str, Statistic]
+
+    def measure(self, batch: Batch) -> Mapping[str, Statistic]:
+        return self.statistics
+
+
 class Panel:
     def __init__(self, metrics: Iterable[tuple[str | None, Metric]]) -> None:
         self.members: list[Member] = []
@@ -142,6 +150,11 @@ class Panel:
         if len(batch.columns) > 2:
             batch.refuse_misnamed_inputs()
         return statistics
+
+    def replay(self, member: Member, statistics: Mapping[str, Statistic]) -> None:
+        """Take these as a scorer's statistics of the batch that comes, and never run its model."""
+        (key,) = member.probes
+        self._probes[key] = _Measured(statistics)
 
     def allow_weights(self) -> None:
         if self._unweighted:

@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import sys
 import threading
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar, NamedTuple
 
@@ -91,10 +92,11 @@ class Scorer(Metric):
     def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
         return {key: total.mean for key, total in totals.items()}
 
-    def _load_once(self) -> None:
+    def _load_once(self) -> str:
+        """Returns the device."""
         device = str(self.device or choose_device(requested_device.get() if self.gpus else "cpu"))
         if vars(self).get("_loaded_on") == device:
-            return
+            return device
         with _loading:
             # Options are read from this copy from now on, so that loading never changes a signature.
             unloaded = vars(self).get("_unloaded") or copy.copy(self)
@@ -108,6 +110,7 @@ class Scorer(Metric):
             for name, value in load.attributes.items():
                 object.__setattr__(self, name, value)
             vars(self)["_loaded_on"] = device
+        return device
 
     def _attributes_from_loading(self, device: str) -> dict[str, Any]:
         loaded = self.load(device)
@@ -118,6 +121,19 @@ class Scorer(Metric):
             if name != "_unloaded" and (name not in before or before[name] is not value)
         }
         return changed if loaded is None else changed | {"loaded": loaded}
+
+
+def unload_scorers() -> None:
+    """Let go of the models that are kept for scorers yet to come."""
+    with _loading:
+        _loads.clear()
+        opened_once.cache_clear()
+
+
+@functools.cache
+def opened_once(opener: Callable[..., Any], *arguments: Any) -> Any:
+    """Built-in scorers that differ only in how they use a model share it."""
+    return opener(*arguments)
 
 
 def _attributes(scorer: Scorer) -> dict[str, Any]:

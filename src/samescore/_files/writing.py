@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import errno
 import io
 import json
 import os
@@ -13,7 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from samescore._errors import InputError
+from samescore._errors import InputError, StorageError
 
 #: Each column is an array or a list, with one entry for each row.
 Columns = Mapping[str, Any]
@@ -23,21 +24,36 @@ _NUMBER = re.compile(r"[+-]?\d+\.?\d*(e[+-]?\d+)?", re.IGNORECASE)
 
 
 @contextlib.contextmanager
-def atomically(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is complete. A crash leaves the old one."""
+def atomically(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete. A crash leaves the old one.
+
+    Unless it is `durable`, a power cut may leave it cut short, so it needs a checksum.
+    """
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+        with writing_to(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+@contextlib.contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Explain an `OSError`."""
+    try:
+        yield
+    except OSError as error:
+        problem = f"Cannot write {path}: {error.strerror or error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(f"{problem} Make room, and run the same command again.") from error
+        raise InputError(problem) from error
 
 
 def check_table_path(path: str | os.PathLike[str]) -> Path:

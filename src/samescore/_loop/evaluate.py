@@ -13,6 +13,7 @@ from samescore._core.panel import Panel
 from samescore._core.result import Result
 from samescore._errors import CoverageError, InputError
 from samescore._files.writing import check_table_path, write_table
+from samescore._loop.checkpoint import checkpoint_of
 from samescore._loop.collation import collated, stack, stack_pairs
 from samescore._loop.evaluator import DEADLINE
 from samescore._loop.feed import Collate, Loading, feed_of
@@ -38,6 +39,8 @@ def evaluate(
     comm: Any = None,
     shard: tuple[int, int] | None = None,
     lockstep: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_key: str | None = None,
     predictions: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Result:
@@ -69,6 +72,10 @@ def evaluate(
         shard: As for `Evaluator`.
         lockstep: For a model whose forward pass communicates. Every rank then takes the same number of steps,
             some with a filler batch that is not scored.
+        checkpoint: A folder in which each batch's outputs are saved. A later call, on any number of ranks and with
+            any metrics, runs the model only on the batches that are not there.
+        checkpoint_key: Text that changes whenever the outputs would. A torch module needs none, since it is known
+            by its weights and settings and by the code of `step`; any other callable does.
         predictions: A .jsonl, .parquet, .csv or .tsv file in which rank 0 saves each sample's id, prediction and
             target, in the order of the dataset.
         progress: Whether rank 0 shows its progress on stderr.
@@ -90,6 +97,8 @@ def evaluate(
         datasets = _named(dataset)
         panels = _panels(metrics, datasets)
         with placed(model, device, lockstep=lockstep) as ready, scorers_on(device):
+            alone = not lockstep and own.of == communicator.size
+            saved = checkpoint_of(checkpoint, checkpoint_key, ready, alone=alone)
             jobs = []
             for name, data in datasets.items():
                 own_step, own_collate, own_lengths = (
@@ -114,6 +123,7 @@ def evaluate(
                         keep_samples is True,
                         records,
                         restate,
+                        saved and saved.of_dataset(name, own_step),
                     )
                 )
             for job in jobs:

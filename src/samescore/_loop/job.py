@@ -10,6 +10,7 @@ from samescore._arrays import length_of
 from samescore._comm import Communicator, check_peers
 from samescore._core.collector import Collector
 from samescore._errors import CoverageError, InputError, RowError, suggestion
+from samescore._loop.checkpoint import Checkpoint
 from samescore._loop.collation import await_collectives, moved
 from samescore._loop.feed import Indexed, Loaded, Streamed
 from samescore._loop.placement import Placed
@@ -34,6 +35,7 @@ class Job:
     records: list[Record] | None
     #: Turns an error about a sample's index into one about its place, if the dataset knows a better one.
     restate: Callable[[RowError], InputError] | None
+    checkpoint: Checkpoint | None
     #: How many of the dataset's items had outputs on this rank.
     answered: int = 0
 
@@ -45,11 +47,10 @@ class Job:
             ) as advance:
                 for loaded in self.feed.batches():
                     check_peers(comm)
-                    output = self._output(ready, loaded)
                     if loaded.is_filler:
-                        await_collectives(output)
-                    elif output is not None:
-                        self._add(_arguments(output), loaded.indices)
+                        await_collectives(self._output(ready, loaded))
+                    elif (arguments := self._arguments(ready, loaded)) is not None:
+                        self._add(arguments, loaded.indices)
                     advance()
             self.collector.checked_ledger()
         except (CoverageError, InputError) as error:
@@ -64,6 +65,13 @@ class Job:
         }
         items = Items(self.feed.length, self.answered, self.feed.checksum)
         return Part(self.collector, terms=terms, records=self.records or [], items=items)
+
+    def _arguments(self, ready: Placed, loaded: Loaded) -> dict[str, Any] | None:
+        def run() -> dict[str, Any] | None:
+            output = self._output(ready, loaded)
+            return None if output is None else _arguments(output)
+
+        return self.checkpoint.recall(loaded, run) if self.checkpoint else run()
 
     def _output(self, ready: Placed, loaded: Loaded) -> Any:
         try:

@@ -1,11 +1,10 @@
 """The folder that `--out` writes: results.json, and a table of samples for each result."""
 
 import contextlib
-import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,8 @@ import numpy as np
 from samescore._core.metric import BuiltIn, Metric
 from samescore._core.result import strict_json
 from samescore._errors import InputError
-from samescore._files.writing import atomically
+from samescore._files.digests import digest
+from samescore._files.writing import atomically, writing_to
 from samescore._report.entry import Entry, numbers
 from samescore._report.predictions import Predictions
 from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv
@@ -22,6 +22,9 @@ from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, writ
 FORMAT = 1
 RESULTS = "results.json"
 PAGE = "report.html"
+SUMMARIES = ("summary.json", "summary.csv", "summary.md")
+#: It also marks the folder as ours, so that the next run may have it even if this one is cut short.
+_LOCK = ".samescore.lock"
 #: The only paths that results.json may name, so that it cannot have any other file read or removed.
 TABLE = r"samples/[0-9a-z-]+\.parquet"
 
@@ -41,29 +44,61 @@ def check_folder(folder: Path) -> None:
         )
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another --out.") from None
-    if names and _own_tables(folder) is None:
+    if names and not (folder / _LOCK).is_file() and _own_tables(folder) is None:
         raise InputError(
             f"{folder} holds files, such as {names[0]}, but no {RESULTS} that this release of samescore wrote. "
             "Give --out a new or empty folder."
         )
 
 
-def write_folder(
-    folder: Path, entries: Iterable[Entry], run: Mapping[str, Any], failures: Sequence[Mapping[str, Any]] = ()
-) -> None:
-    """Replace whatever results the folder held. Other files in it stay. `run` says how the run was made."""
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Make the folder, and keep other runs out of it. The claim ends with this process, however that ends."""
     check_folder(folder)
+    with contextlib.ExitStack() as stack:
+        with writing_to(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = stack.enter_context((folder / _LOCK).open("ab"))
+        try:
+            import fcntl
+
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is using {folder}. Wait for it to end, or give another --out."
+            ) from None
+        except (
+            ImportError,
+            OSError,
+        ):  # Without locks two runs repeat each other's work, but no file is torn.
+            pass
+        yield
+
+
+def write_folder(
+    folder: Path, entries: Iterable[Entry], run: Mapping[str, Any], **more: Any
+) -> dict[str, Any]:
+    """Replace whatever results a claimed folder held, and return results.json. Other files in it stay.
+
+    `run` says how the run was made, and `more` has further parts of the document, which are left out if empty.
+    """
     outdated = _own_tables(folder)
-    if outdated is None:
-        # Marks the folder as ours, so that the next run may have it even if this one is cut short.
-        _write_document(folder, [], run, [])
     results = [stored_result(folder, number, entry) for number, entry in enumerate(entries, 1)]
-    _write_document(folder, results, run, failures)
+    document = document_of(results, **more, run=run)
+    with atomically(folder / RESULTS) as file:
+        file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
     kept = {each["samples"][kind] for each in results if "samples" in each for kind in ("file", "csv")}
     tables = (name for table in outdated or () for name in (table, _csv_of(table)))
-    for name in (PAGE, *(name for name in tables if name not in kept)):
+    for name in (PAGE, *SUMMARIES, *(name for name in tables if name not in kept)):
         with contextlib.suppress(OSError):
             (folder / name).unlink()
+    return document
+
+
+def document_of(results: Sequence[Mapping[str, Any]], **more: Any) -> dict[str, Any]:
+    given = {name: part for name, part in more.items() if part}
+    document: dict[str, Any] = strict_json({"format": FORMAT, "results": list(results), **given})
+    return document
 
 
 def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
@@ -92,7 +127,7 @@ def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
     if fits := len(table) <= MOST_CSV_ROWS:
         with atomically(folder / _csv_of(name)) as file:
             write_csv(file, table)
-    samples = {"file": name, "csv": _csv_of(name) if fits else None, "sha256": digest_of(folder / name)}
+    samples = {"file": name, "csv": _csv_of(name) if fits else None, "sha256": digest(folder / name)}
     return fields | {"plots": plots, "samples": samples | {"columns": roles}}
 
 
@@ -105,11 +140,6 @@ def table_name(number: int, model: str, dataset: str) -> str:
     model, dataset = (re.split(r"[/\\]", name.rstrip("/"))[-1][:40] for name in (model, dataset))
     words = re.findall("[0-9a-z]+", f"{number} {model} on {dataset}".lower())
     return f"samples/{'-'.join(words)}.parquet"
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _derived(given: Predictions, metrics: Sequence[Metric]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -143,16 +173,3 @@ def _own_tables(folder: Path) -> list[str] | None:
         return [name for name in names if re.fullmatch(TABLE, name)]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
-
-
-def _write_document(
-    folder: Path, results: Sequence[Any], run: Mapping[str, Any], failures: Sequence[Mapping[str, Any]]
-) -> None:
-    document = {
-        "format": FORMAT,
-        "results": results,
-        **({"failures": failures} if failures else {}),
-        "run": run,
-    }
-    with atomically(folder / RESULTS) as file:
-        file.write(json.dumps(strict_json(document), allow_nan=False).encode() + b"\n")

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from samescore._errors import InputError
-from samescore._report.folder import FORMAT, RESULTS, TABLE, digest_of
+from samescore._files.digests import digest
+from samescore._report.folder import FORMAT, RESULTS, TABLE
 from samescore._report.table import Role, encodable
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ def read_table(folder: Path, samples: Samples) -> "pa.Table":
     labelled = any(column.role == "label" for column in samples.columns)
     names = [each.name for each in samples.columns if not (labelled and each.role == "prediction")]
     try:
-        if digest_of(path) != samples.sha256:
+        if digest(path) != samples.sha256:
             raise InputError(
                 f"{path} is damaged, or is not the table that {RESULTS} was written with. {_AGAIN}"
             )

@@ -1,11 +1,10 @@
 """What the built-in scorers share: their options, reading a batch of text, loading, and notes."""
 
-import functools
 import importlib.util
 import re
 import reprlib
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
@@ -16,7 +15,7 @@ from samescore._arrays import listed
 from samescore._comm import choose_device
 from samescore._core.batch import Batch
 from samescore._core.metric import BuiltIn, Probe, Score, identity_of, undefined
-from samescore._core.scorer import Scorer
+from samescore._core.scorer import Scorer, opened_once
 from samescore._core.statistics import Statistic, Sum
 from samescore._errors import DeviceError, InputError, RowError, install
 from samescore.metrics._text.references import References
@@ -75,7 +74,7 @@ class TextScorer(BuiltIn, Scorer):
         for package in ("torch", "transformers"):
             if importlib.util.find_spec(package) is None:
                 raise InputError(f"{self.name} needs {package}. {install('models')}")
-        return _opened(*self._recipe(), self.dtype, device)
+        return opened_once(*self._recipe(), self.dtype, device)
 
     def score(self, prediction: Any, target: Any = None, inputs: Mapping[str, Any] | None = None) -> Any:
         """Each sample's own score, as an array; or a mapping of such, if there are several result keys."""
@@ -150,11 +149,6 @@ class _ModelProbe(Probe):
         empty = [not text.strip() for text in outputs]
         foreign = [english and 2 * len(_LATIN.findall(text)) < len(_LETTER.findall(text)) for text in outputs]
         return {"scores": Sum(scores), "census": Sum(np.array([cut, empty, foreign], np.int32).T)}
-
-
-@functools.cache
-def _opened(opener: Callable[..., Any], *arguments: Any) -> Any:
-    return opener(*arguments)
 
 
 def predictions(batch: Batch) -> list[str]:
