@@ -7,7 +7,7 @@ PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-wheel test-install test-frameworks test-upstream lint format bench
+.PHONY: demo test test-slow test-gpu test-wheel test-install test-frameworks test-upstream lint format bench bench-gpu
 
 # A real model on two workers. The first run downloads it.
 demo: $(VENV)/.models
@@ -22,6 +22,13 @@ test: $(VENV)/.development
 test-slow: $(VENV)/.development
 	$(BIN)/python -m tests.download_models
 	HF_HUB_OFFLINE=1 $(PYTEST) -m slow
+
+# These two fail where there is no GPU. They download no model.
+test-gpu: $(VENV)/.development
+	tests/on-loopback $(BIN)/pytest -m gpu tests/gpu
+
+bench-gpu: $(VENV)/.development
+	$(BIN)/python -m benchmarks.gpu
 
 # Installing needs the package index, so these are not kept to loopback. The jobs that they start are.
 test-wheel: $(VENV)/.development

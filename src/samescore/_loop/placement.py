@@ -39,8 +39,9 @@ def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
         contextlib.nullcontext if torch is None else torch.no_grad if lockstep else torch.inference_mode
     )
     if torch is None or not isinstance(model, torch.nn.Module):
-        with without_gradients():
-            yield Placed(model, choose_device(request), is_module=False)
+        device = choose_device(request)
+        with without_gradients(), _current(device):
+            yield Placed(model, device, is_module=False)
         return
 
     if isinstance(model, torch.nn.parallel.DistributedDataParallel):
@@ -55,9 +56,17 @@ def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
-        with without_gradients():
+        with without_gradients(), _current(device):
             yield Placed(model, device, is_module=True)
     finally:
         model.train(modes[0][1])  # A module may do more in `train` than set its flag.
         for module, training in modes:
             module.training = training
+
+
+def _current(device: str) -> contextlib.AbstractContextManager[Any]:
+    """Pinned memory and a bare `.cuda()` go by the current GPU, which without `init` is GPU 0 on every rank."""
+    torch = sys.modules.get("torch")
+    if torch is None or not device.startswith("cuda:") or not torch.cuda.is_available():
+        return contextlib.nullcontext()
+    return torch.cuda.device(device)  # type: ignore[no-any-return]
