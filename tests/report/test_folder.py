@@ -234,7 +234,7 @@ def test_a_second_run_replaces_its_own_files_alone(samescore, labels):
     Path("out/results.json").write_text(json.dumps(tampered))
     labels("--out", "out")
     left = sorted(path.name for path in Path("out").rglob("*.*"))
-    assert left == ["1-a-on-a-csv.csv", "1-a-on-a-csv.parquet", "mine.csv", "results.json"]
+    assert left == [".samescore.lock", "1-a-on-a-csv.csv", "1-a-on-a-csv.parquet", "mine.csv", "results.json"]
     assert Path("precious.parquet").exists()
 
 

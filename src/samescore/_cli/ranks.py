@@ -1,7 +1,6 @@
 """Running a command on this process, on local workers, or on the ranks of a launcher."""
 
 import contextlib
-import os
 import shlex
 import sys
 import tempfile
@@ -13,8 +12,9 @@ from typing import TypeVar
 import typer
 
 from samescore._cluster import detect
+from samescore._cluster.cpus import fix_threads
 from samescore._cluster.devices import checked_request
-from samescore._comm import World, exchange, init, resolve, run_workers, thread_environment
+from samescore._comm import World, exchange, init, resolve, run_workers
 from samescore._core.display import printable
 from samescore._errors import InputError
 from samescore._loop.evaluate import patience
@@ -80,7 +80,7 @@ class Ranks:
 
         # Whatever a user's model or metric prints must not end up among the results.
         with contextlib.redirect_stdout(sys.stderr):
-            self._fix_threads()
+            fix_threads(self.threads)
             if detect().size > 1:
                 world = init(device=self.device)
                 prepared = together(checked)
@@ -108,13 +108,6 @@ class Ranks:
         if out is not None:
             advice = f"Saved. For a page, run: samescore report {shlex.quote(str(out))}"
             print(printable(advice), file=sys.stderr)
-
-    def _fix_threads(self) -> None:
-        """Libraries that load later read the variables. NumPy's BLAS has loaded already."""
-        from threadpoolctl import threadpool_limits
-
-        os.environ.update(thread_environment(self.threads))
-        threadpool_limits(self.threads)
 
 
 def _respelled(argument: str, renamed: Mapping[str, str]) -> str:

@@ -1,67 +1,102 @@
-"""`samescore run`: a model on a dataset."""
+"""`samescore run`: a suite file, or one model on one dataset."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import contextlib
+import json
+import sys
+from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
-from typer import Option
+import typer
+from typer import Argument, Option
 
-from samescore._arrays import take
 from samescore._cli import flags
-from samescore._files.naming import Column, Tables
-from samescore._cli.ranks import Ranks, together
-from samescore._core.version import Version
-from samescore._comm import World
-from samescore._core.metric import Metric
-from samescore._core.panel import Panel
-from samescore._core.scorer import Scorer
-from samescore._errors import InputError, RowError
-from samescore._files import Chunk, Field, Kind, Options, read, read_whole
-from samescore._loop.evaluate import evaluate
-from samescore._loop.predictions import Record, record_of
-from samescore._models.classifier import SequenceClassifier
-from samescore._models.function import Function
-from samescore._models.model import Columns, Model, Task
-from samescore._models.source import REFERENCE
-from samescore._report.entry import Entry
-from samescore._report.predictions import Predictions, gathered
-from samescore._report.provenance import timed
+from samescore._cli.failures import complain
+from samescore._cluster import log
+from samescore._cluster.cpus import fix_threads
+from samescore._core.display import printable
+from samescore._errors import InputError
+from samescore._models.questions import Task
+from samescore._report.summary import show_summary
+from samescore._report.terminal import show
 from samescore._report.uncertainty import Uncertainty
-from samescore._specs import resolve
-from samescore.metrics._text.metric import TextMetric
+from samescore._suite.file import load_suite, parse_suite
+from samescore._suite.launch import ExecutorName, Outcome, Request, launch
+from samescore._suite.planning import Work
+from samescore._suite.preview import show_preview
+from samescore._suite.schema import Suite
+from samescore._suite.stages import StageName
 
-_USUAL_METRICS = {"classification": "accuracy", "regression": "mse,pearson,spearman"}
+#: What results.json has beyond what `--json` prints. Equal runs print the same bytes, so times are left out.
+_STORED_ONLY = ("run", "key", "seconds", "leads", "plots", "samples", "higher_is_better")
+
+
+def _text(help_text: str, metavar: str = "TEXT", *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help_text)
 
 
 def run(
-    model: Annotated[str, Option(help="A Hugging Face name or folder, or file.py:name.")],
-    data: Annotated[str, Option(metavar="FILE", help="A table with one sample in each row.")],
-    target: Annotated[
-        str, Option(metavar="COLUMN", help="The right answers. A column is a header, or a number from 1.")
-    ],
-    task: Annotated[Task, Option(help="What the model does.")] = "classification",
+    suite: Annotated[Path | None, Argument(metavar="[SUITE.yaml]", help="Models and datasets.")] = None,
+    model: Annotated[str | None, _text("A Hugging Face name or folder, or file.py:name.", "MODEL")] = None,
+    data: Annotated[str | None, _text("A table with one sample in each row.", "FILE")] = None,
+    task: Annotated[Task | None, Option(help="What the model does. By default, classification.")] = None,
     inputs: Annotated[
-        list[str] | None, Option("--input", metavar="COLUMN", help="The text. Give it twice for a pair.")
+        list[str] | None,
+        _text("The text; twice for a pair. A column is a header, or a number from 1.", "COLUMN", "--input"),
+    ] = None,
+    target: Annotated[
+        list[str] | None, _text("The right answers; repeat it for references.", "COLUMN")
     ] = None,
     metrics: Annotated[
         list[str] | None,
-        Option(
-            metavar="SPECS", help="Such as 'accuracy,f1(average=binary)'. By default, the task's usual ones."
-        ),
+        _text("Such as 'accuracy,f1(average=binary)'. By default, the task's usual ones.", "SPECS"),
     ] = None,
     by: flags.By = None,
-    limit: Annotated[int | None, Option(min=1, help="Use only this many rows, from the top.")] = None,
-    workers: flags.Workers = 1,
+    limit: Annotated[int | None, Option(min=1, help="Use only this many rows of each dataset.")] = None,
+    out: Annotated[Path | None, _text("The work folder. The same command resumes from it.", "DIR")] = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, help="Processes at once; by default one for each GPU. Scores do not depend on it."),
+    ] = None,
     threads: flags.Threads = 1,
     device: flags.Device = "auto",
-    batch_size: flags.BatchSize = 32,
+    batch_size: Annotated[
+        int | None, Option(min=1, help="Samples that a model sees at once; by default 32.")
+    ] = None,
+    executor: Annotated[ExecutorName | None, Option(help="Where workers run. By default, local.")] = None,
+    stage: Annotated[StageName | None, Option(help="Run this stage alone. It needs --out.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the jobs, their devices and what is done.")
+    ] = False,
+    as_json: flags.Json = False,
+    image: Annotated[str | None, _text("The paths of images to classify.", "COLUMN")] = None,
+    prompt: Annotated[str | None, _text("A template with {column} fields.")] = None,
+    system: Annotated[str | None, _text("What stands before the prompt, or a chat's system message.")] = None,
+    choices: Annotated[list[str] | None, _text("A list of options, or repeat it for each.", "COLUMN")] = None,
+    target_is: Annotated[str | None, _text("How an option is named: index, number, letter or text.")] = None,
+    few_shot: Annotated[int | None, Option(help="Examples to draw from the other samples.")] = None,
+    max_new_tokens: Annotated[int | None, Option(help="The longest output; by default 256.")] = None,
+    temperature: Annotated[
+        float | None, Option(help="Sample at it. By default, generation is greedy.")
+    ] = None,
+    stop: Annotated[list[str] | None, _text("End an output before this. Repeatable.")] = None,
+    extract: Annotated[str | None, _text("Score what this finds in an output.", "PATTERN")] = None,
+    window: Annotated[int | None, Option(help="For perplexity, the tokens in a window.")] = None,
+    stride: Annotated[int | None, Option(help="How far that window moves.")] = None,
+    dtype: Annotated[str | None, _text("float32 (the default), bfloat16, float16 or auto.")] = None,
+    revision: Annotated[str | None, _text("The model's branch, tag or commit.")] = None,
+    gpus: Annotated[int | None, Option(help="GPUs for each copy of the model; by default 1.")] = None,
+    chat: Annotated[bool | None, Option("--chat/--no-chat", help="Whether to use the chat template.")] = None,
+    max_length: Annotated[int | None, Option(help="The most tokens that the model sees.")] = None,
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Run the model's own code.")
+    ] = False,
+    url: Annotated[str | None, _text("An OpenAI-compatible endpoint that serves --model.", "URL")] = None,
     intervals: flags.Intervals = None,
     cluster: flags.Cluster = None,
     resamples: flags.Resamples = 1000,
-    seed: flags.Seed = 0,
-    as_json: flags.Json = False,
-    out: flags.Out = None,
+    seed: Annotated[
+        int, Option(help="Of the resampling; without a suite, also of examples and sampling.")
+    ] = 0,
     delimiter: flags.Delimiter = None,
     encoding: flags.Encoding = None,
     header: flags.Header = None,
@@ -70,214 +105,118 @@ def run(
     sheet: flags.Sheet = None,
     ragged: flags.Ragged = False,
 ) -> None:
-    """Run a model on a dataset, and score it."""
-    options = Options(
+    """Run the models of SUITE.yaml on its datasets, or --model on --data, and score them."""
+    about_model = _given(
+        path=model,
+        dtype=dtype,
+        revision=revision,
+        gpus=gpus,
+        chat=chat,
+        max_length=max_length,
+        trust_remote_code=trust_remote_code or None,
+        url=url,
+    )
+    about_data = _given(
+        data=data,
+        task=task,
+        input=inputs,
+        image=image,
+        target=target,
+        metrics=metrics,
+        prompt=prompt,
+        system=system,
+        choices=choices,
+        target_is=target_is,
+        few_shot=few_shot,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        stop=stop,
+        extract=extract,
+        window=window,
+        stride=stride,
+        by=by,
+        cluster=cluster,
         delimiter=delimiter,
         encoding=encoding,
         header=header,
         quotes=quotes,
         decimal=decimal,
         sheet=sheet,
-        ragged=ragged,
-    )
-    specs = metrics or [_USUAL_METRICS[task]]
-    ranks = Ranks(workers, threads, device)
-    with ranks.shared_pipes([data]) as (renamed, arguments):
-
-        def prepare() -> _Job:
-            labelled = resolve(specs)
-            Panel(labelled)
-            kind: Kind = "labels" if task == "classification" else "numbers"
-            if any(isinstance(metric, TextMetric | Scorer) for _, metric in labelled):
-                kind = "text"
-            samples = _read(
-                model, renamed[data], task, kind, inputs or [], target, by or [], cluster, limit, options
-            )
-            uncertainty = Uncertainty(intervals, resamples, seed, samples.cluster)
-            return _Job(
-                model, task, samples, labelled, batch_size, threads, uncertainty, saves=out is not None
-            )
-
-        ranks.run(prepare, _Job.run, as_json=as_json, out=out, arguments=arguments)
-
-
-@dataclass(frozen=True)
-class _Samples:
-    name: str
-    #: The rows of the file, which knows their lines.
-    chunk: Chunk
-    inputs: list[list[Any]]
-    #: The inputs by their titles.
-    titled: dict[str, list[Any]]
-    target: Any
-    slices: dict[str, np.ndarray]
-    by: list[str]
-    cluster: str | None
-    #: Every column, for a user's own model.
-    columns: Columns
-    version: str
-    notes: list[str]
-
-    def __len__(self) -> int:
-        return len(self.target)
-
-    def __getitem__(self, row: int) -> int:
-        """As a dataset, its items are row numbers: the model has the columns."""
-        return row
-
-    def _restate(self, error: RowError) -> InputError:
-        return self.chunk.restate(error)
-
-
-def _read(
-    model: str,
-    path: str,
-    task: Task,
-    kind: Kind,
-    inputs: Sequence[str],
-    target: str,
-    by: Sequence[str],
-    cluster: str | None,
-    limit: int | None,
-    options: Options,
-) -> _Samples:
-    own_model = REFERENCE.fullmatch(model) is not None
-    if not own_model and model.endswith(".py"):
-        raise InputError(f"--model {model} does not say what to call in that file. Write {model}:name.")
-    if not own_model and len(inputs) not in (1, 2):
-        raise InputError("A Hugging Face model needs --input COLUMN: once for one text, or twice for a pair.")
-    given = [Column.parse(text) for text in inputs]
-    groups = {text: Column.parse(text) for text in [*by, *filter(None, [cluster])]}
-    tables = Tables(options)
-    tables.open_with_columns([path], [Column.parse(target), *given, *groups.values()])
-    table = tables[path]
-
-    fields = {"target": tables.field([Column.parse(target)], [path], kind)}
-    fields |= {f"slice {text}": tables.field([column], [path], "keys") for text, column in groups.items()}
-    if not own_model:
-        fields |= {
-            f"input {place}": tables.field([column], [path], "text") for place, column in enumerate(given)
-        }
-    chunk = read(fields)
-    columns = {name: values[:limit] for name, values in read_whole(table).items()} if own_model else {}
-    if own_model:
-        texts = [list(columns.values())[Field(table, column.name, "text").indices[0]] for column in given]
-    else:
-        texts = [chunk[f"input {place}"][:limit] for place in range(len(given))]
-
-    titles = {text: column.title(fields[f"slice {text}"]) for text, column in groups.items()}
-    slices = {titles[text]: np.array(chunk[f"slice {text}"][:limit]) for text in groups}
-    titled = {
-        column.title(tables.field([column], [path], "text")): text
-        for column, text in zip(given, texts, strict=True)
-    }
-    if own_model and not given:  # It gets every column, so any other that holds text may be its input.
-        taken = {place for each in fields.values() if each.table is table for place in each.indices}
-        others = (item for place, item in enumerate(columns.items()) if place not in taken)
-        titled = {name: values for name, values in others if isinstance(values[0], str)}
-    version = Version(task)
-    for column in (chunk["target"][:limit], *(texts or columns.values())):
-        version.add(column)
-    notes = tables.notes(fields)
-    if limit is not None and limit < len(chunk):
-        notes.append(f"Only the first {limit:,} of {len(chunk):,} rows were used, because of --limit.")
-    shown = [titles[text] for text in by]
-    return _Samples(
-        table.name,
-        chunk,
-        texts,
-        titled,
-        chunk["target"][:limit],
-        slices,
-        shown,
-        cluster and titles[cluster],
-        columns,
-        str(version),
-        notes,
+        ragged=ragged or None,
     )
 
-
-@dataclass(frozen=True)
-class _Job:
-    model: str
-    task: Task
-    samples: _Samples
-    metrics: list[tuple[str | None, Metric]]
-    batch_size: int
-    threads: int
-    uncertainty: Uncertainty
-    saves: bool
-
-    def run(self, world: World) -> list[Entry]:
-        samples = self.samples
-        seconds: dict[str, float] = {}
-        with timed(seconds, "load"):
-            model, metrics, target = together(lambda: self._loaded(world.device))
-        records: list[Record] = []
-        scored_on = {"cpu"}
-
-        def step(_: Model, rows: list[int]) -> dict[str, Any]:
-            prediction, chosen = model(rows), np.array(rows)
-            if not getattr(prediction, "is_cpu", True):
-                scored_on.add(str(prediction.device))
-            if self.saves:
-                records.append(
-                    record_of({"prediction": prediction, "target": None, "ids": None, "mask": None}, rows)
-                )
-            slices = {name: column[chosen] for name, column in samples.slices.items()}
-            return {"prediction": prediction, "target": take(target, chosen), "slices": slices}
-
-        with timed(seconds, "predict and score"):
-            result = evaluate(
-                model,
-                samples,
-                [
-                    metric if label is None else {label: metric}
-                    for (label, _), metric in zip(self.metrics, metrics, strict=True)
-                ],
-                batch_size=self.batch_size,
-                device=world.device,
-                step=step,
-                collate=list,
-                lengths=model.lengths,
-                keep_samples=self.uncertainty.keeps(len(target)) or self.saves or None,
-            )
-        devices = {"predict": world.device, "score": max(scored_on)}
-        notes = [*samples.notes, *model.notes]
-        entry = Entry(
-            self.model,
-            samples.name,
-            samples.version,
-            self.task,
-            result,
-            devices,
-            self.threads,
-            notes,
-            samples.by,
-            seconds=seconds,
-        )
-        if self.saves and (prediction := gathered(records)) is not None:
-            entry.predictions = Predictions(
-                np.arange(len(target)),
-                prediction,
-                target,
-                slices=samples.slices,
-                inputs=samples.titled,
-                scores="logits" if isinstance(model, SequenceClassifier) else None,
-            )
-        if world.rank == 0:
-            with timed(seconds, "intervals"):
-                self.uncertainty.add_intervals(entry)
-        return [entry]
-
-    def _loaded(self, device: str) -> tuple[Model, list[Metric], Any]:
-        samples = self.samples
-        model: Model
-        if REFERENCE.fullmatch(self.model):
-            model = Function(self.model, samples.columns, samples.inputs, device)
+    def prepare() -> Work:
+        if suite is None:
+            parsed = _suite_of_flags(about_model, about_data, seed)
+        elif key := next(iter(about_model | about_data), None):
+            flag = "--model" if key == "path" else f"--{key.replace('_', '-')}"
+            raise InputError(f"{flag} cannot be given beside a suite. Put `{key}` into {suite}.")
         else:
-            model = SequenceClassifier(self.model, samples.inputs, self.task, device)
-        try:
-            return model, *model.fit([metric for _, metric in self.metrics], samples.target)
-        except RowError as error:
-            raise samples.chunk.restate(error) from None
+            parsed = load_suite(suite)
+        return Work(parsed, limit=limit, batch_size=batch_size, download=not dry_run, flags=suite is None)
+
+    request = Request(
+        executor=executor,
+        workers=workers,
+        device=device,
+        threads=threads,
+        out=out,
+        stage=stage,
+        is_dry=dry_run,
+        uncertainty=Uncertainty(intervals, resamples, seed),
+    )
+    # Whatever a user's model or metric prints must not end up among the results.
+    with contextlib.redirect_stdout(sys.stderr):
+        fix_threads(threads)
+        outcome = launch(prepare, request)
+    if outcome is not None:
+        raise typer.Exit(_present(outcome, as_json=as_json, is_single=suite is None, out=out))
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _suite_of_flags(model: dict[str, Any], dataset: dict[str, Any], seed: int) -> Suite:
+    if "path" not in model or "data" not in dataset:
+        raise InputError("Give a suite file, or --model and --data. `samescore run --help` lists the flags.")
+    for text in (dataset.get("prompt", ""), dataset.get("system", ""), *dataset.get("stop", ())):
+        if "\\n" in text and "\n" not in text:
+            log.warning(f"In {text!r}, the \\n is two characters. For a line break, bash has $'...\\n...'.")
+    dataset = {"task": "classification"} | dataset
+    if dataset.get("few_shot") or dataset.get("temperature"):
+        dataset["seed"] = seed
+    name = "standard input" if dataset["data"] == "-" else printable(dataset["data"])
+    tree = {"models": {printable(model["path"]): model}, "datasets": {name: dataset}}
+    return parse_suite(tree, Path(), flags=True)
+
+
+def _present(outcome: Outcome, *, as_json: bool, is_single: bool, out: Path | None) -> int:
+    """Print it, and return the exit status."""
+    document = outcome.document
+    failures = document.get("failures", [])
+    if is_single and outcome.failures and all(each.is_bad_input for each in outcome.failures):
+        raise InputError(outcome.failures[0].message)
+    if as_json:
+        printed = _public(document)
+        if "results" in document:
+            printed["results"] = [_public(each) for each in document["results"]]
+        print(json.dumps(printed, allow_nan=False))
+    elif "jobs" in document:
+        show_preview(document["jobs"])
+    elif is_single and document["results"]:
+        show(document["results"], document["run"]["workers"])
+    elif not is_single and (document["results"] or failures):
+        show_summary(document)
+    if is_single or as_json:
+        frames = [each.frames for each in outcome.failures] or [""] * len(failures)
+        for failure, where in zip(failures, frames, strict=False):
+            owner = "" if is_single else f"{failure['model']} on {failure['dataset']}: "
+            complain(f"{owner}{failure['error']}\n{where}The log is {failure['log']}")
+    if out is not None and "jobs" not in document:
+        print(printable(f"Saved in {out}"), file=sys.stderr)
+    return 1 if failures else 0
+
+
+def _public(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name not in _STORED_ONLY}

@@ -29,6 +29,14 @@ def thread_environment(threads: int) -> dict[str, str]:
     }
 
 
+def fix_threads(threads: int) -> None:
+    """In this process. Libraries that load later read the variables; NumPy's BLAS has loaded already."""
+    from threadpoolctl import threadpool_limits
+
+    os.environ.update(thread_environment(threads))
+    threadpool_limits(threads)
+
+
 def affinity() -> list[int]:
     """The CPUs that this process may be scheduled on."""
     if hasattr(os, "sched_getaffinity"):

@@ -1,0 +1,123 @@
+"""The work folder: where a run keeps its batches, logs and results, and finds those of earlier runs."""
+
+import contextlib
+import json
+import re
+import shlex
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from samescore._cluster import log
+from samescore._core.fingerprint import fingerprint
+from samescore._core.records import Records
+from samescore._files.digests import digest
+from samescore._files.writing import atomically, writing_to
+from samescore._report.folder import FORMAT, RESULTS, TABLE, claimed
+from samescore._suite.jobs import Job, Workload
+from samescore._suite.spool import Spool
+
+_SCRATCH = ".queues"
+
+
+class WorkFolder:
+    def __init__(self, path: Path, *, is_kept: bool) -> None:
+        #: As the user gave it, for messages. Workers get absolute paths.
+        self.path = path
+        self.is_kept = is_kept
+        self.records = Records(path.absolute())
+        self.logs = path.absolute() / "logs"
+        #: Of this run alone, so that a worker left over from a killed run finds nothing to take.
+        self.scratch = path.absolute() / _SCRATCH / uuid.uuid4().hex
+
+    @property
+    def has_batches(self) -> bool:
+        return (self.path / "batches").exists()
+
+    def log_of(self, job: Job) -> Path:
+        return self.logs / f"{file_name(job.stage, job.model, job.dataset, *filter(None, [job.scorer]))}.log"
+
+    def shown(self, path: Path) -> str:
+        return str(self.path / path.relative_to(self.path.absolute()))
+
+    def predictions_of(self, model: str, dataset: str) -> Path:
+        return self.path / "predictions" / f"{file_name(model, dataset)}.parquet"
+
+    def spool_for(self, workload: Workload, threads: int) -> Spool:
+        """A queue of all that the workload has left."""
+        spool = Spool(self.scratch / uuid.uuid4().hex[:8])
+        with writing_to(self.logs):
+            self.logs.mkdir(exist_ok=True)
+        brief = {
+            "subject": workload.subject,
+            "threads": threads,
+            "folder": str(self.records.folder),
+            "logs": [str(self.log_of(job)) for job in workload.jobs],
+        }
+        spool.fill(brief, (workload.order(*place) for place in workload.left()))
+        return spool
+
+    def check_room(self) -> None:
+        """Raise if the disk is full: a worker that finds it so may be unable to say it."""
+        probe = self.scratch / "probe"
+        with atomically(probe) as file:
+            file.write(bytes(2**16))
+        probe.unlink()
+
+    def write_text(self, name: str, text: str) -> None:
+        with contextlib.suppress(OSError):
+            if (self.path / name).read_bytes() == text.encode():
+                return
+        with atomically(self.path / name) as file:
+            file.write(text.encode())
+
+    def results(self, key: str) -> dict[str, Any] | None:
+        """results.json, if it was made from what `key` stands for, and it and its tables are whole."""
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+            document: dict[str, Any] = json.loads((self.path / RESULTS).read_bytes())
+            tables = [each["samples"] for each in document["results"]]
+            if (document["format"], document["key"]) == (FORMAT, key) and all(
+                re.fullmatch(TABLE, each["file"])
+                and digest(self.path / each["file"]) == each["sha256"]
+                and (each["csv"] is None or (self.path / each["csv"]).is_file())
+                for each in tables
+            ):
+                return document
+        return None
+
+
+@contextlib.contextmanager
+def work_folder(out: Path | None, *, is_shared: bool) -> Iterator[WorkFolder]:
+    """Without `out` it is temporary, and outlives the run only if that fails with something to show.
+
+    One that `is_shared` with other hosts then lies in the current folder, since they have a /tmp of their own.
+    """
+    place = Path() if is_shared else Path(tempfile.gettempdir())
+    with writing_to(place):
+        path = out or Path(tempfile.mkdtemp(prefix="samescore-", dir=place))
+    folder = WorkFolder(path, is_kept=out is not None)
+    with claimed(path):
+        shutil.rmtree(path / _SCRATCH, ignore_errors=True)
+        try:
+            yield folder
+        except BaseException:
+            folder.is_kept = folder.is_kept or folder.has_batches
+            raise
+        finally:
+            shutil.rmtree(path / _SCRATCH if folder.is_kept else path, ignore_errors=True)
+            if folder.is_kept and out is None:
+                log.info(f"The work so far is kept. To go on from it, add --out {shlex.quote(str(path))}")
+
+
+def file_name(*names: str) -> str:
+    """One that no other names give, on any file system.
+
+    >>> file_name("predict", "smol", "wmt-cs-uk"), file_name("../org/Model_v1.5", "dev.tsv")[:-8]
+    ('predict_smol_wmt-cs-uk', 'model-v1-5_dev-tsv.')
+    """
+    last = (re.split(r"[/\\]", name.rstrip("/"))[-1][:40].lower() for name in names)
+    words = ["-".join(re.findall("[0-9a-z]+", name)) for name in last]
+    return "_".join(words) + ("" if words == list(names) else f".{fingerprint(*names)[:8]}")

@@ -1,0 +1,120 @@
+"""The work of a run, as plain decisions: which batches there are, under which keys, and which are done."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from samescore._core.fingerprint import fingerprint
+from samescore._core.plan import Plan
+from samescore._core.records import Record, Records
+from samescore._errors import InputError, RowError
+
+Stage = Literal["predict", "score"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    message: str
+    #: Whether the data or the settings are at fault, and not the work.
+    is_bad_input: bool = False
+    #: The frames of the user's code that raised it.
+    frames: str = ""
+
+
+@dataclass(eq=False)
+class Job:
+    """One model's predictions on one dataset, or one scorer's scores of them."""
+
+    stage: Stage
+    model: str
+    dataset: str
+    #: Each batch's rows. They depend on the data and the batch size alone, never on the workers.
+    batches: list[list[int]]
+    #: All that a worker is told of some rows.
+    content: Callable[[Sequence[int]], dict[str, Any]]
+    #: Turns an error about a row into one about its file and line.
+    restate: Callable[[RowError], InputError]
+    #: The result key or name of the scorer.
+    scorer: str | None = None
+    keys: list[str] = field(default_factory=list)
+    #: By the number of the batch.
+    done: dict[int, Record] = field(default_factory=dict)
+    failure: Failure | None = None
+
+    @property
+    def title(self) -> str:
+        action = f"{self.scorer} of" if self.scorer else self.stage
+        return f"{action} {self.model} on {self.dataset}"
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.done) == len(self.batches)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.failure or self.is_complete)
+
+    def look_up(self, maker: str, records: Records | None) -> None:
+        """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""
+        self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
+        found = enumerate(map(records.get, self.keys) if records else ())
+        self.done = {number: record for number, record in found if record}
+
+    def records(self) -> list[dict[str, Any]]:
+        return [self.done[number].data for number in range(len(self.batches))]
+
+
+@dataclass(eq=False)
+class Workload:
+    """The jobs of one model or one scorer. A worker loads that once, and takes batches from all of them."""
+
+    #: Such as "the model smol".
+    title: str
+    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec}.
+    subject: dict[str, Any]
+    #: For each worker.
+    gpus: int
+    runs_users_code: bool
+    jobs: list[Job] = field(default_factory=list)
+    #: An endpoint has one worker, so that its `concurrency` bounds the whole run.
+    has_one_worker: bool = False
+    _known_failed: set[int] = field(default_factory=set)
+
+    @property
+    def is_open(self) -> bool:
+        return any(job.is_open for job in self.jobs)
+
+    def left(self) -> Iterator[tuple[int, int]]:
+        """The job and the batch, by number, of all that is still to do."""
+        for place, job in enumerate(self.jobs):
+            if job.is_open:
+                yield from ((place, number) for number in range(len(job.batches)) if number not in job.done)
+
+    def order(self, place: int, number: int) -> dict[str, Any]:
+        """A batch as a worker gets it."""
+        job = self.jobs[place]
+        return {"job": place, "batch": number, "key": job.keys[number], **job.content(job.batches[number])}
+
+    def newly_failed(self) -> set[int]:
+        """The jobs, by number, that have failed since the last call."""
+        new = {place for place, job in enumerate(self.jobs) if job.failure} - self._known_failed
+        self._known_failed |= new
+        return new
+
+    def fail(self, failure: Failure) -> None:
+        for job in self.jobs:
+            if job.is_open:
+                job.failure = failure
+
+
+def batches_of(size: int, batch_size: int, lengths: Sequence[int] | None) -> list[list[int]]:
+    return list(Plan.of(size, batch_size=batch_size, lengths=lengths))
+
+
+def listing(rows: Sequence[int]) -> str:
+    """
+    >>> listing(range(24, 34))
+    'the samples 24, 25, 26, 27, 28, 29, 30, 31 and 2 more'
+    """
+    more = f" and {len(rows) - 8} more" if len(rows) > 8 else ""
+    return f"the sample{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:8]))}{more}"

@@ -1,0 +1,107 @@
+"""What every worker does, wherever it runs: load a model or a scorer once, and turn orders into records."""
+
+import contextlib
+import random
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import to_host
+from samescore._comm import choose_device
+from samescore._core.batch import Batch
+from samescore._core.frames import user_frames
+from samescore._core.panel import Panel
+from samescore._core.samples import Samples
+from samescore._core.scorer import Scorer
+from samescore._errors import InputError, RowError, SameScoreError
+from samescore._loop.placement import scorers_on
+from samescore._models.loading import open_model
+from samescore._models.questions import Questions
+from samescore._models.spec import ModelSpec
+from samescore._report.provenance import gpu_name, library_versions
+from samescore._specs import resolve
+
+Work = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+class Performer:
+    def __init__(self, subject: dict[str, Any], request: str, threads: int) -> None:
+        """`request` is a device such as "auto"."""
+        self._threads = threads
+        _seed(0)  # A model may draw its weights.
+        if "model" in subject:
+            self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
+        else:
+            self.device, self._work = _scoring(subject["scorer"], request)
+
+    def perform(self, order: dict[str, Any]) -> dict[str, Any]:
+        """The data of the order's record."""
+        if (torch := sys.modules.get("torch")) and torch.get_num_threads() != self._threads:
+            torch.set_num_threads(self._threads)
+        # A user's code that draws from the global generators then draws the same on any worker.
+        _seed(int(order["key"][:8], 16))
+        start = time.perf_counter()
+        outputs = self._work(order)
+        made = {
+            "device": self.device,
+            "gpu": gpu_name(self.device.partition(",")[0]),
+            "threads": self._threads,
+            "versions": library_versions(),
+            "seconds": time.perf_counter() - start,
+        }
+        return outputs | {"made": made}
+
+
+@contextlib.contextmanager
+def caught(found: list[dict[str, Any]]) -> Iterator[None]:
+    """An exception of the user's code, even its `sys.exit`, is put in `found` as plain data."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        described: dict[str, Any]
+        if isinstance(error, SameScoreError):
+            described = {"message": str(error), "is_bad_input": isinstance(error, InputError)}
+            if isinstance(error, RowError):
+                described["row"] = [error.argument, int(error.row), error.problem]
+        else:
+            message = "".join(traceback.format_exception_only(error)).strip()
+            described = {"message": message, "frames": user_frames(error)}
+        found.append(described | {"traceback": "".join(traceback.format_exception(error))})
+
+
+def _predicting(spec: ModelSpec, request: str) -> tuple[str, Work]:
+    model = open_model(spec, choose_device(request if spec.gpus else "cpu"))
+
+    def work(order: dict[str, Any]) -> dict[str, Any]:
+        answers = model(Questions(**order["questions"]))
+        remarks = {remark: np.array(flags, np.bool_) for remark, flags in answers.remarks.items()}
+        return {"prediction": answers.prediction, "remarks": remarks}
+
+    return model.device, work
+
+
+def _scoring(spec: str, request: str) -> tuple[str, Work]:
+    ((_, scorer),) = resolve(spec)
+    assert isinstance(scorer, Scorer)
+    panel = Panel([(None, scorer)])
+    with scorers_on(request):
+        device = scorer._load_once()
+
+    def work(order: dict[str, Any]) -> dict[str, Any]:
+        batch = Batch(order["prediction"], order["target"], order["inputs"])
+        with scorers_on(request):
+            statistics = panel.members[0].own(panel.measure(batch))
+        return {"samples": Samples(batch.size, statistics).map(to_host).encode()}
+
+    return device, work
+
+
+def _seed(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)

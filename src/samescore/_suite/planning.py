@@ -1,0 +1,216 @@
+"""From a suite to its jobs. Everything that can be wrong with it is found here, before any work."""
+
+import dataclasses
+import inspect
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import adopt, take
+from samescore._core.fingerprint import fingerprint
+from samescore._core.metric import Metric, identity_of, name_of
+from samescore._core.options import options_of
+from samescore._core.records import Records
+from samescore._core.scorer import Scorer
+from samescore._errors import InputError, RowError
+from samescore._files.digests import digests
+from samescore._models.card import Card, files_fingerprint, read_card, source_fingerprint
+from samescore._models.plain import plain
+from samescore._models.questions import Questions
+from samescore._report.predictions import in_order
+from samescore._suite.data import Dataset, Graded, read_dataset
+from samescore._suite.jobs import Failure, Job, Workload, batches_of
+from samescore._suite.schema import Suite
+
+BATCH_SIZE = 32
+
+
+@dataclass(eq=False)
+class Pair:
+    """One model on one dataset."""
+
+    model: str
+    card: Card
+    dataset: Dataset
+    batch_size: int
+    predicting: Job
+    #: By the place of the scorer among the dataset's metrics.
+    scoring: dict[int, Job] = field(default_factory=dict)
+    #: Of the scoring that needs no worker.
+    tallying: Job = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.tallying = dataclasses.replace(self.predicting, stage="score", batches=[], keys=[], done={})
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [self.predicting, *self.scoring.values(), self.tallying]
+
+    @cached_property
+    def prediction(self) -> Any:
+        """In the order of the dataset, once all batches are done."""
+        return in_order([each["prediction"] for each in self.predicting.records()], self.predicting.batches)
+
+    @cached_property
+    def graded(self) -> Graded:
+        return self.dataset.graded(self.prediction, model_name=self.model, labels=self.card.labels)
+
+
+class Work:
+    """A suite with its data read and its models found."""
+
+    def __init__(
+        self, suite: Suite, *, limit: int | None, batch_size: int | None, download: bool, flags: bool
+    ) -> None:
+        self.suite = suite
+        self._download = download
+        specs = {name: entry.spec() for name, entry in suite.models.items()}
+        wanted = suite.pairs()
+        self.datasets = {
+            name: read_dataset(
+                name,
+                entry,
+                limit=limit,
+                own_models=any(specs[model].kind == "own" for model, each in wanted if each == name),
+                flags=flags,
+            )
+            for name, entry in suite.datasets.items()
+        }
+        self._specs = {model: specs[model] for model, _ in wanted}
+        self._batch_size = batch_size
+        self.pairs: list[Pair] = []
+        self.predicting: list[Workload] = []
+        self.scoring: list[Workload] = []
+        self._scorers: dict[str, str | None] = {}
+
+    def needs(self, stage: str | None) -> dict[str, int]:
+        """The GPUs that a worker of each model and scorer wants, in one stage or in all."""
+        models = {f"the model {name}": spec.gpus for name, spec in self._specs.items()}
+        scorers = {
+            f"the scorer {identity_of(scorer)}": scorer.gpus
+            for dataset in self.datasets.values()
+            for scorer in scorers_of(dataset).values()
+        }
+        return {None: models | scorers, "predict": models, "score": scorers}.get(stage, {})
+
+    def find_models(self) -> None:
+        """Fetch the models and scorers, unless this is a dry run, and cut the data into batches."""
+        cards = {name: read_card(spec, download=self._download) for name, spec in self._specs.items()}
+        questions = cache(lambda name, own: self.datasets[name].questions(own=own))
+        for model, name in self.suite.pairs():
+            card, dataset = cards[model], self.datasets[name]
+            card.check(dataset.task, images=dataset.has_images)
+            dataset.check_labels(model, card.labels)
+            sizes = (self.suite.models[model].batch_size, self.suite.datasets[name].batch_size)
+            batch_size = self._batch_size or min(filter(None, sizes), default=BATCH_SIZE)
+            asked = questions(name, card.spec.kind == "own")
+            batches = batches_of(dataset.size, batch_size, asked.lengths())
+            job = Job("predict", model, name, batches, partial(_asked, asked), dataset.restate)
+            self.pairs.append(Pair(model, card, dataset, batch_size, job))
+        for dataset in self.datasets.values():
+            for scorer in scorers_of(dataset).values():
+                if (identity := _scorer_identity(scorer)) not in self._scorers:
+                    self._scorers[identity] = metric_fingerprint(scorer, download=self._download)
+
+    def plan_predicting(self, records: Records | None) -> None:
+        by_model: dict[str, Workload] = {}
+        for pair in self.pairs:
+            spec = pair.card.spec
+            pair.predicting.look_up(pair.card.fingerprint or "", records)
+            workload = Workload(
+                f"the model {pair.model}",
+                {"model": dataclasses.asdict(spec)},
+                spec.gpus,
+                runs_users_code=spec.kind == "own",
+                has_one_worker=spec.kind == "endpoint",
+            )
+            by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
+        self.predicting = list(by_model.values())
+
+    def plan_scoring(self, records: Records | None) -> None:
+        """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets."""
+        by_scorer: dict[str, Workload] = {}
+        for pair in self.pairs:
+            dataset = pair.dataset
+            if not pair.predicting.is_complete or not (scorers := scorers_of(dataset)):
+                continue
+            try:
+                graded = pair.graded
+            except InputError as error:
+                restated = dataset.restate(error) if isinstance(error, RowError) else error
+                pair.tallying.failure = Failure(str(restated), is_bad_input=True)
+                continue
+            is_text = isinstance(graded.prediction[0], str)
+            lengths = [len(str(text)) for text in graded.prediction] if is_text else None
+            for place, scorer in scorers.items():
+                identity = _scorer_identity(scorer)
+                batches = batches_of(dataset.size, scorer_batch_size(scorer, pair), lengths)
+                content, name = partial(_to_score, graded), dataset.metrics[place][0] or name_of(scorer)
+                job = Job("score", pair.model, dataset.name, batches, content, dataset.restate, name)
+                job.look_up(self._scorers[identity] or "", records)
+                pair.scoring[place] = job
+                workload = Workload(
+                    f"the scorer {identity_of(scorer)}",
+                    {"scorer": dataset.specs[place]},
+                    scorer.gpus,
+                    runs_users_code=bool(_users_files(scorer)),
+                )
+                by_scorer.setdefault(identity, workload).jobs.append(job)
+        self.scoring = list(by_scorer.values())
+
+
+def scorers_of(dataset: Dataset) -> dict[int, Scorer]:
+    return {place: metric for place, (_, metric) in enumerate(dataset.metrics) if isinstance(metric, Scorer)}
+
+
+def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
+    own = getattr(scorer, "batch_size", None)
+    return own if isinstance(own, int) else pair.batch_size
+
+
+def metric_fingerprint(metric: Metric, *, download: bool) -> str | None:
+    """Of its options, of a user's code, and of the files that options name. None if some are yet to be fetched."""
+    found: list[str | None] = [source_fingerprint(file) for file in _users_files(metric)]
+    for option, value in options_of(metric, defaults=True).items():
+        if not isinstance(value, str | Path) or not (found or isinstance(metric, Scorer)):
+            continue
+        if option == "model" and hasattr(metric, "_recipe"):
+            found.append(files_fingerprint(str(value), download=download))
+        elif value and os.path.isfile(value):  # noqa: PTH113 (it may be too long for a path)
+            found += digests([Path(value)])
+        elif value and os.path.isdir(value) and option.endswith(("model", "path")):  # noqa: PTH112
+            found += digests(sorted(each for each in Path(value).rglob("*") if each.is_file()))
+    return None if None in found else fingerprint(identity_of(metric), found)
+
+
+def _scorer_identity(scorer: Scorer) -> str:
+    return fingerprint(identity_of(scorer), getattr(scorer, "batch_size", None), _users_files(scorer))
+
+
+def _users_files(metric: Metric) -> list[str]:
+    own = [cls for cls in type(metric).__mro__ if cls.__module__.startswith("_samescore_")]
+    return sorted({inspect.getfile(cls) for cls in own})
+
+
+def _asked(questions: Questions, rows: Sequence[int]) -> dict[str, Any]:
+    """Without what is at its default, so that a field added later leaves the keys of saved batches as they are."""
+    taken, usual = vars(questions.take(rows)), vars(Questions(task=questions.task, size=0))
+    return {
+        "questions": {name: each for name, each in taken.items() if name == "task" or each != usual[name]}
+    }
+
+
+def _to_score(graded: Graded, rows: Sequence[int]) -> dict[str, Any]:
+    def part(column: Any) -> Any:
+        return None if column is None else plain(take(adopt(column, "a column"), np.array(rows)), "a column")
+
+    return {
+        "prediction": part(graded.prediction),
+        "target": part(graded.target),
+        "inputs": {name: part(column) for name, column in (graded.inputs or {}).items()},
+    }

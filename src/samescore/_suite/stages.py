@@ -1,0 +1,181 @@
+"""A run from start to end: predict, score and report, each from what the one before has saved."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from samescore._cluster import log
+from samescore._errors import InputError, RowError
+from samescore._files.writing import atomically
+from samescore._report.entry import Entry
+from samescore._report.folder import FORMAT, PAGE, SUMMARIES, document_of, write_folder
+from samescore._report.leads import add_leads
+from samescore._report.provenance import library_versions, run_facts
+from samescore._report.summary import write_summary
+from samescore._report.table import Column, arrow_table
+from samescore._report.uncertainty import Uncertainty
+from samescore._suite.bookkeeping import failure_of
+from samescore._suite.file import resolved_yaml
+from samescore._suite.folder import WorkFolder
+from samescore._suite.jobs import Failure, Job, Workload
+from samescore._suite.logs import Echo, note_in
+from samescore._suite.performer import caught
+from samescore._suite.planning import Pair, Work
+from samescore._suite.progress import progress_of
+from samescore._suite.tally import Tallied, groups_of, made, results_key, tally
+
+StageName = Literal["predict", "score", "report"]
+
+
+class Runner(Protocol):
+    #: The most that ran at once.
+    workers: int
+
+    def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None: ...
+
+
+@dataclass
+class Stages:
+    work: Work
+    folder: WorkFolder
+    runner: Runner
+    uncertainty: Uncertainty
+    #: What started the workers: an executor or a launcher.
+    launcher: str
+    #: Whether the terminal is ours alone, so that bars can be drawn on it.
+    is_live: bool
+
+    def run(self, only: StageName | None) -> dict[str, Any]:
+        """The document of results.json. With `only`, the stages before that one must have been run."""
+        work, folder = self.work, self.folder
+        work.plan_predicting(folder.records)
+        if only in ("score", "report"):
+            self._require("predict", work.predicting)
+        folder.write_text("suite.yaml", resolved_yaml(work.suite))
+        self._perform(work.predicting)
+        if only == "predict":
+            self._write_predictions()
+            return document_of([], failures=self._failures())
+
+        work.plan_scoring(folder.records)
+        if only != "report":
+            self._perform(work.scoring)
+        key = results_key(work, self.uncertainty)
+        document = folder.results(key)
+        if only == "report":
+            if document is None:
+                raise InputError(
+                    f"{folder.path} has no results of these models, data and metrics. Run --stage score first."
+                )
+        elif document and not (self.failed or document.get("failures")):
+            log.info(f"Nothing has changed, so these are the results in {folder.path}.")
+        else:
+            document = self._score(key)
+        if folder.is_kept and only != "score":
+            self._report(document)
+        return document
+
+    @property
+    def failed(self) -> list[tuple[Job, Failure]]:
+        return [(job, job.failure) for pair in self.work.pairs for job in pair.jobs if job.failure]
+
+    def _require(self, stage: StageName, workloads: Sequence[Workload]) -> None:
+        """Jobs that are not complete fail, so that the others can go on."""
+        jobs = [job for workload in workloads for job in workload.jobs]
+        for job in (job for job in jobs if job.is_open):
+            job.failure = Failure(
+                f"{self.folder.path} has {len(job.done):,} of the {len(job.batches):,} batches of {job.model} on "
+                f"{job.dataset}, as the model, the data and the settings are now. Run --stage {stage} first."
+            )
+        if all(failures := [job.failure for job in jobs]) and failures[0]:
+            raise InputError(failures[0].message)
+
+    def _perform(self, workloads: Sequence[Workload]) -> None:
+        jobs = [job for workload in workloads for job in workload.jobs if job.is_open]
+        echo = (lambda: None) if self.folder.is_kept else Echo(self.folder.logs)
+        if not jobs:
+            return
+        with progress_of(jobs, live=self.is_live) as advance:
+
+            def tick() -> None:
+                echo()
+                advance()
+
+            self.runner.run(workloads, self.folder, tick)
+            echo()
+
+    def _score(self, key: str) -> dict[str, Any]:
+        saves = self.folder.is_kept
+        if saves:
+            self._write_predictions()
+        ready = [
+            pair for pair in self.work.pairs if all(job.is_complete and not job.failure for job in pair.jobs)
+        ]
+        tallied = [each for pair in ready if (each := self._tally(pair))]
+        entries = [each.entry for each in tallied]
+        more = {"groups": groups_of(self.work.suite.groups, tallied), "failures": self._failures()}
+        if not saves:
+            return document_of([entry.fields() for entry in entries], **more, run=self._facts())
+        for name, dataset in self.work.datasets.items():
+            rivals: list[Entry] = [entry for entry in entries if entry.dataset == name]
+            add_leads(rivals, replace(self.uncertainty, cluster=dataset.cluster))
+        return write_folder(self.folder.path, entries, self._facts(), **more, key=key)
+
+    def _tally(self, pair: Pair) -> Tallied | None:
+        errors: list[dict[str, Any]] = []
+        with caught(errors):
+            try:
+                return tally(pair, self.uncertainty, keeps_samples=self.folder.is_kept)
+            except RowError as error:
+                raise pair.dataset.restate(error) from None
+        note_in(self.folder.log_of(pair.tallying), errors[0].pop("traceback"))
+        pair.tallying.failure = failure_of(errors[0])
+        return None
+
+    def _report(self, document: dict[str, Any]) -> None:
+        """Writing the results removes these files, so those that are there are current."""
+        path = self.folder.path
+        if not all((path / name).is_file() for name in SUMMARIES):
+            write_summary(path, document)
+        if not (path / PAGE).is_file():
+            from samescore._report.page import write_page
+
+            write_page(path)
+
+    def _write_predictions(self) -> None:
+        from pyarrow import parquet
+
+        for pair in self.work.pairs:
+            path = self.folder.predictions_of(pair.model, pair.dataset.name)
+            if not pair.predicting.is_complete:
+                path.unlink(missing_ok=True)  # It would be of other weights or data.
+                continue
+            columns = {
+                "id": Column("id", "id", np.arange(pair.dataset.size)),
+                "prediction": Column("prediction", "prediction", pair.prediction),
+            }
+            table = arrow_table(
+                columns, {"format": FORMAT, "model": pair.model, "dataset": pair.dataset.name}
+            )
+            with atomically(path) as file:
+                parquet.write_table(table, file, compression="zstd")
+
+    def _failures(self) -> list[dict[str, Any]]:
+        listed = []
+        for job, failure in self.failed:
+            path = self.folder.log_of(job)
+            note_in(path, f"The job failed: {failure.message}")
+            place = {"model": job.model, "dataset": job.dataset, "stage": job.stage}
+            error = f"{job.scorer}: {failure.message}" if job.scorer else failure.message
+            listed.append(place | {"error": error, "log": self.folder.shown(path)})
+        return listed
+
+    def _facts(self) -> dict[str, Any]:
+        jobs = [job for pair in self.work.pairs for job in pair.jobs]
+        versions = {name: version for each in made(jobs, "versions") for name, version in each.items()}
+        gpus = ", ".join(sorted(set(filter(None, made(jobs, "gpu")))))
+        return run_facts(
+            max(self.runner.workers, 1), self.launcher, gpus or None, library_versions() | versions
+        )

@@ -1,0 +1,167 @@
+"""From the saved batches to results. Metrics without a model are computed here, in the coordinator."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+import samescore
+from samescore._core.collector import Collector
+from samescore._core.fingerprint import fingerprint
+from samescore._core.ledger import Settled
+from samescore._core.panel import Panel
+from samescore._core.pooling import pooled
+from samescore._core.samples import Samples
+from samescore._report.entry import Entry, numbers
+from samescore._report.provenance import timed
+from samescore._report.uncertainty import Uncertainty
+from samescore._suite.jobs import Job
+from samescore._suite.planning import Pair, Work, metric_fingerprint
+
+
+@dataclass(frozen=True)
+class Tallied:
+    entry: Entry
+    panel: Panel
+    settled: Settled
+
+
+def tally(pair: Pair, uncertainty: Uncertainty, *, keeps_samples: bool) -> Tallied:
+    dataset, graded = pair.dataset, pair.graded
+    seconds = {"predict": _seconds([pair.predicting]), "score": _seconds(pair.scoring.values())}
+    with timed(seconds, "score"):
+        panel = Panel(graded.metrics)
+        for place, job in pair.scoring.items():
+            samples = Samples.join([Samples.decode(record["samples"]) for record in job.records()])
+            panel.replay(
+                panel.members[place], samples.take(np.argsort(np.concatenate(job.batches))).statistics
+            )
+        keep = keeps_samples or uncertainty.keeps(dataset.size)
+        collector = Collector(panel, keep_samples=keep)
+        ids = np.arange(dataset.size) if keep else None
+        collector.add(graded.prediction, graded.target, ids, None, None, graded.slices, graded.inputs)
+        settled = collector.checked_ledger().settle()
+        result = panel.result(settled)
+    jobs = [pair.predicting, *pair.scoring.values()]
+    entry = Entry(
+        pair.model,
+        dataset.name,
+        dataset.version,
+        dataset.task,
+        result,
+        {"predict": _devices([pair.predicting]), "score": _devices(pair.scoring.values()) or "cpu"},
+        max(made([pair.predicting], "threads")),
+        [*dataset.notes, *_remarks(pair.predicting), *graded.notes, *_mixtures(jobs)],
+        dataset.by,
+        seconds=seconds,
+        predictions=graded.shown if keeps_samples else None,
+    )
+    with timed(seconds, "intervals"):
+        replace(uncertainty, cluster=dataset.cluster).add_intervals(entry)
+    return Tallied(entry, panel, settled)
+
+
+def groups_of(groups: Mapping[str, Sequence[str]], tallied: Sequence[Tallied]) -> list[dict[str, Any]]:
+    """A model gets a group's scores only if it has a result on each of its datasets."""
+    found = {(each.entry.model, each.entry.dataset): each for each in tallied}
+    return [
+        {"model": model, "group": group, **_grouped([found[model, name] for name in datasets])}
+        for group, datasets in groups.items()
+        for model in dict.fromkeys(model for model, _ in found)
+        if all((model, name) in found for name in datasets)
+    ]
+
+
+def results_key(work: Work, uncertainty: Uncertainty) -> str:
+    """Of everything that results.json is made from, so that an unchanged run need not score again."""
+    datasets = [
+        [each.name, each.version, each.digest, each.notes, each.by, each.cluster]
+        + [[label, metric_fingerprint(metric, download=False)] for label, metric in each.metrics]
+        for each in work.datasets.values()
+    ]
+    pairs = [
+        [
+            pair.model,
+            pair.dataset.name,
+            [sorted((at, each.digest) for at, each in job.done.items()) for job in pair.jobs],
+        ]
+        for pair in work.pairs
+    ]
+    return fingerprint(samescore.__version__, datasets, pairs, work.suite.groups, vars(uncertainty))
+
+
+def made(jobs: Iterable[Job], fact: str) -> list[Any]:
+    """One fact of how each finished batch was made."""
+    return [record.data["made"][fact] for job in jobs for record in job.done.values()]
+
+
+def _grouped(members: Sequence[Tallied]) -> dict[str, Any]:
+    entries = [each.entry for each in members]
+    # A group has no slices or intervals, which need not fit together.
+    whole = pooled(
+        {
+            each.entry.dataset: (
+                each.panel,
+                replace(each.settled, summary=replace(each.settled.summary, slices={}), samples=None),
+            )
+            for each in members
+        }
+    )
+    scores = [numbers(entry.result) for entry in entries]
+    shared = [key for key in scores[0] if all(key in each for each in scores)]
+    return {
+        "datasets": [entry.dataset for entry in entries],
+        "version": fingerprint(sorted(entry.version for entry in entries))[:6],
+        "count": whole.count,
+        "pooled": numbers(whole),
+        "mean": {key: _mean([each[key] for each in scores]) for key in shared},
+        "notes": whole.notes,
+    }
+
+
+def _mean(scores: Sequence[float]) -> float:
+    return (math.fsum if all(map(math.isfinite, scores)) else sum)(scores) / len(scores)
+
+
+def _seconds(jobs: Iterable[Job]) -> float:
+    return round(float(sum(made(jobs, "seconds"))), 3)
+
+
+def _devices(jobs: Iterable[Job]) -> str:
+    return ",".join(sorted({device for each in made(jobs, "device") for device in each.split(",")}))
+
+
+def _remarks(job: Job) -> list[str]:
+    counts: dict[str, int] = {}
+    for record in job.records():
+        for remark, flags in record["remarks"].items():
+            counts[remark] = counts.get(remark, 0) + int(flags.sum())
+    size = sum(map(len, job.batches))
+    return [
+        f"{count:,} of {size:,} samples {remark.rstrip('.')}." for remark, count in counts.items() if count
+    ]
+
+
+def _mixtures(jobs: Sequence[Job]) -> list[str]:
+    """A run may be resumed on other hardware, where a model's last bits differ from those of an unbroken run."""
+    notes = []
+    for job in jobs:
+        kinds = {
+            "devices": {
+                gpu or device for gpu, device in zip(made([job], "gpu"), made([job], "device"), strict=True)
+            },
+            "thread counts": set(made([job], "threads")),
+            **{
+                f"versions of {name}": {each[name] for each in made([job], "versions") if name in each}
+                for name in ("torch", "transformers")
+            },
+        }
+        notes += [
+            f"The batches of `{job.title}` were made with several {what} ({', '.join(map(str, sorted(found)))}), "
+            "which can change the last bits. For one of each, use a new --out."
+            for what, found in kinds.items()
+            if len(found) > 1
+        ]
+    return notes
