@@ -28,6 +28,7 @@ PreemptMode=REQUEUE
 PartitionName=short Nodes=ALL MaxTime=30
 PartitionName=requeuing Nodes=node1 PriorityTier=1 PreemptMode=REQUEUE
 PartitionName=cancelling Nodes=node1 PriorityTier=1 PreemptMode=CANCEL
+PartitionName=gracious Nodes=node1 PriorityTier=1 PreemptMode=REQUEUE GraceTime=60
 PartitionName=urgent Nodes=node1 PriorityTier=9
 """
 SINFO = """\
@@ -37,8 +38,8 @@ gpu|up|4:00:00|8|32000|gpu:t4:8
 old|inactive|infinite|8|32000|gpu:1
 """
 STAY = "echo $SLURM_JOB_ID $$; exec sleep 600"
-# The first run stays, and the second ends.
-TWICE = 'echo $SLURM_JOB_ID; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600'
+# The first run stays, and the second fails for a reason of its own, which is no cause to requeue it again.
+TWICE = 'echo $SLURM_JOB_ID; [ -n "$SLURM_RESTART_COUNT" ] || exec sleep 600; exit 3'
 
 
 @pytest.fixture(scope="module")
@@ -213,7 +214,7 @@ def test_a_lost_node_is_noticed(cluster, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("partition", ["short", "requeuing", "cancelling"])
+@pytest.mark.parametrize("partition", ["short", "requeuing", "cancelling", "gracious"])
 def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path, partition):
     log = tmp_path / "log"
     with executor(tmp_path, partition=partition) as jobs:
@@ -227,8 +228,8 @@ def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path
         until(lambda: worker.standing().state != "running")
         assert (worker.standing().state, jobs.room(0)) == ("queued", 3)
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # Otherwise it waits for two minutes.
-        assert end_of(worker) == ("ended", "")
-    assert words_in(log) == [job, job]
+        assert end_of(worker).reason.startswith("exited with status 3")
+    assert log.read_text().splitlines().count(job) == 2
 
 
 @pytest.mark.slow

@@ -322,7 +322,7 @@ class _SlurmWorker(Worker):
             self._end(Standing("ended") if returned else Standing("died", "has vanished from Slurm's queue."))
         elif job.state == "COMPLETED":
             self._end(Standing("ended"))
-        elif job.state == "PREEMPTED" and self._requeue():
+        elif job.was_preempted and job.state in ("PREEMPTED", "FAILED") and self._requeue():
             self.settle(Standing("queued"))
         elif job.state == "FAILED" or job.state in _DEATHS:
             self._end(Standing("died", _DEATHS.get(job.state) or _failure(job.status)), job.node)

@@ -35,6 +35,8 @@ class Job(NamedTuple):
     status: int
     node: str
     reason: str
+    #: Where there is a grace time, such a job ends on its first signal, and Slurm calls it FAILED.
+    was_preempted: bool
 
 
 def nodes() -> list[Node]:
@@ -66,10 +68,16 @@ def node_of(line: str) -> Node:
 
 def jobs() -> dict[str, Job]:
     """All of this user's, including those that ended in the last few minutes."""
-    fields = ",".join(f"{name}:200|" for name in ("JobArrayID", "State", "exit_code", "NodeList", "Reason"))
+    names = ("JobArrayID", "State", "exit_code", "NodeList", "PreemptTime", "Reason")
+    fields = ",".join(f"{name}:200|" for name in names)
     flags = ("--all", "--array", "--noheader", "--states=all", f"--user={os.getuid()}", f"--Format={fields}")
     rows = ([cell.strip() for cell in line.split("|")] for line in ask("squeue", *flags).splitlines())
-    return {row[0]: Job(row[1], _status(row[2]), row[3], row[4]) for row in rows if len(row) > 4}
+    return {
+        name: Job(
+            state, _status(code), node, reason, state == "PREEMPTED" or any(map(str.isdigit, preempted))
+        )
+        for name, state, code, node, preempted, reason, *_ in (row for row in rows if len(row) >= len(names))
+    }
 
 
 def _status(code: str) -> int:
