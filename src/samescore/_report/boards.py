@@ -1,10 +1,10 @@
 """Stored results as the page's tables: which belong together, their order, their bars and their marks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from samescore._report.stored import Scored, Stored
+from samescore._report.stored import Document, Group, Scored, Stored
 
 LEVEL = 0.05
 _MOST_SLICE_ROWS = 150
@@ -121,13 +121,11 @@ class Board:
             for best in [self._best([part for _, part in group])]
         ]
 
-    def _best(self, parts: Sequence[Scored]) -> dict[str, float]:
-        best = {}
-        for key, higher in self.directions.items():
-            scores = [score for part in parts if (score := part.scores.get(key)) is not None]
-            if higher is not None and len(set(scores)) > 1:
-                best[key] = max(scores) if higher else min(scores)
-        return best
+    def _best(self, parts: Sequence[Scored]) -> dict[str, float | None]:
+        return {
+            key: _best_of((part.scores.get(key) for part in parts), higher)
+            for key, higher in self.directions.items()
+        }
 
 
 def boards_of(results: Sequence[Stored]) -> list[Board]:
@@ -150,6 +148,53 @@ def boards_of(results: Sequence[Stored]) -> list[Board]:
 
         board.results.sort(key=rank)
     return list(boards.values())
+
+
+@dataclass(frozen=True)
+class GroupBoard:
+    name: str
+    datasets: list[str]
+    count: int
+    #: Each key with its mode and direction, and each model's cell.
+    rows: list[tuple[str, str, bool | None, dict[str, Cell]]]
+    #: Each note, and the models that it is about, unless that is all of them.
+    notes: dict[str, list[str]]
+
+
+def group_boards_of(document: Document) -> list[GroupBoard]:
+    groups: dict[str, list[Group]] = {}
+    for each in document.groups:
+        groups.setdefault(each.group, []).append(each)
+    return [_group_board(name, parts, document.results) for name, parts in groups.items()]
+
+
+def _group_board(name: str, parts: Sequence[Group], results: Sequence[Stored]) -> GroupBoard:
+    datasets = parts[0].datasets
+    directions = Board([each for each in results if each.dataset in datasets]).directions
+    rows = []
+    for key in dict.fromkeys(key for each in parts for key in (*each.pooled, *each.mean)):
+        for mode in ("pooled", "mean"):
+            scores = {each.model: getattr(each, mode)[key] for each in parts if key in getattr(each, mode)}
+            best = _best_of(scores.values(), directions.get(key))
+            cells = {
+                model: Cell(score, None, None, best=best is not None and score == best)
+                for model, score in scores.items()
+            }
+            if cells:
+                rows.append((key, mode, directions.get(key), cells))
+    owners = {
+        note: [each.model for each in parts if note in each.notes] for part in parts for note in part.notes
+    }
+    notes = {note: models if len(models) < len(parts) else [] for note, models in owners.items()}
+    return GroupBoard(name, datasets, parts[0].count, rows, notes)
+
+
+def _best_of(scores: Iterable[float | None], higher: bool | None) -> float | None:
+    """None where there is no direction, or nothing to tell apart."""
+    known = {score for score in scores if score is not None}
+    if higher is None or len(known) < 2:
+        return None
+    return max(known) if higher else min(known)
 
 
 def verdict(difference: float | None, p_value: float | None, higher: bool | None) -> str:

@@ -101,6 +101,18 @@ class Stored(Scored):
     samples: Samples | None = None
 
 
+class Group(_Part):
+    """One model's scores on several datasets together."""
+
+    model: str
+    group: str
+    datasets: list[str]
+    count: int
+    pooled: dict[str, float | None]
+    mean: dict[str, float | None]
+    notes: list[str] = []
+
+
 class Failure(_Part):
     model: str
     dataset: str
@@ -121,6 +133,7 @@ class Run(_Part):
 
 class Document(_Part):
     results: list[Stored]
+    groups: list[Group] = []
     failures: list[Failure] = []
     run: Run = Run()
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from samescore._core.display import printable
 from samescore._core.result import strict_json
 from samescore._files.writing import atomically, spreadsheet_cell
+from samescore._report.folder import SUMMARIES
 from samescore._report.terminal import Fields, Screen, bounds_text, definitions, score_text, stages_text
 
 FORMAT = 1
-FILES = ("summary.json", "summary.csv", "summary.md")
 
 _HEADER = ("dataset", "version", "metric", "mode")
 _FAILED = "failed"
@@ -72,10 +72,10 @@ def show_summary(document: Fields) -> None:
 
 
 def write_summary(folder: Path, document: Fields) -> None:
-    """Write the `FILES`. All numbers in JSON and CSV keep every bit."""
+    """Write the `SUMMARIES`. All numbers in JSON and CSV keep every bit."""
     models, rows = _models(document), _rows(document)
     texts = (_json(document, models, rows), _csv(models, rows), _markdown(document, models, rows))
-    for name, text in zip(FILES, texts, strict=True):
+    for name, text in zip(SUMMARIES, texts, strict=True):
         with atomically(folder / name) as file:
             file.write(text.encode(errors="backslashreplace"))
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from samescore._core.display import printable, rounded_text
 from samescore._files.writing import atomically
-from samescore._report.boards import LEVEL, Board, boards_of, verdict
+from samescore._report.boards import LEVEL, Board, boards_of, group_boards_of, verdict
 from samescore._report.excerpt import Table, excerpt_of
 from samescore._report.folder import PAGE
 from samescore._report.stored import Matrix, read_document, read_table
@@ -34,6 +34,7 @@ def page_of(folder: Path) -> str:
     document = read_document(folder)
     boards = boards_of(document.results)
     models = [each.model for each in document.results] + [each.model for each in document.failures]
+    scored = {each.dataset for each in document.results}
     style, script = (
         resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
     )
@@ -43,6 +44,10 @@ def page_of(folder: Path) -> str:
         .render(
             document=document,
             boards=boards,
+            groups=group_boards_of(document),
+            unscored=list(
+                dict.fromkeys(each.dataset for each in document.failures if each.dataset not in scored)
+            ),
             excerpts=[_excerpt(folder, board, _ROOM // len(boards)) for board in boards],
             models=list(dict.fromkeys(models)),
             style=Markup(style),
