@@ -61,3 +61,15 @@ def test_errors_of_any_spread_are_summed_exactly(spread):
         key: float(sum(map(Fraction, terms)) / 5000) for key, terms in [("mse", errors**2), ("mae", errors)]
     }
     assert evaluator.compute() == exact
+
+
+def test_float32_gives_the_bits_of_the_same_values_in_float64():
+    random = np.random.default_rng(0)
+    values = (random.normal(size=(2, 5000)).round(1) * 10.0 ** random.integers(-40, 37, 5000)).astype(
+        np.float32
+    )
+    assert np.signbit(values[values == 0]).any()
+    for metric in (m.Pearson(), m.R2(), m.Spearman(), m.Kendall()):
+        assert dict(metric(*values)) == dict(metric(*values.astype(np.float64)))
+    outputs = values.reshape(2, 2500, 2)
+    assert m.R2()(*outputs).details == m.R2()(*outputs.astype(np.float64)).details

@@ -112,3 +112,25 @@ def test_on_a_device_a_bad_image_of_a_list_is_named_later_unless_it_is_masked(mo
         ss.InputError, match=r"batch 2 .*target\[1\] holds a value that is not among the 2 classes"
     ):
         evaluator.compute()
+
+
+@pytest.mark.parametrize("form", ["labels", "labels with a channel", "scores first", "scores last"])
+def test_a_channel_axis_of_one_changes_nothing(form):
+    random = np.random.default_rng(0)
+    scores, target = random.normal(size=(2, 3, 4, 5)), random.integers(3, size=(2, 4, 5))
+    labels, metric = scores.argmax(1), m.MeanIou(num_classes=3)
+    prediction = {
+        "labels": labels,
+        "labels with a channel": labels[:, None],
+        "scores first": scores,
+        "scores last": np.moveaxis(scores, 1, -1),
+    }[form]
+    expected = dict(metric(labels, target))
+    assert dict(metric(prediction, target[:, None])) == dict(metric(prediction, target)) == expected
+
+
+def test_a_bad_pixel_is_named_in_the_shape_that_it_came_in():
+    prediction = np.zeros((2, 4, 5), int)
+    prediction[1, 2, 3] = 9
+    with pytest.raises(ss.InputError, match=r"prediction\[1\] at \[2, 3\] is 9"):
+        m.MeanIou(num_classes=3)(prediction, np.zeros((2, 1, 4, 5), int))

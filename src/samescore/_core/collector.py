@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, has_float64, to_host_together
+from samescore._core.backlog import Backlog
 from samescore._core.batch import Batch, Check
 from samescore._core.ledger import Ledger
 from samescore._core.panel import Panel
@@ -60,6 +61,7 @@ class Collector:
         self._size = size
         self._ledger = Ledger(panel.identities)
         self._calls = 0
+        self._backlog = Backlog(panel._probes.values())
         self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
         self._late_error: SameScoreError | None = None
@@ -81,6 +83,13 @@ class Collector:
         self._calls += 1
         try:
             batch = Batch(prediction, target, inputs)
+            bare = ids is mask is weight is slices is None and (room is None or room >= batch.size)
+            if bare and batch.size and self._backlog.keep(batch):
+                self.position += batch.size
+                if self._backlog.is_full:
+                    self._catch_up()
+                return
+            self._catch_up()
             if batch.device is not None and (
                 self.panel.host_only or not (mask is None or has_float64(batch.device))
             ):
@@ -93,6 +102,8 @@ class Collector:
                 self._queue(batch, read_tags(batch, ids, weight, slices, None), mask, real, origins)
             elif mask is None and real == batch.size > 0:
                 self._enter(self._measured(batch, read_tags(batch, ids, weight, slices, None)))
+                if bare:
+                    self._backlog.expect(batch)
             else:
                 rows = _kept_rows(mask, real)
                 with _renumbered(rows):
@@ -115,6 +126,7 @@ class Collector:
 
     def ledger(self) -> Ledger:
         """The ledger, with everything that was added so far."""
+        self._catch_up()
         self._flush()
         return self._ledger
 
@@ -136,6 +148,10 @@ class Collector:
             samples.weight = checked_weight(samples.weight)
         keep = samples.ids is not None if self._keep_samples is None else self._keep_samples
         self._ledger.add(samples, keep=keep, size=self._size)
+
+    def _catch_up(self) -> None:
+        if (batch := self._backlog.release()) is not None:
+            self._enter(self._measured(batch, Samples(batch.size, {})))
 
     def _queue(
         self, batch: Batch, tags: Samples, mask: Array | None, real: int, origins: Sequence[int] | None

@@ -12,11 +12,13 @@ than two slices takes the slow way.
 
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from samescore._arrays import kernel
+from samescore._core.threads import LEAST_SHARE, in_parts
 
 # On each side of the point, for each factor of a product. 1,152 bits hold the last bit of the smallest
 # subnormal, and 2^127 terms of the largest float.
@@ -95,7 +97,10 @@ class ExactSums:
         """The sums over `divisor`, each rounded once; NaN if the divisor is zero."""
         if not divisor:
             return np.full(len(self.special), math.nan)
-        finite = np.array([rounded(total / divisor) for total in self.fractions()])
+        if self.is_whole and divisor.denominator == 1:  # Python rounds a quotient of integers once, too.
+            finite = np.array([total / divisor.numerator for total in self.integers()])
+        else:
+            finite = np.array([rounded(total / divisor) for total in self.fractions()])
         return np.where(self.special == 0, finite, self.special)
 
     def encode(self) -> dict[str, Any]:
@@ -118,8 +123,29 @@ class ExactSums:
 
 def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """The absolute or squared differences in float64, and the digits of their sum; None if one is not finite."""
-    errors, digits = np.empty(x.shape), np.zeros((1, 2 * _DIGITS), np.int64)
-    return errors, digits if _add_errors(digits, x.ravel(), y.ravel(), squared, errors.ravel()) else None
+    errors = np.empty(x.shape)
+    if errors.size < LEAST_SHARE:
+        return errors, _error_digits(squared, x.ravel(), y.ravel(), errors.ravel())
+    digits, *others = in_parts(partial(_error_digits, squared), x.ravel(), y.ravel(), errors.ravel(), cost=2)
+    for other in others:
+        if digits is None or other is None:
+            return errors, None
+        _add_digits(digits, other)
+    return errors, digits
+
+
+def _error_digits(squared: bool, x: np.ndarray, y: np.ndarray, errors: np.ndarray) -> np.ndarray | None:
+    digits = np.zeros((1, 2 * _DIGITS), np.int64)
+    return digits if _add_errors(digits, x, y, squared, errors) else None
+
+
+def add_moments(sums: list[ExactSums], x: np.ndarray, y: np.ndarray) -> None:
+    """Add x, y, xx, yy and xy to five sums, in one reading of float32 arrays of the shape (terms, width)."""
+    digits, special = np.zeros((5, x.shape[1], 2 * _DIGITS), np.int64), np.zeros((5, x.shape[1]))
+    _add_moments(digits, special, np.ascontiguousarray(x.T), np.ascontiguousarray(y.T))
+    for total, finite, infinite in zip(sums, digits, special, strict=True):
+        total.add_digits(finite)
+        total.special += infinite
 
 
 def rounded(number: Fraction) -> float:
@@ -187,6 +213,26 @@ def _add_floats(digits: np.ndarray, special: np.ndarray, columns: np.ndarray) ->
             if start % 2**24 == 0:
                 _carry(digits[column])
         _carry(digits[column])
+
+
+@kernel
+def _add_moments(digits: np.ndarray, special: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    width, count = first.shape
+    terms = np.empty((5, _BLOCK))
+    exponents = np.zeros(5, np.int64)
+    for column in range(width):
+        for start in range(0, count, _BLOCK):
+            left, right = first[column, start : start + _BLOCK], second[column, start : start + _BLOCK]
+            for index in range(len(left)):
+                x, y = np.float64(left[index]), np.float64(right[index])
+                terms[0, index], terms[1, index] = x, y
+                # The product of two float32 values is exact in float64.
+                terms[2, index], terms[3, index], terms[4, index] = x * x, y * y, x * y
+            for part in range(5):
+                own, block = digits[part, column], terms[part, : len(left)]
+                exponents[part] = _add_block(own, special[part, column:], block, exponents[part])
+                if start % 2**24 == 0 or start + _BLOCK >= count:
+                    _carry(own)
 
 
 @kernel

@@ -11,9 +11,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from samescore._arrays import widen
-from samescore._core.exact import ExactSums
+from samescore._core.exact import ExactSums, add_moments
 from samescore._core.pile import Pile
 from samescore._core.statistics import Rows, Statistic
+from samescore._core.threads import in_parts
+
+_MANY_ROWS = 2**15  # From here on, a total for each thread is small beside the terms.
 
 
 class Total(ABC):
@@ -46,8 +49,28 @@ class _Exact(Total):
         self._weights = ExactSums(1)
 
     @property
-    def _weight(self) -> Fraction:
-        return self._unweighted + self._weights.fractions()[0]
+    def _weight(self) -> Fraction | int:
+        weights = self._weights
+        return self._unweighted + (weights.integers() if weights.is_whole else weights.fractions())[0]
+
+    @abstractmethod
+    def _add_terms(self, *columns: np.ndarray) -> None:
+        """Add a statistic's columns, which the weights follow if there are any."""
+
+    def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
+        columns = [*statistic.columns.values()] if weight is None else [*statistic.columns.values(), weight]
+        if len(columns[0]) < _MANY_ROWS:
+            self._add_terms(*columns)
+            return
+
+        def total_of(*run: np.ndarray) -> Self:
+            total = self if len(run[0]) == len(columns[0]) else type(self)()
+            total._add_terms(*run)
+            return total
+
+        for part in in_parts(total_of, *columns, cost=len(columns) ** 2):
+            if part is not self:
+                self._merge(part)
 
     def _start(self, shape: tuple[int, ...]) -> None:
         self._shape = shape
@@ -110,19 +133,25 @@ class SumTotal(_Exact):
         return values.reshape(self._shape) if self._shape else values.item()
 
     def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
-        values = statistic.columns["values"]
+        digits = getattr(statistic, "_digits", None)
+        if digits is None or weight is not None:
+            super()._add(statistic, weight)
+            return
+        if not self._sums:
+            self._start(())
+        self._unweighted += len(statistic.columns["values"])
+        self._sums[0].add_digits(digits)
+
+    def _add_terms(self, *columns: np.ndarray) -> None:
+        values, *weights = columns
         if not self._sums:
             self._start(values.shape[1:])
-        sums, digits = self._sums[0], getattr(statistic, "_digits", None)
-        if weight is not None:
-            values = values.reshape(len(values), -1)
-            sums.add_products(values, self._weigh(weight, values.shape))
-            return
-        self._unweighted += len(values)
-        if digits is None:
-            sums.add(values.reshape(len(values), -1))
+        values = values.reshape(len(values), -1)
+        if weights:
+            self._sums[0].add_products(values, self._weigh(weights[0], values.shape))
         else:
-            sums.add_digits(digits)
+            self._unweighted += len(values)
+            self._sums[0].add(values)
 
 
 class Scatter(NamedTuple):
@@ -148,13 +177,17 @@ class MomentsTotal(_Exact):
             for x, y, xx, yy, xy in zip(*(sums.fractions() for sums in self._sums), strict=True)
         ]
 
-    def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
-        narrow = all(column.dtype == np.float32 for column in statistic.columns.values())
-        x, y = (np.asfortranarray(column, np.float64) for column in statistic.columns.values())
+    def _add_terms(self, *columns: np.ndarray) -> None:
+        x, y, *weights = columns
         if not self._sums:
             self._start(x.shape[1:])
-        self._unweighted += len(x) if weight is None else 0
-        weights = () if weight is None else (self._weigh(weight, x.shape),)
+        self._unweighted += 0 if weights else len(x)
+        narrow = x.dtype == y.dtype == np.float32
+        if narrow and not weights:
+            add_moments(self._sums, x, y)
+            return
+        x, y = np.asfortranarray(x, np.float64), np.asfortranarray(y, np.float64)
+        weights = [self._weigh(weight, x.shape) for weight in weights]
         for sums, term in zip(self._sums, [(x,), (y,), (x, x), (y, y), (x, y)], strict=True):
             # The product of two float32 values is exact in float64.
             factors = (*((term[0] * term[1],) if narrow and len(term) == 2 else term), *weights)

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, cast, kernel, namespace, pick
+from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Statistic, Sum
+from samescore._core.threads import in_parts
 from samescore._errors import InputError
 from samescore.metrics._labels import Classifier, Reading
 
@@ -68,7 +70,7 @@ class Accuracy(Classifier):
 
 
 @dataclass(frozen=True)
-class Hits(Probe):
+class Hits(Screened):
     """For each sample, how many of its targets are hit at each k, and then how many it has."""
 
     reading: Reading
@@ -77,6 +79,10 @@ class Hits(Probe):
     @property
     def needs_float64(self) -> bool:  # type: ignore[override]
         return self.reading.threshold is not None
+
+    @property
+    def screen(self) -> Screen:
+        return self.reading.accepts
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         if self.top_k == (1,):
@@ -89,11 +95,14 @@ class Hits(Probe):
         else:
             if usual := self.reading.usual(batch):
                 table = np.empty((batch.size, len(self.top_k) + 1), bool)
-                if _tabulate(np.ascontiguousarray(usual[0]), usual[1], self._limits, table):
+                if all(in_parts(self._fill, *usual, table)):
                     return {"hits": Sum._of({"values": table})}
             ranks, counted = self._ranks(batch)
             hits = [ranks < k for k in self.top_k]
         return {"hits": Sum(_per_sample(hits, counted))}
+
+    def _fill(self, scores: np.ndarray, target: np.ndarray, table: np.ndarray) -> bool:
+        return _tabulate(np.ascontiguousarray(scores), target, self._limits, table)
 
     @cached_property
     def _limits(self) -> np.ndarray:
@@ -112,7 +121,8 @@ class Hits(Probe):
         target = cast(target, "int64")
         if isinstance(scores, np.ndarray):
             ranks = np.empty(target.shape, np.int64)
-            if not _rank(np.ascontiguousarray(scores).reshape(-1, width), target.ravel(), ranks.ravel()):
+            lines = np.ascontiguousarray(scores).reshape(-1, width)
+            if not all(in_parts(_rank, lines, target.ravel(), ranks.ravel())):
                 batch.refuse_nan("prediction", scores, counted)
             return ranks, counted
         batch.refuse_nan("prediction", scores, counted)
@@ -150,16 +160,31 @@ def _rank(scores: np.ndarray, target: np.ndarray, ranks: np.ndarray) -> bool:
     owns = np.empty(count, scores.dtype)
     for row in range(count):  # Apart from the scan below, these cache misses overlap.
         owns[row] = scores[row, target[row]]
-    sound = True
-    for row in range(count):
-        line, own = scores[row], owns[row]
-        ahead = behind = np.int32(0)  # Narrow counters fill the SIMD lanes.
+    sound, quarter = True, (count + 3) // 4
+    for first in range(quarter):  # Memory serves four distant rows at once faster than it does one.
+        rows = (
+            first,
+            min(first + quarter, count - 1),
+            min(first + 2 * quarter, count - 1),
+            min(first + 3 * quarter, count - 1),
+        )
+        a = b = c = d = (np.int32(0), np.int32(0))
         for index in range(width):
-            ahead = np.int32(ahead + (line[index] > own))
-            behind = np.int32(behind + (line[index] < own))
-        ranks[row] = ahead
-        if ahead + behind != width - 1 or own != own:  # Rarely, there is a tie or a NaN.
-            for index in range(width):
-                ranks[row] += (line[index] == own) & (index < target[row])
-                sound &= line[index] == line[index]
+            a = _compared(a, scores[rows[0], index], owns[rows[0]])
+            b = _compared(b, scores[rows[1], index], owns[rows[1]])
+            c = _compared(c, scores[rows[2], index], owns[rows[2]])
+            d = _compared(d, scores[rows[3], index], owns[rows[3]])
+        for place in range(4):
+            row, (ahead, behind) = rows[place], (a, b, c, d)[place]
+            ranks[row], own = ahead, owns[row]
+            if ahead + behind != width - 1 or own != own:  # Rarely, there is a tie or a NaN.
+                for index in range(width):
+                    ranks[row] += (scores[row, index] == own) & (index < target[row])
+                    sound &= scores[row, index] == scores[row, index]
     return sound
+
+
+@kernel
+def _compared(counts: tuple[np.int32, np.int32], score: float, own: float) -> tuple[np.int32, np.int32]:
+    """Count a score as ahead of the target's, or behind it. Narrow counters fill the SIMD lanes."""
+    return np.int32(counts[0] + (score > own)), np.int32(counts[1] + (score < own))

@@ -10,15 +10,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from samescore._arrays import kernel
+from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
 from samescore._core.exact import rounded, rounded_root
 from samescore._core.metric import BuiltIn, Probe, Score, undefined
 from samescore._core.statistics import Moments, Rows, Statistic
+from samescore._core.threads import each
 from samescore._core.totals import MomentsTotal, Scatter
 from samescore._errors import InputError
-from samescore.metrics._regression import finite_pair, over_outputs
+from samescore.metrics._regression import are_finite_vectors, finite_pair, over_outputs
 
 _CONSTANT = "the prediction or the target is constant"
+_RANKING_COST = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,9 +86,8 @@ class _FromRanks(BuiltIn):
         return [PairRows()]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
-        value = self._of(
-            *(doubled_ranks(totals["pairs"]._unordered(side)) for side in ("prediction", "target"))
-        )
+        sides = [totals["pairs"]._unordered(side) for side in ("prediction", "target")]
+        value = self._of(*each(doubled_ranks, sides, _RANKING_COST * len(sides[0])))
         return {self.name: undefined(_CONSTANT) if math.isnan(value) else value}
 
 
@@ -132,7 +134,11 @@ class Kendall(_FromRanks):
 
 
 @dataclass(frozen=True)
-class PairMoments(Probe):
+class PairMoments(Screened):
+    @property
+    def screen(self) -> Screen:
+        return are_finite_vectors
+
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         prediction, target = batch.read(finite_pair)
         if prediction.ndim > 2:
@@ -141,7 +147,11 @@ class PairMoments(Probe):
 
 
 @dataclass(frozen=True)
-class PairRows(Probe):
+class PairRows(Screened):
+    @property
+    def screen(self) -> Screen:
+        return are_finite_vectors
+
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         prediction, target = batch.read(finite_pair)
         if prediction.ndim > 1:
@@ -152,8 +162,14 @@ class PairRows(Probe):
 def doubled_ranks(values: np.ndarray) -> np.ndarray:
     """Twice each value's mean rank, counted from 0, which is an integer."""
     ranks = np.empty(len(values), np.int64)
-    order = np.argsort(values)
-    _rank(values[order], order, ranks)
+    if values.dtype == np.float32 and len(values) <= 2**32:
+        keys = np.empty(len(values), np.int64)  # Sorting these is several times faster than an argsort.
+        _pack(values.view(np.int32), keys)
+        keys.sort()
+        _rank(keys >> 32, keys & 0xFFFFFFFF, ranks)
+    else:
+        order = np.argsort(values)
+        _rank(values[order], order, ranks)
     return ranks
 
 
@@ -167,6 +183,14 @@ def _correlation(covariance: Fraction | int, first: Fraction | int, second: Frac
 def _tied_pairs(values: np.ndarray) -> int:
     counts = np.unique_counts(values).counts
     return int((counts * (counts - 1) // 2).sum())
+
+
+@kernel
+def _pack(bits: np.ndarray, keys: np.ndarray) -> None:
+    """An integer that is ordered as the float32 with these bits is, above the row's number."""
+    for row in range(len(bits)):
+        size = np.int64(bits[row]) & 0x7FFFFFFF
+        keys[row] = (-size if bits[row] < 0 else size) << 32 | row
 
 
 @kernel

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samescore._arrays import cast, namespace
+from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
 from samescore._core.metric import Probe
 from samescore._core.statistics import Statistic, Sum, Tally
@@ -32,16 +33,19 @@ class LabelProbe(Probe):
 
 
 @dataclass(frozen=True)
-class ClassCounts(LabelProbe):
+class ClassCounts(LabelProbe, Screened):
     """The diagonal and the margins of the confusion matrix: memory for C classes, not for C squared."""
+
+    @property
+    def screen(self) -> Screen:
+        return self.reading.accepts
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         predicted, target, counted = batch.read(self.reading)
         if self.reading.multilabel:
             return {"margins": Sum(namespace(target).stack([predicted & target, predicted, target], 1))}
-        if (
-            counted is None and target.ndim == 1
-        ):  # On small batches, checking these again would take a fifth of the time.
+        # On small batches, checking these again would take a fifth of the time.
+        if counted is None and target.ndim == 1:
             targets, predictions = {"key 0": target, "key 1": predicted == target}, {"key 0": predicted}
             return {"targets": Tally._of(targets), "predictions": Tally._of(predictions)}
         return {
@@ -65,8 +69,12 @@ class ClassCounts(LabelProbe):
 
 
 @dataclass(frozen=True)
-class Pairs(LabelProbe):
+class Pairs(LabelProbe, Screened):
     """The cells of the confusion matrix that are not empty. A multilabel task has a 2 x 2 matrix per label."""
+
+    @property
+    def screen(self) -> Screen:
+        return self.reading.accepts
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         predicted, target, counted = batch.read(self.reading)

@@ -11,6 +11,7 @@ from samescore._arrays import Array, cast, device_of, kernel, kind, namespace, t
 from samescore._core.batch import Batch, has_nan
 from samescore._core.metric import BuiltIn
 from samescore._core.options import spell
+from samescore._core.threads import in_parts
 from samescore._errors import InputError, RowError
 
 Label = int | str
@@ -67,8 +68,10 @@ class Reading:
     threshold: float | None = None
 
     def __call__(self, batch: Batch) -> Labels:
-        if (usual := self.usual(batch)) and not has_nan(usual[0].ravel()):
-            return Labels(usual[0].argmax(1), usual[1], None)
+        if usual := self.usual(batch):
+            best = np.empty(batch.size, np.int64)
+            if all(in_parts(_best_classes, usual[0], best)):
+                return Labels(best, usual[1], None)
         if self.multilabel:
             return self._label_sets(batch)
         prediction, per_class = self.prediction(batch)
@@ -104,11 +107,20 @@ class Reading:
         For such batches the general way would cost more than the arithmetic does.
         """
         scores, labels = batch.columns["prediction"], batch.columns.get("target")
-        if not (self._is_plain and type(scores) is np.ndarray and type(labels) is np.ndarray):
-            return None
+        if type(scores) is np.ndarray and type(labels) is np.ndarray and self._are_usual(scores, labels):
+            return scores, labels
+        return None
+
+    def accepts(self, prediction: np.ndarray, target: np.ndarray) -> bool:
+        """Whether these are sure to be read without an error: the usual class scores, or integers on both sides."""
+        if prediction.ndim == target.ndim == 1:
+            return self._is_plain and prediction.dtype.kind == target.dtype.kind == "i"
+        return self._are_usual(prediction, target) and not has_nan(prediction.ravel())
+
+    def _are_usual(self, scores: np.ndarray, labels: np.ndarray) -> bool:
         shaped = scores.ndim == 2 and labels.ndim == 1 and scores.shape[1] > 1
         typed = scores.dtype.kind == "f" and labels.dtype.kind == "i"
-        return (scores, labels) if shaped and typed and _all_below(labels, scores.shape[1]) else None
+        return self._is_plain and shaped and typed and _all_below(labels, scores.shape[1])
 
     def prediction(self, batch: Batch) -> tuple[Array, bool]:
         """The prediction, and whether it has a last axis of class scores that the target lacks."""
@@ -302,6 +314,12 @@ class Reading:
 
 
 _interned: Callable[..., Reading] = functools.lru_cache(maxsize=256)(Reading)
+
+
+def _best_classes(scores: np.ndarray, best: np.ndarray) -> bool:
+    """Fill in each row's argmax. Returns False if a score is NaN."""
+    scores.argmax(1, out=best)
+    return not has_nan(scores.ravel())
 
 
 def _flags(batch: Batch, name: str, values: Array, counted: Array | None) -> Array:

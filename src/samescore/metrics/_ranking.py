@@ -13,11 +13,13 @@ from samescore._arrays import Array, cast, kernel, namespace
 from samescore._core.batch import Batch
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Rows, Statistic
+from samescore._core.threads import each, threads_for
 from samescore._errors import InputError
 from samescore.metrics._labels import Classifier, Reading
 from samescore.metrics._rowwise import ScoreType, log_normaliser, refuse_improbable, required
 
 _IGNORED = -1
+_SORTING_COST = 8
 _UNWEIGHTED = np.empty(0)
 
 
@@ -64,10 +66,12 @@ class _Curve(Classifier):
             return np.where(target == _IGNORED, np.int8(_IGNORED), target == label)
 
         labels = range(scores.shape[1])
-        sweeps = [sweep(scores[:, label], flags(label), weights) for label in labels]
+        sweeps = each(
+            lambda label: sweep(scores[:, label], flags(label), weights), labels, _SORTING_COST * scores.size
+        )
         areas, support = (
-            np.array([self._area(each) for each in sweeps]),
-            np.array([each.positives for each in sweeps]),
+            np.array([self._area(one) for one in sweeps]),
+            np.array([one.positives for one in sweeps]),
         )
         names = self._reading().names(np.arange(len(labels)))
         details = {"classes": names, "per_class": areas.tolist(), "support": support.tolist()}
@@ -199,12 +203,28 @@ def sweep(scores: np.ndarray, flags: np.ndarray, weights: np.ndarray | None) -> 
         both = np.empty(len(scores) + 1, scores.dtype)
         count, start = _split(scores, np.ascontiguousarray(flags), both)
         positives, negatives = both[:count], both[start:]
-        positives.sort()
-        negatives.sort()
+        _sort([positives, negatives])
         return Sweep(*_sweep(positives, negatives, _UNWEIGHTED, _UNWEIGHTED))
     order = np.lexsort([weights, scores])
     positive, negative = order[flags[order] == 1], order[flags[order] == 0]
     return Sweep(*_sweep(scores[positive], scores[negative], weights[positive], weights[negative]))
+
+
+def _sort(pieces: list[np.ndarray]) -> None:
+    """Sort each in place. For several threads, long ones are first cut at their medians."""
+    count = sum(map(len, pieces))
+    cost = _SORTING_COST * count
+    longest = 1.25 * count / threads_for(cost, count)
+
+    def halves(piece: np.ndarray) -> list[np.ndarray]:
+        if len(piece) <= longest:
+            return [piece]
+        piece.partition(len(piece) // 2)
+        return np.split(piece, [len(piece) // 2])
+
+    while max(map(len, pieces)) > longest:
+        pieces = [half for both in each(halves, pieces, cost) for half in both]
+    each(np.ndarray.sort, pieces, cost)
 
 
 @kernel

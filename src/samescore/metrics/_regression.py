@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from samescore._arrays import Array, cast, kind, namespace
+from samescore._arrays import Array, cast, kernel, kind, namespace
+from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
 from samescore._core.exact import errors_and_digits
 from samescore._core.metric import BuiltIn, Probe, Score
 from samescore._core.statistics import Statistic, Sum
+from samescore._core.threads import in_parts
 from samescore._errors import InputError
 from samescore.metrics._rowwise import row_sums
 
@@ -104,8 +106,12 @@ class Values(Probe):
 
 
 @dataclass(frozen=True)
-class Errors(Probe):
+class Errors(Screened):
     squared: bool
+
+    @property
+    def screen(self) -> Screen:
+        return are_finite_vectors
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         target: Any
@@ -144,7 +150,7 @@ def finite_pair(batch: Batch) -> tuple[Array, Array]:
 
 
 def refuse_infinite(batch: Batch, name: str, values: Array) -> None:
-    if kind(values) != "f":
+    if kind(values) != "f" or (type(values) is np.ndarray and all(in_parts(_all_finite, values.ravel()))):
         return
     bad = ~namespace(values).isfinite(values)
     if values.ndim == 1 or isinstance(values, np.ndarray):
@@ -158,6 +164,10 @@ def over_outputs(values: list[float]) -> Score:
     if len(values) == 1:
         return Score(values[0])
     return Score(math.fsum(value / len(values) for value in values), {"per_output": values})
+
+
+def are_finite_vectors(prediction: np.ndarray, target: np.ndarray) -> bool:
+    return _are_float_vectors(prediction, target) and _all_finite(prediction) and _all_finite(target)
 
 
 def _are_float_vectors(first: Any, second: Any) -> bool:
@@ -174,3 +184,11 @@ def _sample_means(values: Array) -> Array:
     if 0 in values.shape:
         raise InputError(f"The prediction has the shape {tuple(values.shape)}, so its samples are empty.")
     return row_sums(values) / math.prod(values.shape[1:])
+
+
+@kernel
+def _all_finite(values: np.ndarray) -> bool:
+    finite = True
+    for index in range(len(values)):
+        finite &= values[index] - values[index] == 0
+    return finite

@@ -11,11 +11,13 @@ import numpy as np
 
 from samescore._arrays import Array, cast, kernel, namespace
 from samescore._core.batch import Batch
+from samescore._core.threads import in_parts
 from samescore._errors import InputError
 
 ScoreType = Literal["logits", "probabilities"]
 
 _WIDE_ELEMENTS = 2**24  # How much of a batch of logits exists in float64 at a time, on an accelerator.
+_EXP_COST = 8  # In readings of a value from memory; a logarithm costs about as much.
 _SLACK = 1e-3  # Probabilities that were rounded or averaged can pass 1 by a little.
 _SUM_SLACK = 0.05  # Room for probabilities in bfloat16, or rounded to two decimals.
 
@@ -40,7 +42,7 @@ def log(values: Array) -> Array:
     if not isinstance(values, np.ndarray):
         return values.log()
     logs = np.empty(values.shape)
-    _log(values.ravel(), logs.ravel())
+    in_parts(_log, values.ravel(), logs.ravel(), cost=_EXP_COST)
     return logs
 
 
@@ -48,7 +50,7 @@ def exp(values: Array) -> Array:
     if not isinstance(values, np.ndarray):
         return values.exp()
     powers = np.empty(values.shape)
-    _exp(values.ravel(), powers.ravel())
+    in_parts(_exp, values.ravel(), powers.ravel(), cost=_EXP_COST)
     return powers
 
 
@@ -58,7 +60,7 @@ def log_normaliser(batch: Batch, logits: Array, counted: Array | None) -> tuple[
     xp = namespace(logits)
     if xp is np:
         top, rest = np.empty((2, len(flat)))
-        _normalise(np.ascontiguousarray(flat), top, rest)
+        in_parts(_normalise, np.ascontiguousarray(flat), top, rest, cost=_EXP_COST)
     else:
         top = cast(flat.amax(-1), "float64")
         step = max(1, _WIDE_ELEMENTS // flat.shape[1])

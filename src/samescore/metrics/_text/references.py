@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from samescore._core.threads import each
 from samescore._errors import RowError
 from samescore.metrics._text.tokens import Integers, Segments, Tokenizer, Tokens, number, offsets
 
 #: In characters. Aligning two segments takes time in proportion to the product of their lengths.
 LONGEST_SEGMENT = 1_000_000
 _BLOCK = 512  # Samples measured at a time, so that their tokens stay in the processor's cache.
+_SAMPLE_COST = 2**10
 
 
 class References(Sequence[Any]):
@@ -33,7 +35,7 @@ class References(Sequence[Any]):
             texts, counts = list(samples), np.ones(len(samples), np.int64)
         else:
             lists = [_references_of(sample, row) for row, sample in enumerate(samples)]
-            texts, counts = [text for each in lists for text in each], np.array([len(each) for each in lists])
+            texts, counts = [text for own in lists for text in own], np.array([len(own) for own in lists])
         self._hold(texts, counts, remember)
         _refuse_long(texts, "target", self.owners)
 
@@ -98,13 +100,16 @@ class Pairs:
 
     def in_blocks(self, count: Callable[["Pairs"], dict[str, NDArray[Any]]]) -> dict[str, NDArray[Any]]:
         """`count(self)`, in working memory that does not grow with the batch."""
-        parts = []
-        for start in range(0, len(self.hypotheses) or 1, _BLOCK):
+
+        def block(start: int) -> dict[str, NDArray[Any]]:
             rows = slice(start, start + _BLOCK)
             try:
-                parts.append(count(Pairs(self.hypotheses[rows], self.references[rows])))
+                return count(Pairs(self.hypotheses[rows], self.references[rows]))
             except RowError as error:
                 raise error.at(start + error.row) from None
+
+        size = len(self.hypotheses)
+        parts = each(block, range(0, size or 1, _BLOCK), _SAMPLE_COST * size)
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def words(
@@ -120,6 +125,8 @@ class Pairs:
 
     def empty(self) -> NDArray[np.bool_]:
         """Which hypotheses hold nothing but whitespace."""
+        if all(map(str.strip, self.hypotheses)):
+            return np.zeros(len(self.hypotheses), np.bool_)
         return ~np.fromiter(map(bool, map(str.strip, self.hypotheses)), np.bool_, len(self.hypotheses))
 
 

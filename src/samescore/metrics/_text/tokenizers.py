@@ -3,6 +3,7 @@
 import functools
 import re
 import string
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -116,7 +117,7 @@ JIWER_CHARACTERS = replace(EVERY_CHARACTER, rewrite=_stripped)
 SQUAD_WORDS = Tokenizer(_plain, squad_normalized)
 
 _BLEU = {
-    "13a": Tokenizer(_mteval, _without_markup),
+    "13a": Tokenizer(_mteval, _without_markup, markup=("&", "\n", "<skipped>")),
     "intl": Tokenizer(_international, _right_stripped, padded=False),
     "zh": Tokenizer(_chinese, _stripped, padded=False),
     "char": Tokenizer(_each),
@@ -148,7 +149,13 @@ def bleu_tokenizer(name: BleuTokenizer, lowercase: bool) -> tuple[Tokenizer, str
         raise InputError(
             f"sacrebleu could not fetch or read the model of the {name} tokenizer: {error}"
         ) from error
-    return Tokenizer(_plain, lambda texts: [cut(text.rstrip()) for text in texts], lowercase), cut.signature()
+    turn = threading.Lock()  # A MeCab tagger serves one thread at a time.
+
+    def rewrite(texts: Sequence[str]) -> list[str]:
+        with turn:
+            return [cut(text.rstrip()) for text in texts]
+
+    return Tokenizer(_plain, rewrite, lowercase), cut.signature()
 
 
 @functools.cache

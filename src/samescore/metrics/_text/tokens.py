@@ -69,21 +69,28 @@ class Tokens(NamedTuple):
 class Tokenizer:
     """Lowercases if asked, applies `rewrite`, and cuts the result by the `role` of each character.
 
-    Unless `padded`, a point at either end of a segment behaves as if a digit lay beyond it.
+    Unless `padded`, a point at either end of a segment behaves as if a digit lay beyond it. If `markup` is given,
+    `rewrite` is needed only where one of those strings occurs.
     """
 
     role: Callable[[str], Role]
     rewrite: Callable[[Sequence[str]], Sequence[str]] | None = None
     lowercase: bool = False
     padded: bool = True
+    markup: tuple[str, ...] = ()
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        by_table = self.lowercase and not self.rewrite and not _lowercases_in_context("".join(texts))
+        whole = "".join(texts)
+        # Lowercasing could make markup, as it does of <SKIPPED>.
+        skipped = self.markup and not self.lowercase and not any(mark in whole for mark in self.markup)
+        rewrite = None if skipped else self.rewrite
+        by_table = self.lowercase and not rewrite and not _lowercases_in_context(whole)
+        given = texts
         if self.lowercase and not by_table:
             texts = [text.lower() for text in texts]
-        if self.rewrite:
-            texts = self.rewrite(texts)
-        entries = self._entries("".join(texts), by_table)
+        if rewrite:
+            texts = rewrite(texts)
+        entries = self._entries(whole if texts is given else "".join(texts), by_table)
         bounds = offsets(np.fromiter(map(len, texts), np.int64, len(texts)))
         starts, hashes = np.empty(len(entries) + 1, np.int64), np.empty(len(entries) + 1, np.uint32)
         kept, count = _cut(entries, bounds, self.padded, starts, hashes)

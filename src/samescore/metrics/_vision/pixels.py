@@ -3,20 +3,23 @@
 import importlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from samescore._arrays import Array, as_array, cast, is_array, kind, namespace, to_device
-from samescore._core.batch import SKIP, Batch
+from samescore._core.batch import SKIP, Batch, Check
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Statistic, Sum
+from samescore._core.threads import each
 from samescore._errors import InputError, RowError, install
 
 # How many values are measured at a time, since each becomes several float64 values on the way.
 _HOST_VALUES = 2**17
 _DEVICE_VALUES = 2**25
+_THREADED_VALUES = 2**15  # A smaller run is mostly Python's work, which threads cannot share.
 
 _RANGE = "Pass data_range=, such as 1 or 255."
 
@@ -34,20 +37,28 @@ class ImageProbe(Probe):
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         names = ["prediction", "target", *(name for name in self.inputs if batch.has(name))]
         columns = {name: batch.given(name) for name in names}
-        parts: list[Mapping[str, Array]] = []
-        late: dict[tuple[str, str, str], Array] = {}
-        for rows in _runs(batch, columns):
+
+        def measured(rows: slice) -> tuple[Mapping[str, Array], list[Check]]:
             try:
                 arrays = {name: _run(column, rows, name, batch.device) for name, column in columns.items()}
                 run = Batch(arrays.pop("prediction"), arrays.pop("target"), arrays)
-                parts.append(self.sums(run))
+                sums = self.sums(run)
             except RowError as error:
                 raise error.at(rows.start + error.row) from None
-            for check in run.checks:
+            return sums, [
+                replace(check, bad=check.bad.reshape(run.size, -1).any(1), values=None)
+                for check in run.checks
+            ]
+
+        runs = _runs(batch, columns)
+        parts, checks = zip(*each(measured, runs, _shared_values(batch, columns, len(runs))), strict=True)
+        late: dict[tuple[str, str, str], Array] = {}
+        for rows, found in zip(runs, checks, strict=True):
+            for check in found:
                 key = (check.argument, check.problem, check.remedy)
                 if key not in late:
                     late[key] = check.bad.new_zeros(batch.size)
-                late[key][rows] |= check.bad.reshape(run.size, -1).any(1)
+                late[key][rows] |= check.bad
         for (name, problem, remedy), bad in late.items():
             batch.refuse(name, bad, problem, None, remedy)
         return {
@@ -134,7 +145,7 @@ def extra(module: str, metric: str) -> Any:
         raise InputError(f"{metric} needs {package}. {install('vision')}") from error
 
 
-def _runs(batch: Batch, columns: Mapping[str, Any]) -> Iterator[slice]:
+def _runs(batch: Batch, columns: Mapping[str, Any]) -> list[slice]:
     step = batch.size
     lists = [column for column in columns.values() if isinstance(column, Sequence)]
     if any(is_array(column[0]) or isinstance(column[0], Sequence) for column in lists):
@@ -142,7 +153,20 @@ def _runs(batch: Batch, columns: Mapping[str, Any]) -> Iterator[slice]:
     elif not lists:
         values = math.prod(columns["prediction"].shape[1:]) or 1
         step = max(1, (_HOST_VALUES if batch.device is None else _DEVICE_VALUES) // values)
-    return (slice(start, start + step) for start in range(0, batch.size, step))
+    return [slice(start, start + step) for start in range(0, batch.size, step)]
+
+
+def _shared_values(batch: Batch, columns: Mapping[str, Any], runs: int) -> int:
+    """About how much work threads could share. None of an accelerator's, as each thread has its own stream."""
+    if runs == 1 or batch.device is not None:
+        return 0
+    firsts = [column[0] for column in columns.values()]
+    if not all(
+        isinstance(first, np.ndarray | np.generic) or getattr(first, "is_cpu", False) for first in firsts
+    ):
+        return 0
+    values: int = batch.size * math.prod(firsts[0].shape)
+    return 4 * values if values >= runs * _THREADED_VALUES else 0
 
 
 def _run(column: Any, rows: slice, name: str, device: Any) -> Array:

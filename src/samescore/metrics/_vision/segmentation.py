@@ -11,11 +11,13 @@ import numpy as np
 from samescore._arrays import Array, cast, kernel, kind, namespace
 from samescore._core.batch import Batch
 from samescore._core.metric import BuiltIn, Probe, Score, undefined
+from samescore._core.threads import in_parts
 from samescore._errors import InputError
 from samescore.metrics._vision.pixels import ImageProbe, misshapen, refuse_pixels, require_positive
 
 _PIXELS_PER_CELL = 4  # From here on, a table of label pairs saves more than it costs to clear and read.
 _NO_LABEL = -(2**63)
+_STRIP = 2048  # Pixels whose best scores and labels stay in the L1 cache while the classes go by.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,8 @@ class MeanIou(BuiltIn):
 
     The target is label maps (N, H, W), or (N, ...) for volumes and points, or a list of maps of any sizes. The
     prediction is the same, or class scores (N, C, H, W) or (N, H, W, C), where a tie goes to the lower index.
-    Classes that occur on neither side are left out, and `class_accuracy` is over those of the target.
+    Label maps may be (N, 1, H, W). Classes that occur on neither side are left out, and `class_accuracy` is over
+    those of the target.
 
     >>> MeanIou(num_classes=5)([[[0, 1], [1, 3]]], [[[0, 0], [1, 3]]])
     Result(miou=0.666667, dice=0.777778, pixel_accuracy=0.75, class_accuracy=0.833333, count=1)
@@ -108,19 +111,29 @@ class Overlaps(ImageProbe):
         cells = 1 << ((max(last, ignored) - min(0, ignored)).bit_length() + shift)
         if _PIXELS_PER_CELL * cells > target.size // len(target):
             return False
-        table = np.empty(2 * cells, np.int64)
-        return all(
-            _count_pairs(guesses.ravel(), truths.ravel(), min(0, ignored), shift, table)
-            and _fold(table, min(0, ignored), shift, self._ignored, own)
-            for guesses, truths, own in zip(predicted, target, counts, strict=True)
-        )
+
+        def part(guesses: np.ndarray, truths: np.ndarray) -> np.ndarray | None:
+            table, own = np.empty(2 * cells, np.int64), np.zeros(counts.shape[1:], np.int64)
+            fits = _count_pairs(guesses, truths, min(0, ignored), shift, table)
+            return own if fits and _fold(table, min(0, ignored), shift, self._ignored, own) else None
+
+        for guesses, truths, total in zip(predicted, target, counts, strict=True):
+            for own in in_parts(part, guesses.ravel(), truths.ravel()):
+                if own is None:
+                    return False
+                total += own
+        return True
 
     def _labels(self, batch: Batch, target: Array) -> Array:
+        """The predicted labels in the target's shape. Either side may have a channel axis of 1 that the other lacks."""
         prediction, shape = batch.given("prediction"), tuple(target.shape[1:])
         if kind(prediction) != "f":
-            if prediction.shape != target.shape:
+            own = tuple(prediction.shape[1:])
+            if own != shape and (1, *own) != shape and own != (1, *shape):
                 raise misshapen(batch, "prediction", f"its target has {shape}. Resize it to that.")
-            return prediction
+            return prediction.reshape(target.shape)
+        if len(shape) > 1 and shape[0] == 1 and prediction.ndim == target.ndim:
+            return self._labels(batch, target[:, 0])[:, None]
         layouts = {(self.num_classes, *shape): 1, (*shape, self.num_classes): -1}
         axis = layouts.get(tuple(prediction.shape[1:]))
         if axis is None:
@@ -131,7 +144,13 @@ class Overlaps(ImageProbe):
         if batch.device is None and axis == 1:  # NumPy's argmax would first move that axis to the end.
             labels = np.zeros(target.shape, np.int64)
             planes = np.ascontiguousarray(prediction).reshape(batch.size, self.num_classes, -1)
-            if _best_classes(planes, labels.reshape(batch.size, -1)):
+            flat = labels.reshape(batch.size, -1)
+            pixels = np.arange(0, flat.shape[1], _STRIP)
+
+            def part(starts: np.ndarray) -> bool:
+                return _best_classes(planes, starts, flat)
+
+            if all(in_parts(part, pixels, cost=_STRIP * batch.size * self.num_classes)):
                 return labels
         holes = (prediction != prediction).any(axis)
         batch.refuse("prediction", holes & self._counted(target), "holds NaN.")
@@ -149,7 +168,10 @@ class Overlaps(ImageProbe):
             ("prediction", cast(predicted, "int64"), ""),
         ):
             outside = counted & ((labels < 0) | (labels >= self.num_classes))
-            refuse_pixels(batch, name, outside, problem, remedy)
+            given = batch.given(name)
+            refuse_pixels(
+                batch, name, outside if kind(given) == "f" else outside.reshape(given.shape), problem, remedy
+            )
             counted = counted & ~outside
         return counted
 
@@ -175,18 +197,22 @@ def _kappa(counts: np.ndarray) -> float:
 
 
 @kernel
-def _best_classes(planes: np.ndarray, labels: np.ndarray) -> bool:
-    """Raise the zeros in `labels` to the argmax of scores (N, C, pixels). Returns False if a score is NaN."""
+def _best_classes(planes: np.ndarray, starts: np.ndarray, labels: np.ndarray) -> bool:
+    """Raise the zeros in `labels` to the argmax of scores (N, C, pixels), in the strips that have these starts.
+
+    Returns False if a score is NaN.
+    """
     sound = True
     for image in range(len(planes)):
-        best, own = planes[image, 0].copy(), labels[image]
-        for label in range(planes.shape[1]):
-            scores = planes[image, label]
-            for index in range(len(scores)):
-                score = scores[index]
-                sound &= score == score
-                own[index] = label if score > best[index] else own[index]
-                best[index] = max(score, best[index])
+        for start in starts:
+            best, own = planes[image, 0, start : start + _STRIP].copy(), labels[image, start : start + _STRIP]
+            for label in range(planes.shape[1]):
+                scores = planes[image, label, start : start + _STRIP]
+                for index in range(len(scores)):
+                    score = scores[index]
+                    sound &= score == score
+                    own[index] = label if score > best[index] else own[index]
+                    best[index] = max(score, best[index])
     return sound
 
 
