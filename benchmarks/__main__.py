@@ -10,12 +10,11 @@ import sys
 
 import benchmarks
 from benchmarks.race import HEADER, run
-
-_THREAD_COUNTS = ("OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON")
+from samescore._cluster import thread_environment
 
 
 def main(words: list[str]) -> int:
-    os.environ.update({f"{library}_NUM_THREADS": "1" for library in _THREAD_COUNTS}, POLARS_MAX_THREADS="1")
+    os.environ.update(thread_environment(1), POLARS_MAX_THREADS="1")  # Libraries read these as they load.
     names = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "__main__"]
     chosen = [name for name in names if name in words]
     titles = [word.lower() for word in words if word not in chosen]
@@ -27,7 +26,7 @@ def main(words: list[str]) -> int:
         for race in getattr(module, "races", tuple)():
             if not titles or any(word in race.title.lower() for word in titles):
                 timing = run(race)
-                missed |= timing.ratio < race.target
+                missed |= timing.missed
                 print(timing, flush=True)
     for module in [] if titles else modules:
         for line in getattr(module, "report", tuple)():

@@ -36,7 +36,8 @@ def top_k() -> Race:
                 [classification.MulticlassAccuracy(1000, top_k=k, average="micro") for k in (1, 5)], batches
             ),
         },
-        target=5,
+        target=7,
+        inputs=batches,
         tolerance=1e-6,
     )
 
@@ -55,7 +56,8 @@ def small_batches() -> Race:
         "accuracy, F1 and MCC, 2,000 batches of 32 x 10",
         lambda: _ours("accuracy, f1, mcc", batches),
         {"torchmetrics": lambda: _theirs(metrics(), batches)},
-        target=6,
+        target=10,
+        inputs=batches,
         tolerance=1e-5,
     )
 
@@ -72,7 +74,8 @@ def auroc() -> Race:
             "rapidstats": lambda: [rapidstats.metrics.roc_auc(flags, scores.numpy())],
             "torchmetrics": lambda: _theirs([classification.BinaryAUROC()], batches),
         },
-        target=4,
+        target=6,
+        inputs=batches,
         tolerance=1e-5,
     )
 
@@ -85,14 +88,16 @@ def regression() -> Iterator[Race]:
         "exact MSE, 10M float32 in batches of 65,536",
         lambda: _ours("mse", batches),
         {"torchmetrics": lambda: _theirs([torchmetrics.MeanSquaredError()], batches)},
-        target=1,
+        target=1.2,
+        inputs=batches,
         tolerance=1e-5,
     )
     yield Race(
-        "exact Pearson, the same",
+        "exact Pearson, 10M float32 in batches of 65,536",
         lambda: _ours("pearson", batches),
         {"torchmetrics": lambda: _theirs([torchmetrics.PearsonCorrCoef()], batches)},
         target=1.2,
+        inputs=batches,
         tolerance=1e-4,
     )
     x, y = (np.asarray(side[:1_000_000]) for side in (prediction, target))
@@ -101,6 +106,7 @@ def regression() -> Iterator[Race]:
         lambda: _ours("spearman", [(x, y)]),
         {"SciPy": lambda: [stats.spearmanr(x, y).statistic]},
         target=3,
+        inputs=(x, y),
     )
 
 

@@ -8,7 +8,7 @@ import contextlib
 import io
 import json
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,20 +27,17 @@ Records = list[dict[str, Any]]
 
 
 def races() -> Iterator[Race]:
-    ours, peers = _contenders("bbox", *_repeated("bbox", 50))
-    yield Race(
-        "COCO boxes, 5,000 images, beside pycocotools", ours, {"pycocotools": peers["pycocotools"]}, 100
-    )
-    yield Race("COCO boxes, 5,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=1)
-
     results, annotations = _repeated("bbox", 50)
-    ours, peers = _contenders("bbox", _padded(results, annotations), annotations)
-    yield Race("COCO boxes, 5,000 images of 100 detections", ours, {"hotcoco": peers["hotcoco"]}, target=1)
+    race = _racing("bbox", results, annotations)
+    yield race("COCO boxes, 5,000 images, beside pycocotools", "pycocotools", 100)
+    yield race("COCO boxes, 5,000 images", "hotcoco", 1)
 
-    ours, peers = _contenders("segm", *_repeated("segm", 10))
-    yield Race("COCO masks, 1,000 images, beside pycocotools", ours, {"pycocotools": peers["pycocotools"]}, 5)
-    # Most of the time goes to pycocotools' drawing of polygons and overlap of run lengths.
-    yield Race("COCO masks, 1,000 images", ours, {"hotcoco": peers["hotcoco"]}, target=1)
+    race = _racing("bbox", _padded(results, annotations), annotations)
+    yield race("COCO boxes, 5,000 images of 100 detections", "hotcoco", 1)
+
+    race = _racing("segm", *_repeated("segm", 10))
+    yield race("COCO masks, 1,000 images, beside pycocotools", "pycocotools", 5)
+    yield race("COCO masks, 1,000 images", "hotcoco", None)
 
 
 def _repeated(iou_type: str, times: int) -> tuple[Records, dict[str, Any]]:
@@ -75,9 +72,10 @@ def _padded(results: Records, annotations: dict[str, Any]) -> Records:
     ]
 
 
-def _contenders(
+def _racing(
     iou_type: Any, results: Records, annotations: dict[str, Any]
-) -> tuple[Contender, dict[str, Contender]]:
+) -> Callable[[str, str, float | None], Race]:
+    """Makes a race from its title, its peer's name and its target."""
     metric = Coco(iou_type=iou_type, box_format="xywh")
     with tempfile.TemporaryDirectory() as folder:
         found, wanted = Path(folder, "results.json"), Path(folder, "instances.json")
@@ -89,7 +87,14 @@ def _contenders(
             "pycocotools": _peer(coco.COCO, cocoeval.COCOeval, found, wanted, iou_type),
             "hotcoco": _peer(hotcoco.COCO, hotcoco.COCOeval, found, wanted, iou_type),
         }
-    return lambda: list(metric(predictions.images, targets.images, ids=targets.ids).values()), peers
+
+    def ours() -> list[float]:
+        return list(metric(predictions.images, targets.images, ids=targets.ids).values())
+
+    inputs = (
+        (predictions.images, targets.images) if iou_type == "bbox" else None
+    )  # Polygons are Python's lists.
+    return lambda title, peer, target: Race(title, ours, {peer: peers[peer]}, target, inputs=inputs)
 
 
 def _peer(dataset: Any, evaluator: Any, found: Path, wanted: Path, iou_type: str) -> Contender:

@@ -29,11 +29,15 @@ def races() -> Iterator[Race]:
         ("TER", metrics.Ter(), sacrebleu.TER, 100),
     ]:
         yield Race(
-            f"{title}, WMT24 cs-uk", _ours(metric, texts), {"sacrebleu": _sacrebleu(peer, texts)}, target
+            f"{title}, WMT24 cs-uk",
+            _ours(metric, texts),
+            {"sacrebleu": _sacrebleu(peer, texts)},
+            target,
+            inputs=texts,
         )
     for title, metric, rate in [("WER", metrics.Wer(), jiwer.wer), ("CER", metrics.Cer(), jiwer.cer)]:
         peers = {"jiwer": lambda rate=rate: [rate(references, hypotheses)]}
-        yield Race(f"{title}, WMT24 cs-uk", _ours(metric, texts), peers, target=1)
+        yield Race(f"{title}, WMT24 cs-uk", _ours(metric, texts), peers, target=1, inputs=texts)
     yield from rouge()
 
 
@@ -48,8 +52,8 @@ def rouge() -> Iterator[Race]:
     def in_rust() -> list[float]:
         return _mean_f1(rust_scorer.RougeScorer(ROUGE_TYPES).score_batch(references, hypotheses))
 
-    yield Race("ROUGE-1, 2 and L, WMT24 en-de", ours, {"rouge-score": in_python}, target=40)
-    yield Race("ROUGE-1, 2 and L, WMT24 en-de", ours, {"rouge-score-rs": in_rust}, target=1)
+    yield Race("ROUGE-1, 2 and L, WMT24 en-de", ours, {"rouge-score": in_python}, target=40, inputs=texts)
+    yield Race("ROUGE-1, 2 and L, WMT24 en-de", ours, {"rouge-score-rs": in_rust}, target=1, inputs=texts)
 
 
 def report() -> Iterator[str]:

@@ -40,7 +40,8 @@ def miou(title: str, batches: Batches) -> Race:
         f"mIoU, {title}",
         lambda: _ours(f"miou(num_classes={_CLASSES}, ignore_index={_IGNORED})", batches)[:1],
         {"MMEval": with_mmeval, "torchmetrics": with_torchmetrics},
-        target=8,
+        target=12,
+        inputs=batches,
         tolerance=1e-6,
     )
 
@@ -63,6 +64,7 @@ def ssim() -> Race:
             "scikit-image": with_skimage,
         },
         target=1,
+        inputs=(prediction, target),
     )
 
 
