@@ -64,6 +64,8 @@ def test_a_transport_that_pads_keeps_each_call_within_the_chunk(monkeypatch):
             calls.append(self.size * len(piece))
             return [piece] + [np.zeros_like(piece)] * (self.size - 1)
 
+        gather_even = all_gather
+
     calls, message = [], os.urandom(5000)
     monkeypatch.setattr(arrays, "CHUNK", 1000)
     assert Padded().gather(message) == [message] + [b""] * 49

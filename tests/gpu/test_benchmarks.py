@@ -40,3 +40,10 @@ def test_without_a_gpu_they_fail_and_say_why(command):
     )
     assert done.returncode == 1
     assert "need a GPU, and torch" in done.stdout + done.stderr
+
+
+@pytest.mark.slow
+def test_the_count_finds_waits_in_torchmetrics_and_none_here():
+    rows = [[int(cell) for cell in line.split("|")[2:-1]] for line in list(gpu.report())[3:]]
+    assert [waits for _, waits, _, _ in rows] == [0] * 5
+    assert any(waits for *_, waits in rows)

@@ -57,21 +57,21 @@ def over_jax(address):
     jax.config.update("jax_cpu_collectives_implementation", "gloo")
     jax.distributed.initialize(
         address,
-        2,
+        3,
         int(os.environ["RANK"]),
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,
     )
     # Two devices in each process, as hosts with several accelerators have.
-    assert jax.device_count() == 4
+    assert jax.device_count() == 6
     return [over("jax"), "torch" in sys.modules]
 
 
 @pytest.mark.slow
-def test_two_jax_processes_work_without_torch():
+def test_three_jax_processes_work_without_torch():
     env = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
-    outcomes = run_ranks(over_jax, 2, init=False, env=env, address=f"127.0.0.1:{free_port()}")
-    assert outcomes.values == [[expected(rank, 2), False] for rank in range(2)]
+    outcomes = run_ranks(over_jax, 3, init=False, env=env, address=f"127.0.0.1:{free_port()}")
+    assert outcomes.values == [[expected(rank, 3), False] for rank in range(3)]
 
 
 def over_paddle(ports):

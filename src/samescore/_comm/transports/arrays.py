@@ -76,9 +76,9 @@ class ArrayTransport(Transport):
 class EvenTransport(ArrayTransport):
     """For a library in which every rank must send as much as any other."""
 
+    @abstractmethod
     def gather_even(self, piece: Bytes) -> Sequence[Bytes]:
         """On rank 0, every rank's piece. All have one length."""
-        return self.all_gather(piece)
 
     def gather_pieces(self, piece: Bytes, lengths: list[int]) -> Sequence[Bytes]:
         rows = self.gather_even(np.pad(piece, (0, max(lengths) - len(piece))))

@@ -32,6 +32,11 @@ class PaddleTransport(EvenTransport):
         self._paddle.distributed.all_gather(rows, self._staged(piece))
         return [row.numpy() for row in rows]
 
+    def gather_even(self, piece: Bytes) -> Sequence[Bytes]:
+        rows: list[Any] = []
+        self._paddle.distributed.gather(self._staged(piece), None if self.rank else rows, dst=0)
+        return [] if self.rank else [row.numpy() for row in rows]
+
     def broadcast_piece(self, piece: Bytes) -> Bytes:
         tensor = self._staged(piece)
         self._paddle.distributed.broadcast(tensor, src=0)
