@@ -25,13 +25,14 @@ def total(values):
         sums[index] = running = plus(running, values[index])
     return sums
 """
+# Only the compiler loads the code for `print`.
 START = """
 import json, sys, numpy as np
 {before}
 from own import plus, total
 totals = [total(np.array([1, 2, 4], dtype))[-1] for dtype in {dtypes}]
 compiled = [sum(each._dispatcher.stats.cache_misses.values()) for each in (total, plus)]
-print(json.dumps(dict(totals=totals, compiled=compiled, compiler="numba.np.linalg" in sys.modules)))
+print(json.dumps(dict(totals=totals, compiled=compiled, compiler="numba.cpython.printimpl" in sys.modules)))
 """
 CATALOGUE = """
 import json, sys, numpy as np, samescore as ss
@@ -42,7 +43,7 @@ for case in all_cases():
     evaluator = ss.Evaluator(case.spec)
     evaluator.add(prediction, target, inputs=inputs)
     scores.append(evaluator.compute().to_json())
-print(json.dumps([scores, "numba.np.linalg" in sys.modules]))
+print(json.dumps([scores, "numba.cpython.printimpl" in sys.modules]))
 """
 
 
