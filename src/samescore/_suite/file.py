@@ -16,7 +16,7 @@ from samescore._files.cells import shown
 from samescore._models.questions import Task
 from samescore._suite import rules
 from samescore._suite.executors.settings import SlurmSettings
-from samescore._suite.schema import FORMAT, DatasetEntry, Extract, FewShot, Hub, ModelEntry, Suite
+from samescore._suite.schema import FORMAT, DatasetEntry, Extract, FewShot, Hub, ModelEntry, Section, Suite
 from samescore._suite.tree import MOST_BYTES, Document, Keys, Problem, read_tree
 from samescore._suite.wording import listed, located
 
@@ -118,10 +118,12 @@ def _validated(document: Document, base: Path, name: str | None, *, flags: bool)
     tree = {key: value for key, value in tree.items() if not str(key).startswith("x-")}
     problems = [*rules.problems_of(tree, flags=flags)]
     try:
-        suite = Suite.model_validate(tree, context={"base": base.absolute()})
+        suite = Suite.model_validate(tree, context={"base": base.absolute(), "flags": flags})
     except ValidationError as error:
         found = [problem for each in error.errors() if (problem := _problem(each))]
-        problems = [*found, *(each for each in problems if each.keys not in {other.keys for other in found})]
+        # A key that does not belong needs no word about its value.
+        misplaced = {each.keys for each in problems if len(each.keys) > 2}
+        problems += [each for each in found if each.keys not in misplaced]
     unread = {problem.keys for problem in document.problems}
     problems = [*document.problems, *(problem for problem in problems if problem.keys not in unread)]
     if not problems:
@@ -166,13 +168,15 @@ def _problem(error: ErrorDetails) -> Problem | None:
         "a mapping" if isinstance(given, Mapping) else "a list" if isinstance(given, list) else shown(given)
     )
     advice = " Put it in double quotes." if needed == "text" else ""
+    if len(keys) == 1 and keys[0] in _MISSING:
+        advice = f" {_MISSING[str(keys[0])]}"
     return Problem(keys, f"It is {'null' if given is None else came}, but must be {needed}.{advice}")
 
 
 def _unknown_key(keys: Keys) -> str:
     """The value is left out, as it may be a secret."""
     *parents, key = map(str, keys)
-    sections = {
+    sections: dict[str, type[Section]] = {
         "models": ModelEntry,
         "datasets": DatasetEntry,
         "hub": Hub,

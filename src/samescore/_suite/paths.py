@@ -1,11 +1,13 @@
 """The paths in a suite, made absolute so that they mean the same to every worker."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
 from typing import Any
 
 from samescore._errors import InputError, suggestion
+from samescore._files.naming import Column
 from samescore._models.source import REFERENCE
 from samescore._specs import Spec, parse
 
@@ -30,6 +32,14 @@ def column(text: str, base: Path) -> str:
         if (found := re.fullmatch(pattern, text)) and _exists(found[2], base):
             return f"{found[1]}{_absolute(found[2], base)}{found[3]}"
     return text
+
+
+def split_column(text: str) -> Column:
+    """For what `column` gave. So a header with a colon in it means the same in any working directory."""
+    with contextlib.suppress(OSError):
+        if (found := Column.parse(text)).file and Path(found.file).is_absolute():
+            return Column(found.name, near(found.file), found.label)
+    return Column(text)
 
 
 def python_object(text: str, base: Path) -> str:

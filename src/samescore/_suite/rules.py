@@ -87,7 +87,7 @@ def _of_dataset(
     few_shot = _given(entry.get("few_shot"))
     if "split" in few_shot and ("data" in few_shot or "hub" not in entry):
         yield ("few_shot", "split"), "A split is only for `hub`, and in place of the examples' `data`."
-    if (task := entry.get("task")) not in get_args(Task):
+    if (task := str(entry.get("task"))) not in get_args(Task):
         return
     for key in entry:
         if not dataset_has(key, task, from_hub=False):

@@ -88,7 +88,7 @@ def _data(value: Any, info: ValidationInfo) -> Data:
     def found(text: str | Path, *, is_column: bool) -> str:
         anchored = paths.column(str(text), _base(info)) if is_column else str(text)
         try:
-            if is_column and ":" in anchored and Path(anchored.rpartition(":")[0]).is_file():
+            if is_column and paths.split_column(anchored).file:
                 return anchored
             return paths.data_file(str(text), _base(info))
         except InputError as error:
@@ -168,11 +168,14 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, tree: Any) -> Any:
-        """A null stands for the default."""
+    def _without_nulls(cls, tree: Any, info: ValidationInfo) -> Any:
+        """A null stands for the default, and so does a repeatable flag that was never given."""
         if not isinstance(tree, Mapping):
             return tree
-        return {key: value for key, value in tree.items() if value is not None or key not in cls.model_fields}
+        absent: list[Any] = [None, [], ()] if (info.context or {}).get("flags") else [None]
+        return {
+            key: value for key, value in tree.items() if value not in absent or key not in cls.model_fields
+        }
 
 
 class ModelEntry(Section):
@@ -318,7 +321,10 @@ class DatasetEntry(Section):
     @field_validator("prompt")
     @classmethod
     def _is_a_template(cls, prompt: str, info: ValidationInfo) -> str:
-        if not Template(prompt).columns and info.data.get("task") == "generation":
+        columns = Template(prompt).columns
+        if file := next(filter(None, (paths.split_column(each).file for each in columns)), None):
+            raise InputError(f"A prompt reads no file. Give {file} a column name under `data`.")
+        if not columns and info.data.get("task") == "generation":
             raise InputError("It names no {column}, so every sample would get the same prompt.")
         return prompt
 

@@ -16,7 +16,7 @@ from samescore._errors import InputError
 Keys = tuple[str | int, ...]
 
 MOST_BYTES = 1 << 20
-_MOST_VALUES = 200_000
+_MOST_VALUES = 100_000
 _DEEPEST = 20
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int", "float", "bool")}
 _QUOTE = "If this is text, put it in double quotes."

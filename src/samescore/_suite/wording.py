@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from samescore._suite.tree import Keys
 
 _FLAG_OF = {"path": "model", "count": "few_shot"}
+_WITHOUT_FLAG = ("hub", "key_variable", "top_p")
+_KEY = re.compile(r"(?<!the extra )`([a-z_]+)(?::( [^`]+))?`")
 _TABLE_FLAG = re.compile(r"--(no-)?(delimiter|encoding|header|quotes|decimal|sheet|ragged)\b( [.,](?!\S))?")
 _SWITCHES = ("header", "quotes", "ragged")
 # Only `samescore score` can pair rows by an id.
@@ -21,8 +23,8 @@ def spoken(message: str, *, flags: bool) -> str:
     """
     message = _ID_ADVICE.sub("", message)
     if flags:
-        return re.sub(r"`([a-z_]+)(?::( [^`]+))?`", lambda found: flag(found[1]) + (found[2] or ""), message)
-    return _TABLE_FLAG.sub(_key, message)
+        return _KEY.sub(_as_flag, message)
+    return _TABLE_FLAG.sub(_as_key, message)
 
 
 def flag(key: str) -> str:
@@ -51,7 +53,11 @@ def _quoted(key: str) -> str:
     return key if re.fullmatch(r"[\w./-]{1,80}", key) else repr(key[:80])
 
 
-def _key(found: re.Match[str]) -> str:
+def _as_flag(found: re.Match[str]) -> str:
+    return f"{found[0]} in a suite file" if found[1] in _WITHOUT_FLAG else flag(found[1]) + (found[2] or "")
+
+
+def _as_key(found: re.Match[str]) -> str:
     if found[2] in _SWITCHES:
         return f"`{found[2]}: {'false' if found[1] else 'true'}`{found[3] or ''}"
     return f'`{found[2]}: "{found[3].strip()}"`' if found[3] else f"`{found[2]}`"

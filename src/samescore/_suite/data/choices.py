@@ -62,7 +62,7 @@ def right_options(
     ([1, 0], 'letter')
     """
     readings = {
-        form: [_option(form, target, options) for target, options in zip(targets, choices, strict=True)]
+        form: [_option(form, *pair, is_given=bool(given)) for pair in zip(targets, choices, strict=True)]
         for form in ([given] if given else ["index", "letter", "text"])
     }
     fitting = [form for form, places in readings.items() if -1 not in places]
@@ -76,6 +76,8 @@ def right_options(
             problem = f"which as {_MEANINGS[form]} names none of the {count} options."
         if not given and all(_option("number", *pair) >= 0 for pair in zip(targets, choices, strict=True)):
             problem += " If the targets count from 1, give `target_is: number`."
+        if not given and Notation().spelling(targets[row]) == "boolean":
+            problem += " If false is the first option and true the second, give `target_is: index`."
         raise RowError("target", row, f"is {shown(targets[row])}, {problem}")
     for one, other in combinations(fitting, 2):
         for row, (ours, theirs) in enumerate(zip(readings[one], readings[other], strict=True)):
@@ -103,22 +105,26 @@ def padded_scores(prediction: Any, choices: Sequence[Sequence[str]]) -> np.ndarr
     return scores
 
 
-def _option(form: str, target: Any, options: Sequence[str]) -> int:
+def _option(form: str, target: Any, options: Sequence[str], *, is_given: bool = False) -> int:
     """The option that a target names in one form, or -1."""
     if is_empty(target) or isinstance(target, list | dict | bytes):
         return -1
     word = text(target).strip()
     if form == "text":
-        return next((place for place, option in enumerate(options) if option.strip() == word), -1)
+        texts = [option.strip() for option in options]
+        alike = [place for place, each in enumerate(texts) if each.casefold() == word.casefold()]
+        return texts.index(word) if word in texts else alike[0] if len(alike) == 1 else -1
     if form == "letter":
         place = _LETTERS.get(word.removeprefix("(").removesuffix(")").upper(), -1)
+    elif _is_whole(target) or (is_given and Notation().spelling(target) == "boolean"):
+        place = Notation().whole(target) - (form == "number")
     else:
-        place = Notation().whole(target) - (form == "number") if _is_whole(target) else -1
+        return -1
     return place if 0 <= place < len(options) else -1
 
 
 def _is_whole(target: Any) -> bool:
-    return Notation().spelling(target) in ("whole", "padded", "boolean")
+    return Notation().spelling(target) in ("whole", "padded")
 
 
 def _parsed(cell: str) -> Any:

@@ -3,12 +3,15 @@
 import contextlib
 import hashlib
 import json
+import os
 import re
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from samescore._errors import InputError, install
-from samescore._files.digests import cache_folder
+from samescore._files.digests import cache_folder, digests
 from samescore._files.writing import atomically
 from samescore._suite.schema import Hub
 
@@ -17,25 +20,34 @@ _ROWS_AT_ONCE = 256
 
 
 def saved_split(hub: Hub, split: str) -> Path:
-    """A commit never changes, so its split is found again without the library, which takes seconds to import."""
-    is_pinned = re.fullmatch("[0-9a-f]{40}", hub.revision or "") and not Path(hub.name).is_absolute()
-    dataset = None if is_pinned else _loaded(hub, split)
-    key = [
-        _FORMAT,
-        hub.name,
-        hub.config,
-        split,
-        hub.revision,
-        None if dataset is None else dataset._fingerprint,
-    ]
-    path = (
-        cache_folder()
-        / "datasets"
-        / hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
-        / "rows.parquet"
-    )
-    if not path.exists():
-        _save(_loaded(hub, split) if dataset is None else dataset, path)
+    """A folder is known by its content and a commit by its name, so their splits are found again without the
+    library, which takes seconds to import. Only the library can tell whether a branch has moved."""
+    folder, dataset = Path(hub.name), None
+    state: Any = None
+    if folder.is_absolute():
+        names = sorted(each.relative_to(folder) for each in _files_in(folder))
+        state = [list(map(str, names)), digests([folder / name for name in names])]
+    elif not re.fullmatch("[0-9a-f]{40}", hub.revision or ""):
+        dataset = _loaded(hub, split)
+        state = dataset._fingerprint
+    key = json.dumps([_FORMAT, hub.name, hub.config, split, hub.revision, state])
+    path = cache_folder() / "datasets" / hashlib.sha256(key.encode()).hexdigest()[:32] / "rows.parquet"
+    if path.exists():
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # The library's own cache knows a folder's files only by their times, so a folder gets a fresh one.
+        with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as fresh:
+            if dataset is None:
+                dataset = _loaded(hub, split, fresh if folder.is_absolute() else None)
+            _save(dataset, path, folder)
+    except OSError as error:
+        raise InputError(
+            f"Cannot save {hub.name} in {path.parent}: {error.strerror or error}. XDG_CACHE_HOME moves the cache."
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            path.parent.rmdir()  # If nothing came of it.
     return path
 
 
@@ -47,7 +59,13 @@ def classes_of(path: Path, column: str) -> list[str]:
     return names
 
 
-def _loaded(hub: Hub, split: str) -> Any:
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        yield from (path for name in files if (path := Path(parent, name)).is_file())
+
+
+def _loaded(hub: Hub, split: str, cache: str | None = None) -> Any:
     try:
         import datasets
     except ImportError:
@@ -55,7 +73,9 @@ def _loaded(hub: Hub, split: str) -> Any:
     were_shown = datasets.is_progress_bar_enabled()
     datasets.disable_progress_bars()
     try:
-        return datasets.load_dataset(hub.name, hub.config, split=split, revision=hub.revision)
+        return datasets.load_dataset(
+            hub.name, hub.config, split=split, revision=hub.revision, cache_dir=cache
+        )
     except Exception as error:  # The hub, the file formats and the builders each have errors of their own.
         reason = " ".join(str(error.__cause__ or error).split())[:400]
         raise InputError(f"Cannot load the split {split!r} of {hub.name}: {reason}") from None
@@ -64,7 +84,7 @@ def _loaded(hub: Hub, split: str) -> Any:
             datasets.enable_progress_bars()
 
 
-def _save(dataset: Any, path: Path) -> None:
+def _save(dataset: Any, path: Path, home: Path) -> None:
     """The table comes last, so all its images exist if it does. An object's fields become columns such as `a.b`."""
     import datasets
     import pyarrow as pa
@@ -74,12 +94,12 @@ def _save(dataset: Any, path: Path) -> None:
     images = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
     classes = {name: each.names for name, each in features.items() if isinstance(each, datasets.ClassLabel)}
     if not len(dataset):
-        raise InputError(f"The split {dataset.split} has no rows of data.")
+        raise InputError("The split has no rows of data.")
     with atomically(path) as file, contextlib.ExitStack() as stack:
         writer = None
         for table in dataset.with_format("arrow").iter(_ROWS_AT_ONCE):
             for name in images:
-                files = [_image_file(cell, path.parent) for cell in table[name].to_pylist()]
+                files = [_image_file(cell, path.parent, home) for cell in table[name].to_pylist()]
                 table = table.set_column(table.column_names.index(name), name, pa.array(files, pa.string()))
             while any(pa.types.is_struct(each) for each in table.schema.types):
                 table = table.flatten()
@@ -88,15 +108,14 @@ def _save(dataset: Any, path: Path) -> None:
             writer.write_table(table)
 
 
-def _image_file(cell: dict[str, Any] | None, folder: Path) -> str | None:
-    """The image's own bytes, never decoded and saved anew. A file that is on this machine stays where it is."""
+def _image_file(cell: dict[str, Any] | None, folder: Path, home: Path) -> str | None:
+    """The image's own bytes, never decoded and saved anew. A file in the dataset's folder stays where it is."""
     if cell is None:
         return None
-    content = cell["bytes"]
-    if content is None and Path(cell["path"]).is_file():
-        return str(Path(cell["path"]).absolute())
-    if content is None:  # It is inside an archive.
-        from datasets.utils.file_utils import xopen
+    if (content := cell["bytes"]) is None:
+        if (path := Path(cell["path"])).is_relative_to(home) and path.is_absolute() and path.is_file():
+            return str(path)
+        from datasets.utils.file_utils import xopen  # It also opens a file inside an archive.
 
         with xopen(cell["path"], "rb") as packed:
             content = packed.read()

@@ -147,10 +147,12 @@ def _opened(
         wanted |= {f"slice {column}": Wanted(key, [column], "keys") for column in columns}
     names = set(map(built_in_name, metrics))
     is_named = entry.task == "generation" and entry.input
+    if is_named:
+        wanted["input"] = Wanted("input", entry.input)
     if "comet" in names or (is_named and None in names):
-        wanted["source"] = Wanted("metrics", entry.input if is_named else ["source"])
+        wanted["source"] = wanted.get("input", Wanted("metrics", ["source"]))
     with problems.ending("hub" if entry.hub else "data"):
-        rows = _rows(entry, entry.data, entry.hub and entry.hub.split, wanted)
+        rows = _rows(entry, entry.data, entry.hub.split if entry.hub else None, wanted)
     if entry.task == "perplexity" and not entry.input:
         if len(rows.titles) > 1:
             problems.add(
@@ -230,10 +232,8 @@ def _version(entry: DatasetEntry, samples: Samples, columns: Mapping[str, list[A
         settings["extract"] = entry.extract.prediction
     version = Version(entry.task, *([json.dumps(settings)] if settings else []))
     asked: list[Any] = [*zip(*questions.texts or [], strict=True)]
-    asked += filter(
-        None, [questions.prompts, questions.images and [digest for _, digest in questions.images]]
-    )
-    if not asked and entry.task != "multiple_choice":
+    asked += filter(None, [questions.prompts, _image_digests(samples)])
+    if not asked:
         asked = list((columns or {}).values())
     for column in (samples.target, *asked, questions.shots, questions.choices, questions.seeds):
         if column is not None:
@@ -246,9 +246,12 @@ def _digest(entry: DatasetEntry, rows: Rows, samples: Samples) -> str:
     files = digests([table.source.path for table in rows.tables])
     keys = entry.model_dump(mode="json", include=_SCORING_KEYS | set(TABLE_OPTIONS))
     target = samples.target.tolist() if isinstance(samples.target, np.ndarray) else samples.target
-    images = [digest for _, digest in samples.questions.images or ()]
-    parts = [files, keys, rows.homes, samples.questions.size, target, images]
+    parts = [files, keys, rows.homes, samples.questions.size, target, _image_digests(samples)]
     return hashlib.sha256(json.dumps(parts, default=np.ndarray.tolist).encode()).hexdigest()
+
+
+def _image_digests(samples: Samples) -> list[str]:
+    return [digest for _, digest in samples.questions.images or ()]
 
 
 def _notes(

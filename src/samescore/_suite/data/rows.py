@@ -10,16 +10,16 @@ from samescore._files import Chunk, Field, Kind, Options, Table, read, read_whol
 from samescore._files.cells import CellError, shown
 from samescore._files.naming import Column, Tables
 from samescore._files.table import fold
-from samescore._suite.paths import near
+from samescore._suite.paths import near, split_column
 from samescore._suite.schema import Data
 
 
 class Rows:
     def __init__(self, data: Data, options: Options, wanted: Iterable[str], name: str | None = None) -> None:
         """`wanted` helps to find a table's header. `name` is what messages call the table, if not by its path."""
-        self._named = {title: _near(file) for title, file in data.columns.items()}
+        self._named = {title: split_column(file) for title, file in data.columns.items()}
         self._tables = Tables(options)
-        columns = [_near(text) for text in wanted if not self._title_of(text)]
+        columns = [split_column(text) for text in wanted if not self._title_of(text)]
         elsewhere = [column for column in self._named.values() if column.file]
         path = data.table and near(data.table)
         # `Tables` takes a file that some column names for no home of the others.
@@ -45,7 +45,7 @@ class Rows:
         return {title: (self.tables.index(table), index) for title, (table, index) in found.items()}
 
     def is_elsewhere(self, text: str) -> bool:
-        return not self._title_of(text) and Column.parse(text).file is not None
+        return not self._title_of(text) and split_column(text).file is not None
 
     def field(self, texts: str | Sequence[str], kind: Kind) -> Field:
         found = [self._find(text) for text in ([texts] if isinstance(texts, str) else texts)]
@@ -54,7 +54,7 @@ class Rows:
         return Field(found[0][0], [index + 1 for _, index in found], kind)
 
     def title(self, text: str) -> str:
-        return self._title_of(text) or Column.parse(text).title(self.field(text, "cells"))
+        return self._title_of(text) or split_column(text).title(self.field(text, "cells"))
 
     def folder(self, text: str) -> Path:
         """That of the column's file, or the working directory for a pipe."""
@@ -93,7 +93,7 @@ class Rows:
 
     def _find(self, text: str) -> tuple[Table, int]:
         title = self._title_of(text)
-        column = self._named[title] if title else _near(text)
+        column = self._named[title] if title else split_column(text)
         if column.file:
             return self._tables[column.file], self._tables[column.file].index(column.name)
         if title:
@@ -139,8 +139,3 @@ class Values:
         return InputError(
             f"{self.chunk.place(row, name)}: column {shown(column) if field.table.has_header else column} {problem}"
         )
-
-
-def _near(text: str) -> Column:
-    column = Column.parse(text)
-    return Column(column.name, column.file and near(column.file), column.label)

@@ -110,6 +110,7 @@ def prompted_samples(
     if questions.choices:
         target = np.array(target, np.int64)
     elif target:
+        target = [[each.strip() for each in references] for references in target]  # As outputs are.
         if entry.extract and entry.extract.target:
             target = prompts.extracted_targets(entry.extract.target, target, values)
         several = next((row for row, references in enumerate(target) if len(references) > 1), None)
