@@ -178,3 +178,34 @@ def test_a_device_can_be_chosen_in_the_processes_that_lightning_starts(env, seat
 def test_a_rank_without_a_size_runs_alone_and_says_so(name):
     launch = detect({name: "1"})
     assert (launch.size, name in launch.notice) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "text", "problem"),
+    [
+        ("SLURM_STEP_NODELIST", "n[1-99999999999]", "over 1,000,000 nodes"),
+        ("SLURM_STEP_NODELIST", "a[0-9999]b[0-9999]c[0-9999]", "over 1,000,000 nodes"),
+        ("SLURM_STEP_NODELIST", "n" * 300 + "[1-999999]", "over 255 characters"),
+        ("SLURM_STEP_TASKS_PER_NODE", "1(x99999999999)", "over 1,000,000 nodes"),
+    ],
+    ids=["range", "product", "name", "repeat"],
+)
+def test_a_short_list_that_would_fill_the_memory_is_refused(variable, text, problem):
+    with pytest.raises(InputError, match=f"{variable} is .*{problem}"):
+        detect(STEP | {variable: text})
+
+
+@pytest.mark.parametrize("layout", ["5,0,0", "2(x2),9(x0),1"])
+def test_a_node_without_tasks_is_no_part_of_a_step(layout):
+    with pytest.raises(InputError, match="not a count"):
+        detect(STEP | {"SLURM_STEP_TASKS_PER_NODE": layout})
+
+
+def test_a_number_too_long_for_python_names_its_variable():
+    with pytest.raises(InputError, match="WORLD_SIZE is '999"):
+        detect({"RANK": "0", "WORLD_SIZE": "9" * 5000})
+
+
+@pytest.mark.parametrize("job", ["caf\udce9", "9" * 5000], ids=["not UTF-8", "long"])
+def test_any_job_id_gives_a_port(job):
+    assert 1024 < detect(STEP | {"SLURM_JOB_ID": job}).port < 32768

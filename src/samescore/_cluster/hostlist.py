@@ -1,12 +1,15 @@
 """Slurm's compressed lists of hosts and of task counts."""
 
 import itertools
+import math
 import re
-from collections.abc import Iterator
 
 _HOST = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
-_RANGE = re.compile(r"([0-9]+)(?:-([0-9]+))?")
-_COUNT = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_COUNT = re.compile(r"([1-9][0-9]{0,17})(?:\(x([1-9][0-9]{0,17})\))?")
+# A few characters can stand for more than any machine can hold, so lists are measured before they are spelled out.
+_MOST_NODES = 1_000_000
+_LONGEST_NAME = 255
 
 
 def expand_hosts(text: str) -> list[str]:
@@ -23,20 +26,29 @@ def expand_hosts(text: str) -> list[str]:
     for pattern in _HOST.findall(text):
         # Fixed text and the insides of brackets alternate.
         parts = re.split(r"[\[\]]", pattern)
-        choices = [list(_numbers(part)) if index % 2 else [part] for index, part in enumerate(parts)]
+        brackets = [list(map(_range, part.split(","))) for part in parts[1::2]]
+        _check_nodes(len(hosts) + math.prod(sum(len(numbers) for numbers, _ in each) for each in brackets))
+        if len("0".join(parts[::2])) > _LONGEST_NAME:
+            raise ValueError(f"a host's name has over {_LONGEST_NAME} characters")
+        choices = [[part] for part in parts]
+        choices[1::2] = [[f"{n:0{width}}" for numbers, width in each for n in numbers] for each in brackets]
         hosts += map("".join, itertools.product(*choices))
     if not hosts:
         raise ValueError("it names no host")
     return hosts
 
 
-def _numbers(ranges: str) -> Iterator[str]:
-    for item in ranges.split(","):
-        match = _RANGE.fullmatch(item.strip())
-        if not match or int(match[2] or match[1]) < int(match[1]):
-            raise ValueError(f"{item!r} is neither a number nor a rising range")
-        for number in range(int(match[1]), int(match[2] or match[1]) + 1):
-            yield str(number).zfill(len(match[1]))
+def _range(item: str) -> tuple[range, int]:
+    """The numbers, and the width to which zeros fill them."""
+    match = _RANGE.fullmatch(item.strip())
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise ValueError(f"{item!r} is neither a number nor a rising range")
+    return range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])
+
+
+def _check_nodes(count: int) -> None:
+    if count > _MOST_NODES:
+        raise ValueError(f"it stands for over {_MOST_NODES:,} nodes")
 
 
 def expand_counts(text: str) -> list[int]:
@@ -50,5 +62,7 @@ def expand_counts(text: str) -> list[int]:
         match = _COUNT.fullmatch(item.strip())
         if not match:
             raise ValueError(f"{item!r} is not a count such as 4 or 4(x2)")
-        counts += [int(match[1])] * int(match[2] or 1)
+        nodes = int(match[2] or 1)
+        _check_nodes(len(counts) + nodes)
+        counts += [int(match[1])] * nodes
     return counts

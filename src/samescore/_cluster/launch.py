@@ -1,5 +1,6 @@
 """What a launcher says about this process, and the checked reading of its variables."""
 
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ LOOPBACK = "127.0.0.1"
 
 # Below the ephemeral ports (from 32768), Kubernetes' node ports (from 30000) and torchrun's default (29500).
 _PORTS = range(15000, 29000)
+_NUMBER = re.compile("[0-9]{1,18}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,7 @@ def derived_port(job: str, step: int = 0) -> int:
     >>> len({derived_port(str(job), step) for job in range(100) for step in range(100)})
     10000
     """
-    number = int(job) if job.isdecimal() else zlib.crc32(job.encode())
+    number = int(job) if _NUMBER.fullmatch(job) else zlib.crc32(job.encode(errors="backslashreplace"))
     return _PORTS[(number * 101 + step) % len(_PORTS)]
 
 
@@ -70,7 +72,7 @@ class Variables:
         value = self.get(name)
         if value is None:
             return None
-        if not value.isdecimal() or int(value) < least:
+        if not _NUMBER.fullmatch(value) or int(value) < least:
             raise InputError(f"{name} is {value!r}, but must be a whole number from {least} up.")
         return int(value)
 

@@ -1,5 +1,7 @@
 """LSF's jsrun. A script that bsub runs is alone until it calls jsrun or mpirun."""
 
+from collections import Counter
+
 from samescore._cluster.launch import Launch, Variables
 
 _RANK = "JSM_NAMESPACE_RANK"
@@ -41,8 +43,8 @@ def _first_compute_host(variables: Variables) -> str | None:
         words = (variables.get("LSB_MCPU_HOSTS") or "").split()
         slots = dict(zip(words[::2], words[1::2], strict=False))
     else:
-        words = (variables.get("LSB_HOSTS") or "").split()
-        slots = {host: str(words.count(host)) for host in dict.fromkeys(words)}
+        counts = Counter((variables.get("LSB_HOSTS") or "").split())
+        slots = {host: str(count) for host, count in counts.items()}
     hosts = list(slots)
     if len(hosts) > 1 and slots[hosts[0]] == "1" and slots[hosts[1]] != "1":
         return hosts[1]
