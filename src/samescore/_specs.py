@@ -1,6 +1,7 @@
 """A spec, such as `f1(average=binary)` or `gap=my.py:MeanGap`, becomes a metric."""
 
 import ast
+import contextlib
 import inspect
 import re
 import warnings
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from samescore import metrics as built_in
 from samescore._core.metric import Metric
+from samescore._core.options import NAMED_VALUES
 from samescore._errors import InputError, suggestion
 from samescore._models.source import REFERENCE, load_object
 
@@ -133,14 +135,17 @@ def _parse_one(text: str) -> Spec:
 
 
 def _value(text: str) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Python warns of text like `13a` while it refuses it.
-            value = ast.literal_eval(text)
-    except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
-        if text[0] in "([" and text[-1] == _CLOSERS[text[0]]:
-            return tuple(_value(item) for item in _split(text[1:-1]))
-        return {"true": True, "false": False}.get(text, text)
-    return tuple(value) if isinstance(value, list) else value
+    # Brackets make a list even of one item, which is how signatures print one.
+    if text[0] in "([" and text[-1] == _CLOSERS[text[0]]:
+        return tuple(_value(item) for item in _split(text[1:-1]))
+    with (
+        contextlib.suppress(MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError),
+        warnings.catch_warnings(action="ignore"),  # Python warns of text like `13a` while it refuses it.
+    ):
+        literal = ast.parse(text, mode="eval").body
+        if ast.get_source_segment(text, literal) == text:  # To Python, `1#2` is 1 and a comment.
+            return ast.literal_eval(literal)
+    return NAMED_VALUES.get(text, text)
 
 
 def _split(text: str) -> list[str]:

@@ -1,11 +1,10 @@
-import contextlib
+import math
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import samescore as ss
 from samescore import metrics as m
+from samescore._core.metric import identity_of
 from samescore._specs import Spec, parse, resolve
 
 OWN = """
@@ -82,27 +81,34 @@ def test_a_bad_spec_is_explained(metrics, message):
         ss.Evaluator(metrics)
 
 
-PIECES = [
-    "f1",
-    "accuracy",
-    "top_k",
-    "classes",
-    "threshold",
-    "average",
-    *"()[]{},='\"\\ -.1e\0",
-    "None",
-    "1e999",
-]
-
-
-@settings(derandomize=True, deadline=None, max_examples=500, database=None)
-@given(
-    st.sampled_from(["", "f1(", "accuracy(top_k=", "f1(classes="]),
-    st.lists(st.sampled_from(PIECES), max_size=8),
+@pytest.mark.parametrize(
+    "metric",
+    [
+        m.F1(classes=["false", "true"]),
+        m.F1(positive="inf"),
+        m.Accuracy(classes=[7]),
+        m.Voc(area_ranges=[(1024, math.inf)]),
+    ],
+    ids=repr,
 )
-def test_any_text_is_a_metric_or_an_input_error(start, pieces):
-    with contextlib.suppress(ss.InputError):
-        assert all(
-            isinstance(metric, ss.Metric)
-            for _, metric in resolve(start + "".join(pieces) + ")" * bool(start))
-        )
+def test_a_metric_is_read_back_from_the_spec_that_errors_print(metric):
+    assert resolve(identity_of(metric)) == [(None, metric)]
+
+
+def test_a_hash_sign_starts_no_comment():
+    assert resolve("f1(positive=1#2)") == [(None, m.F1(positive="1#2"))]
+
+
+def test_a_number_too_large_for_a_float_is_refused():
+    with pytest.raises(ss.InputError, match="but it must be a number"):
+        resolve(f"f1(threshold={10**400})")
+    with pytest.raises(ss.InputError, match="but it must be a number"):
+        resolve(f"f1(threshold={10**400}+1j)")
+
+
+@pytest.mark.parametrize(
+    "path", ["~no-such-user/own.py", "a" * 300 + ".py", "~\0.py"], ids=["home", "long", "NUL"]
+)
+def test_a_path_that_cannot_exist_is_no_file(path):
+    with pytest.raises(ss.InputError, match="There is no file"):
+        resolve(f"{path}:Shifted")

@@ -7,6 +7,7 @@ import math
 import numbers
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Mapping, Sequence, Set
@@ -17,6 +18,10 @@ import numpy as np
 
 from samescore._arrays import as_array, is_array, to_host
 from samescore._errors import InputError
+
+#: The bare words of a spec that are not strings.
+NAMED_VALUES: dict[str, Any] = {"True": True, "true": True, "False": False, "false": False, "None": None}
+NAMED_VALUES |= {"inf": math.inf, "-inf": -math.inf}
 
 _MISFIT = object()
 _WORDS = {bool: "True or False", int: "an integer", float: "a number", str: "a string", type(None): "None"}
@@ -49,7 +54,7 @@ def spell(value: Any) -> str:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
-        bare = re.fullmatch(r"[A-Za-z_][\w./-]*", value) and value not in ("True", "False", "None")
+        bare = re.fullmatch(r"[A-Za-z_][\w./-]*", value) and value not in NAMED_VALUES
         return value if bare else repr(value)
     if value is None or isinstance(value, numbers.Number | Enum | bytes | os.PathLike | re.Pattern):
         return str(value)
@@ -121,7 +126,7 @@ def _conformed(value: Any, annotation: Any) -> Any:
         items = tuple(_conformed(item, arguments[0]) for item in value)
         return _MISFIT if any(item is _MISFIT for item in items) else items
     if annotation is float and isinstance(value, int | float) and not isinstance(value, bool):
-        return _MISFIT if math.isnan(value) else float(value)
+        return float(value) if abs(value) <= sys.float_info.max or abs(value) == math.inf else _MISFIT
     if annotation is str and isinstance(value, os.PathLike):
         return os.fspath(value)
     return (

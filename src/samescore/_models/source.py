@@ -19,8 +19,13 @@ def load_object(reference: str) -> Any:
     match = REFERENCE.fullmatch(reference)
     if match is None:
         raise InputError(f"{reference!r} does not have the form file.py:name.")
-    path, name = Path(match["file"]).expanduser(), match["name"]
-    if not path.is_file():
+    path, name = Path(match["file"]), match["name"]
+    try:
+        path = path.expanduser()
+        found = path.is_file()
+    except (OSError, RuntimeError, ValueError):  # A name that is too long, or an unknown user.
+        found = False
+    if not found:
         raise InputError(f"There is no file {path}, which {reference} names.")
     module = _run(path.resolve(), path.read_bytes())
     if not hasattr(module, name):
