@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -38,6 +39,12 @@ class Ran:
 def samescore(tmp_path, monkeypatch, capsys):
     """Runs the command in a scratch folder: in a process of its own with `--workers` or `stdin`, else in this one."""
     monkeypatch.chdir(tmp_path)
+    # A run that fails keeps its temporary folder.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    monkeypatch.setattr(
+        logging.getLogger("samescore"), "propagate", False
+    )  # or pytest would take the notices
 
     def run(*arguments, stdin=None):
         arguments = [str(argument) for argument in arguments]

@@ -89,7 +89,7 @@ def test_a_bad_prediction_is_named_by_its_line_from_any_worker(own):
 def test_a_model_that_crashes_fails_the_work_and_shows_where(own):
     ran = own("crashes", "--workers", 2)
     assert (ran.status, ran.out) == (1, "")
-    assert all(part in ran.err for part in ["rank 1", "ZeroDivisionError", "models.py", "samples 24, 25"]), (
+    assert all(part in ran.err for part in ["worker ", "ZeroDivisionError", "models.py", "samples 24, 25"]), (
         ran.err
     )
 
@@ -170,6 +170,8 @@ def table(labels):
         "a",
         "--batch-size",
         2,
+        "--executor",
+        "inline",
         "--json",
     ]
 
@@ -187,7 +189,7 @@ def test_labels_may_be_numbers_or_the_models_names(samescore):
     ).result
     assert numbers["scores"]["log_loss"] == pytest.approx(loss.item(), rel=1e-5)
     assert names["scores"] == numbers["scores"]
-    assert numbers["notes"] == ["1 of 5 inputs were cut to the model's limit of 16 tokens."]
+    assert numbers["notes"] == ["1 of 5 samples were cut to the model's limit of 16 tokens."]
     assert samescore(*table(["bad", "good", "meh", "bad", "bad"])).is_refused_with(
         "data.tsv, line 4: target is 'meh'", "1 (GOOD)"
     )
@@ -203,9 +205,10 @@ def test_a_regression_head_on_pairs(samescore):
 
 def test_a_model_without_a_head_or_without_files_is_refused(samescore):
     tiny("model", ["BAD", "GOOD"], head=False)
-    assert samescore(*table([0] * 5)).is_refused_with("no weights for classifier.bias", "random")
+    assert samescore(*table([0] * 5)).is_refused_with("no weights for a head", "random")
+    tiny("model", ["BAD", "GOOD"])
     Path("model/model.safetensors").write_bytes(b"damaged")
-    assert samescore(*table([0] * 5)).is_refused_with("Cannot load the model 'model'")
+    assert samescore(*table([0] * 5)).is_refused_with("Cannot load the model")
 
 
 def test_the_example_of_a_users_model_and_metric(samescore, monkeypatch):

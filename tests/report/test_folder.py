@@ -128,7 +128,7 @@ def test_run_saves_inputs_and_predictions(model):
     assert found["text"] == texts
     assert found["prediction"] == [[len(text) % 2, 0.5] for text in texts]
     assert found["accuracy"] == found["predicted"] == [1 - len(text) % 2 for text in texts]
-    assert list(document()["results"][0]["seconds"]) == ["load", "predict and score", "intervals"]
+    assert list(document()["results"][0]["seconds"]) == ["predict", "score", "intervals"]
 
 
 def test_without_named_inputs_a_functions_other_text_columns_are_saved(samescore):

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from samescore._errors import DeviceError, InputError
 
 MASK = "CUDA_VISIBLE_DEVICES"
+#: How the warning begins that one goes unused.
+GPU_UNUSED = "A GPU was allotted"
 _ALLOTMENTS = ("SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "SLURM_GPUS_ON_NODE")
 
 
@@ -109,7 +111,7 @@ def decide(request: str, local_rank: int, hardware: Hardware, env: Mapping[str, 
         raise DeviceError(f"The device {request} cannot be used: {why}. {remedy}")
     device = "mps" if hardware.mps else "cpu"
     if allotted := allotment(env):
-        warning = f"A GPU was allotted ({allotted}), but the work runs on {device}: {why}. {remedy}"
+        warning = f"{GPU_UNUSED} ({allotted}), but the work runs on {device}: {why}. {remedy}"
         return Choice(device, why, warning)
     return Choice(device, "it is this machine's GPU" if hardware.mps else "no GPU can be used")
 

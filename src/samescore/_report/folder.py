@@ -17,7 +17,7 @@ from samescore._files.digests import digest
 from samescore._files.writing import atomically, writing_to
 from samescore._report.entry import Entry, numbers
 from samescore._report.predictions import Predictions
-from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv
+from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv, write_parquet
 
 FORMAT = 1
 RESULTS = "results.json"
@@ -120,10 +120,7 @@ def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
     ]
     table = arrow_table(columns, {"format": FORMAT, "model": entry.model, "dataset": entry.dataset})
     name = table_name(number, entry.model, entry.dataset)
-    with atomically(folder / name) as file:
-        from pyarrow import parquet
-
-        parquet.write_table(table, file, compression="zstd")
+    write_parquet(folder / name, table)
     if fits := len(table) <= MOST_CSV_ROWS:
         with atomically(folder / _csv_of(name)) as file:
             write_csv(file, table)

@@ -15,10 +15,10 @@ from pathlib import Path
 from samescore._core.display import printable
 from samescore._core.result import strict_json
 from samescore._files.writing import atomically, spreadsheet_cell
+from samescore._report.folder import SUMMARIES
 from samescore._report.terminal import Fields, Screen, bounds_text, definitions, score_text, stages_text
 
 FORMAT = 1
-SUMMARIES = ("summary.json", "summary.csv", "summary.md")
 
 _HEADER = ("dataset", "version", "metric", "mode")
 _FAILED = "failed"

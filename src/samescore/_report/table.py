@@ -5,12 +5,13 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from samescore._core.result import Result
-from samescore._files.writing import spreadsheet_cell
+from samescore._files.writing import atomically, spreadsheet_cell
 from samescore._report.predictions import Predictions
 
 if TYPE_CHECKING:
@@ -77,6 +78,13 @@ def arrow_table(columns: Mapping[str, Column], metadata: Mapping[str, Any]) -> "
 
     arrays = {name: _array(column.values) for name, column in columns.items()}
     return pa.table(arrays, metadata={"samescore": json.dumps(metadata)})
+
+
+def write_parquet(path: Path, table: "pa.Table") -> None:
+    from pyarrow import parquet
+
+    with atomically(path) as file:
+        parquet.write_table(table, file, compression="zstd")
 
 
 def write_csv(file: IO[bytes], table: "pa.Table") -> None:

@@ -1,6 +1,7 @@
 """Where a run's work is done: on an executor's workers, in this process, or on the ranks of a launcher."""
 
 import contextlib
+import functools
 import signal
 import sys
 import threading
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from samescore._cluster import detect
+from samescore._cluster import detect, log
 from samescore._cluster.devices import checked_request
 from samescore._comm import choose_device, init, resolve
 from samescore._errors import InputError, RankError
-from samescore._report.folder import check_folder
+from samescore._report.folder import RESULTS, check_folder
 from samescore._report.uncertainty import Uncertainty
 from samescore._suite.coordinator import Coordinator
 from samescore._suite.executors.executor import Executor
@@ -23,6 +24,7 @@ from samescore._suite.planning import Work
 from samescore._suite.preview import preview
 from samescore._suite.ranks import Ranks
 from samescore._suite.stages import Runner, StageName, Stages
+from samescore._suite.tally import made
 
 ExecutorName = Literal["local", "inline", "slurm"]
 
@@ -85,17 +87,16 @@ def _lead(prepare: Callable[[], Work], request: Request, ranks: Ranks | None, la
     if request.out is not None:
         check_folder(request.out)
     work = prepare()
-    needs = work.needs(request.stage)
-    describe: Callable[[int], str]
-    if ranks:
-        describe = _checked_here(needs, request.device)
-    else:
-        executor = _executor(work, request, request.out or Path())
-        executor.check(needs)
-        describe = executor.describe
+    devices = _Here(request.device) if ranks else _executor(work, request, request.out or Path())
+    check_devices = functools.cache(lambda: devices.check(work.needs(request.stage)))
+    # Asking torch for its GPUs takes seconds, which a finished suite need not spend.
+    if request.is_dry or not (request.out and (request.out / RESULTS).exists()):
+        check_devices()
     work.find_models()
     if request.is_dry:
-        return Outcome({"format": 1, "jobs": preview(work, request.out, describe, request.uncertainty)}, [])
+        return Outcome(
+            {"format": 1, "jobs": preview(work, request.out, devices.describe, request.uncertainty)}, []
+        )
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(_ending_in_order())
@@ -106,8 +107,11 @@ def _lead(prepare: Callable[[], Work], request: Request, ranks: Ranks | None, la
         else:
             executor = stack.enter_context(_executor(work, request, folder.scratch / "slurm"))
             runner = Coordinator(executor, request.device, request.threads)
-        stages = Stages(work, folder, runner, request.uncertainty, launcher, is_live=launcher != "inline")
+        stages = Stages(
+            work, folder, runner, request.uncertainty, launcher, launcher != "inline", check_devices
+        )
         document = stages.run(request.stage)
+        _point_out_other_devices(work, request.device)
         failures = [failure for _, failure in stages.failed]
         # Bad input needs no log, but what was predicted before it showed is worth keeping.
         folder.is_kept |= any(folder.has_batches or not each.is_bad_input for each in failures)
@@ -129,17 +133,35 @@ def _executor(work: Work, request: Request, folder: Path) -> Executor:
     return LocalExecutor(**options)
 
 
-def _checked_here(needs: Mapping[str, int], request: str) -> Callable[[int], str]:
+@dataclass(frozen=True)
+class _Here:
     """Processes that exist already cannot be given GPUs: each has those that it sees."""
-    if request.startswith(("cuda", "mps")):
-        choose_device(request)
-    for who, gpus in needs.items():
-        if gpus > 1 and detect().size > 1 and request != "cpu":
-            raise InputError(
-                f"Cannot give {who} {gpus} GPUs: under a launcher each rank has one. Start the command by itself, "
-                "with --executor local or slurm."
-            )
-    return lambda gpus: choose_device(request) if gpus else "cpu"
+
+    request: str
+
+    def check(self, needs: Mapping[str, int]) -> None:
+        if self.request.startswith(("cuda", "mps")):
+            choose_device(self.request)
+        for who, gpus in needs.items():
+            if gpus > 1 and detect().size > 1 and self.request != "cpu":
+                raise InputError(
+                    f"Cannot give {who} {gpus} GPUs: under a launcher each rank has one. Start the command by "
+                    "itself, with --executor local or slurm."
+                )
+
+    def describe(self, gpus: int) -> str:
+        return choose_device(self.request) if gpus else "cpu"
+
+
+def _point_out_other_devices(work: Work, request: str) -> None:
+    """Saved batches serve on any hardware, so they may be from another device than the one that is asked for now."""
+    kind = request.partition(":")[0]
+    jobs = [job for workload in (*work.predicting, *work.scoring) if workload.gpus for job in workload.jobs]
+    if kind != "auto" and (others := {each for each in made(jobs, "device") if not each.startswith(kind)}):
+        log.warning(
+            f"Saved batches that were made on {', '.join(sorted(others))} were used. To make all on {kind}, give "
+            "a new --out."
+        )
 
 
 @contextlib.contextmanager

@@ -8,13 +8,12 @@ import numpy as np
 
 from samescore._cluster import log
 from samescore._errors import InputError, RowError
-from samescore._files.writing import atomically
 from samescore._report.entry import Entry
 from samescore._report.folder import FORMAT, PAGE, SUMMARIES, document_of, write_folder
 from samescore._report.leads import add_leads
 from samescore._report.provenance import library_versions, run_facts
 from samescore._report.summary import write_summary
-from samescore._report.table import Column, arrow_table
+from samescore._report.table import Column, arrow_table, write_parquet
 from samescore._report.uncertainty import Uncertainty
 from samescore._suite.bookkeeping import failure_of
 from samescore._suite.file import resolved_yaml
@@ -46,6 +45,8 @@ class Stages:
     launcher: str
     #: Whether the terminal is ours alone, so that bars can be drawn on it.
     is_live: bool
+    #: Raises if the workers cannot have the devices that they need.
+    check_devices: Callable[[], None]
 
     def run(self, only: StageName | None) -> dict[str, Any]:
         """The document of results.json. With `only`, the stages before that one must have been run."""
@@ -56,7 +57,7 @@ class Stages:
         folder.write_text("suite.yaml", resolved_yaml(work.suite))
         self._perform(work.predicting)
         if only == "predict":
-            self._write_predictions()
+            self._write_predictions(work.pairs)
             return document_of([], failures=self._failures())
 
         work.plan_scoring(folder.records)
@@ -71,6 +72,10 @@ class Stages:
                 )
         elif document and not (self.failed or document.get("failures")):
             log.info(f"Nothing has changed, so these are the results in {folder.path}.")
+            path_of = folder.predictions_of
+            self._write_predictions(
+                [each for each in work.pairs if not path_of(each.model, each.dataset.name).exists()]
+            )
         else:
             document = self._score(key)
         if folder.is_kept and only != "score":
@@ -97,6 +102,7 @@ class Stages:
         echo = (lambda: None) if self.folder.is_kept else Echo(self.folder.logs)
         if not jobs:
             return
+        self.check_devices()
         with progress_of(jobs, live=self.is_live) as advance:
 
             def tick() -> None:
@@ -109,7 +115,7 @@ class Stages:
     def _score(self, key: str) -> dict[str, Any]:
         saves = self.folder.is_kept
         if saves:
-            self._write_predictions()
+            self._write_predictions(self.work.pairs)
         ready = [
             pair for pair in self.work.pairs if all(job.is_complete and not job.failure for job in pair.jobs)
         ]
@@ -144,10 +150,8 @@ class Stages:
 
             write_page(path)
 
-    def _write_predictions(self) -> None:
-        from pyarrow import parquet
-
-        for pair in self.work.pairs:
+    def _write_predictions(self, pairs: Sequence[Pair]) -> None:
+        for pair in pairs:
             path = self.folder.predictions_of(pair.model, pair.dataset.name)
             if not pair.predicting.is_complete:
                 path.unlink(missing_ok=True)  # It would be of other weights or data.
@@ -159,8 +163,7 @@ class Stages:
             table = arrow_table(
                 columns, {"format": FORMAT, "model": pair.model, "dataset": pair.dataset.name}
             )
-            with atomically(path) as file:
-                parquet.write_table(table, file, compression="zstd")
+            write_parquet(path, table)
 
     def _failures(self) -> list[dict[str, Any]]:
         listed = []

@@ -5,10 +5,12 @@ import logging
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from samescore._cluster.devices import GPU_UNUSED
 from samescore._cluster.notices import log
 from samescore._core.records import Records
 from samescore._errors import StorageError
@@ -111,10 +113,17 @@ def _notices_to(spool: Spool, name: str) -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             spool.tell(name, {"notice": record.getMessage()})
 
+    def show(message: Warning | str, *details: Any) -> None:
+        if isinstance(message, RuntimeWarning) and str(message).startswith(GPU_UNUSED):
+            log.warning(str(message))
+        usual(message, *details)
+
     log.addHandler(handler := Forward())
+    usual, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
     try:
         yield
     finally:
+        warnings.showwarning = usual
         log.removeHandler(handler)
 
 

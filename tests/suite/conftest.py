@@ -1,0 +1,4 @@
+from tests.cli.conftest import samescore
+from tests.suite.project import project
+
+__all__ = ["project", "samescore"]

@@ -1,0 +1,84 @@
+"""Worker processes: the same bits on any number of them, their GPUs, and what happens when they die."""
+
+import json
+import signal
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.suite.project import BATCHES
+from tests.suite.waiting import are_gone, until
+
+
+@pytest.fixture
+def one_job(project):
+    del project.suite["models"]["shifted"], project.suite["datasets"]["second"], project.suite["groups"]
+    project.suite["datasets"]["first"]["metrics"] = ["wer"]
+    return project
+
+
+def test_local_workers_give_the_bits_of_this_process(project):
+    unbroken = project.unbroken()
+    ran = project.run("--json", "--workers", 3, "--device", "cpu")
+    assert ran.out == unbroken, ran.err
+    assert len(project.calls("predict")) == 2 * BATCHES
+    assert set(Counter(call["pid"] for call in project.calls("load")).values()) == {1}
+
+
+@pytest.mark.slow
+def test_a_model_and_a_scorer_each_get_their_own_entries_of_the_mask(project):
+    project.suite["models"]["shifted"]["gpus"] = 2
+    with project.start("--json", CUDA_VISIBLE_DEVICES="5,7") as run:
+        printed, errors = run.communicate(timeout=300)
+    assert json.loads(printed)["results"][0]["devices"] == {"predict": "cpu", "score": "cpu"}
+    assert "runs on" in errors
+    masks = {
+        name: {call["mask"] for call in project.calls("load") if call["what"] == name}
+        for name in ("Echo", "Shifted", "Overlap")
+    }
+    assert masks["Shifted"] == {"5,7"}
+    assert masks["Echo"] <= {"5", "7"} >= masks["Overlap"]
+
+
+def test_one_slow_worker_leaves_the_rest_to_the_others(one_job):
+    Path("be-slow").touch()
+    with one_job.start("--workers", 2, "--device", "cpu") as run:
+        try:
+            until(lambda: len(one_job.calls("predict")) == 7)
+        finally:
+            Path("go-on").touch()
+        assert run.wait(120) == 0
+    assert sorted(Counter(call["pid"] for call in one_job.calls("predict")).values()) == [1, 6]
+
+
+def test_a_crashed_workers_batch_is_tried_again(one_job):
+    unbroken = one_job.unbroken()
+    Path("die-once").touch()
+    ran = one_job.run("--json", "--executor", "local", "--device", "cpu")
+    assert (ran.out, len(one_job.calls("predict"))) == (unbroken, 7 + 1)
+    assert "killed by signal 9" in ran.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("switch", "cause"),
+    [("die-always", "ended 3 workers"), ("die-loading", "No worker could start, in 3 tries")],
+)
+def test_the_tries_are_bounded(one_job, switch, cause):
+    Path(switch).touch()
+    ran = one_job.run("--json", "--executor", "local", "--device", "cpu", "--out", "out")
+    (failure,) = json.loads(ran.out)["failures"]
+    assert (ran.status, len(one_job.calls("load"))) == (1, 3)
+    assert cause in failure["error"]
+    assert "killed by signal 9" in failure["error"]
+
+
+def test_sigterm_ends_the_workers_and_keeps_the_work(one_job):
+    with one_job.start("--out", "out", "--device", "cpu", NAP="0.3") as run:
+        until(lambda: len(one_job.calls("predict")) > 1)
+        run.send_signal(signal.SIGTERM)
+        assert run.wait(60) == 128 + signal.SIGTERM
+    assert are_gone({call["pid"] for call in one_job.calls()})
+    assert list(Path("out/batches").rglob("*.safetensors"))
+    assert not Path("out/.queues").exists()
