@@ -7,7 +7,7 @@ PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-gpu test-wheel test-install test-frameworks test-upstream lint format bench bench-gpu
+.PHONY: demo test test-slow test-gpu test-wheel test-install test-frameworks test-upstream test-timm lint format bench bench-gpu
 
 # A real model on two workers. The first run downloads it.
 demo: $(VENV)/.models
@@ -45,11 +45,18 @@ test-frameworks:
 	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/launch/test_communicators.py
 
 # COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
-test-upstream: $(VENV)/.development
+test-upstream: $(VENV)/.development .venv-lm-eval/.ready
 	$(PYTHON) -m venv .venv-comet
 	.venv-comet/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 transformers==4.57.6 \
 	  pytorch-lightning==2.6.6 bert-score==0.3.13 setuptools==80.9.0
-	$(BIN)/pytest -m upstream tests/scorers
+	$(BIN)/pytest -m upstream tests/scorers tests/models/test_real.py
+
+# PyPI's torchvision does not import beside a CPU build of torch, and conda-forge has a pair that does.
+test-timm:
+	micromamba create --yes --quiet --prefix ./.venv-timm --channel conda-forge --override-channels \
+	  python=3.11 pip pytorch-cpu=2.13.0 "torchvision=*=cpu*"
+	.venv-timm/bin/pip install --quiet --editable ".[models,timm]" timm==1.0.32 transformers==5.27.1 pytest pytest-timeout
+	.venv-timm/bin/pytest -m upstream tests/models/test_heads.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check
@@ -62,9 +69,14 @@ format: $(VENV)/.development
 	$(BIN)/ruff format
 
 # ONLY="arrays text" picks modules of benchmarks/, or words in the workloads' titles.
-bench: $(VENV)/.development
+bench: $(VENV)/.development .venv-lm-eval/.ready
 	$(PIP) --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv-lm-eval/.ready: constraints.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt torch transformers accelerate lm-eval
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

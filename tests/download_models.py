@@ -8,6 +8,8 @@ MODELS = [
     "distilbert/distilbert-base-uncased",
     "FacebookAI/roberta-base",
     "google-t5/t5-small",
+    "distilbert/distilgpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
 ]
 FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
 

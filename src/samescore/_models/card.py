@@ -1,5 +1,6 @@
 """What can be known of a model without loading it. Nothing here imports torch or transformers."""
 
+import contextlib
 import hashlib
 import importlib.util
 import json
@@ -15,7 +16,7 @@ from samescore._models.heads import Head, head_of, is_timm, labels_of, needs_rem
 from samescore._models.hub import located
 from samescore._models.imports import with_neighbours
 from samescore._models.questions import Task
-from samescore._models.snapshots import SETTINGS, AbsentError, Snapshot, open_snapshot
+from samescore._models.snapshots import SETTINGS, AbsentError, Snapshot, cached_snapshot, open_snapshot
 from samescore._models.spec import ModelSpec
 
 _PURPOSES: dict[Head, str] = {
@@ -60,7 +61,15 @@ def read_card(spec: ModelSpec, *, download: bool) -> Card:
             raise InputError(f"There is no file {path}, which {spec.path} names.")
         fingerprint = _hashed("own", name, source_fingerprint(path), spec.revision)
         return Card(replace(spec, path=f"{path.resolve()}:{name}", pinned=fingerprint), fingerprint)
-    return _hub_card(spec, download)
+    if spec.pinned and spec.revision:  # A worker, which need not ask the hub if its cache has the same files.
+        with contextlib.suppress(InputError):
+            cached = cached_snapshot(spec.path, spec.revision, download=False)
+            if cached and (card := _hub_card(spec, cached)).fingerprint == spec.pinned:
+                return card
+    try:
+        return _hub_card(spec, open_snapshot(spec.path, spec.revision, download=download))
+    except AbsentError:
+        return Card(spec, None)
 
 
 def source_fingerprint(path: str | Path) -> str:
@@ -109,7 +118,9 @@ def check_config(spec: ModelSpec, config: Mapping[str, Any]) -> None:
             "regression head."
         )
     if head_of(config) == "image":
-        _require("PIL", *(["timm", "torchvision"] if is_timm(config) else []), extra="images")
+        _require("PIL", extra="models")
+    if is_timm(config):
+        _require("timm", "torchvision", extra="timm")
 
 
 def check_head(name: str, head: Head | None, task: Task, *, images: bool) -> None:
@@ -128,10 +139,9 @@ def check_head(name: str, head: Head | None, task: Task, *, images: bool) -> Non
         raise InputError(f"{name} {_PURPOSES[head]}, so it cannot do {work}.{hint}")
 
 
-def _hub_card(spec: ModelSpec, download: bool) -> Card:
+def _hub_card(spec: ModelSpec, snapshot: Snapshot) -> Card:
     config = labels = None
     try:
-        snapshot = open_snapshot(spec.path, spec.revision, download=download)
         if snapshot.commit:
             spec = replace(spec, revision=snapshot.commit)
         elif spec.revision:
@@ -148,10 +158,11 @@ def _hub_card(spec: ModelSpec, download: bool) -> Card:
             raise InputError(f"Cannot load the model {spec.path!r}: it has no config.json.")
         config = snapshot.read("config.json")
         labels = labels_of(config) if head_of(config) in ("text", "image") else None
-        if download and snapshot.commit and not (snapshot.folder / snapshot.weights()[0]).exists():
+        if snapshot.download and snapshot.commit and not (snapshot.folder / snapshot.weights()[0]).exists():
             check_config(spec, config)  # Before gigabytes are fetched for nothing.
         names = snapshot.matching(SETTINGS) + snapshot.matching(["*"], "additional_chat_templates")
         code = dict(_remote_code(snapshot)) if spec.trust_remote_code else {}
+        # The weights come last, so that a cache which has them has the rest.
         files = snapshot.digests(names + snapshot.weights())
     except AbsentError:
         return Card(spec, None, labels, config)

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from samescore._cluster.notices import log
 from samescore._errors import InputError, SameScoreError
-from samescore._models.address import checked_url
+from samescore._models.address import checked_url, strict_opener
 from samescore._models.spec import ModelSpec
 
 Item, Found = TypeVar("Item"), TypeVar("Found")
@@ -25,6 +25,7 @@ FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 #: A server that asks for more has usually run out of quota, and the run can be resumed later.
 _LONGEST_RETRY_AFTER_SECONDS = 900.0
 _LARGEST_RESPONSE_BYTES = 2**28
+_JITTER = random.SystemRandom()
 
 
 class RefusedError(SameScoreError):
@@ -35,9 +36,7 @@ class Client:
     def __init__(self, spec: ModelSpec) -> None:
         self.url, self._spec = checked_url(spec.url or ""), spec
         self._key = _key(spec)
-        self._opener = web.OpenerDirector()  # Without the handler of redirects, which would pass the key on.
-        for handler in (web.ProxyHandler(), web.HTTPHandler(), web.HTTPSHandler(), web.UnknownHandler()):
-            self._opener.add_handler(handler)
+        self._opener = strict_opener()
         self._thread = threading.local()
         #: A Retry-After holds for all requests.
         self._not_before = 0.0
@@ -161,9 +160,6 @@ class Client:
         for name in ("error", "detail", "message"):
             said = said.get(name, said) if isinstance(said, dict) else said
         return self.quoted(said) or "with no reason"
-
-
-_JITTER = random.SystemRandom()
 
 
 def seconds_of(retry_after: str | None, now: float) -> float:

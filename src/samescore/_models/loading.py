@@ -21,8 +21,7 @@ def open_model(spec: ModelSpec, device: str) -> Model:
         from samescore._models.pretrained import Pretrained
 
         model = Pretrained(spec, device)
-    # A commit cannot change, but a folder can, as when a training job saves over it.
-    is_commit = spec.kind == "hub" and spec.revision
-    if spec.pinned and not is_commit and read_card(spec, download=False).fingerprint != spec.pinned:
+    # Only now, since a training job may save over a folder while it is being read.
+    if spec.pinned and read_card(spec, download=False).fingerprint != spec.pinned:
         raise InputError(f"The files of {spec.path} have changed since this run began. Run it again.")
     return model

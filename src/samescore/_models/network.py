@@ -42,6 +42,8 @@ def open_network(spec: ModelSpec, folder: str, head: Head, device: str) -> Netwo
             f"{spec.path} has no weights for {', '.join(missing[:4])}, so its scores would be random. "
             "Give a model that was trained with its head."
         )
+    if head == "causal" and _reads_ahead(module.config):
+        raise InputError(f"{spec.path} is no causal model: it sees the tokens that it should predict.")
     devices = devices_of(spec, module) if spread else [device]
     module = (module if spread else module.to(device)).eval()
     if head == "image":
@@ -69,6 +71,12 @@ def devices_of(spec: ModelSpec, module: Any) -> list[str]:
             f"{spec.path} does not fit on {spec.gpus} GPUs in {spec.dtype}. Give it more gpus, or dtype: bfloat16."
         )
     return homes
+
+
+def _reads_ahead(config: Any) -> bool:
+    """transformers gives BERT and its kin a causal head, but masks their attention only if the config says so."""
+    has_two_ways = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.model_type == "xlnet"
+    return has_two_ways and not (getattr(config, "is_decoder", False) or getattr(config, "causal", False))
 
 
 def _spread(spec: ModelSpec, device: str) -> dict[str, Any]:

@@ -5,12 +5,11 @@ The hub's client takes a third of a second to import, so it is only used when so
 
 import contextlib
 import fnmatch
-import functools
 import json
 import re
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from logging import WARNING
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,6 +19,7 @@ from samescore._cluster.notices import say_once
 from samescore._errors import InputError, install
 from samescore._files.digests import cache_folder, digests
 from samescore._files.writing import atomically
+from samescore._models.address import strict_opener
 from samescore._models.hub import located
 
 #: What transformers and sentence-transformers read beside the weights. A trainer's logs and states are not among them.
@@ -47,7 +47,9 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 _COMMIT, _SHA256 = re.compile("[0-9a-f]{40}"), re.compile("[0-9a-f]{64}")
-_PATIENCE_SECONDS = 1.0
+PATIENCE_SECONDS = 1.0
+
+_silent_hubs: set[str] = set()
 
 
 class AbsentError(Exception):
@@ -116,7 +118,7 @@ class Snapshot:
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         """Each file's SHA-256. The cache names its large files by theirs, so those are not read."""
-        names = sorted(set(names))
+        names = list(dict.fromkeys(names))
         self.fetch(names)
         found = {}
         for name in names:
@@ -143,31 +145,41 @@ def open_snapshot(model: str, revision: str | None = None, *, download: bool) ->
         ) from None
 
     revision = revision or "main"
-    repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *model.split("/")])).absolute()
-    commit = revision if _COMMIT.fullmatch(revision) else _read(repository / "refs" / revision)
-    folder = repository / "snapshots" / commit
-    if commit and folder.is_dir():
-        listing = _listing(commit)
-        if commit == revision and listing:
-            return Snapshot(model, folder, listing, commit, download)
+    commit = revision if _COMMIT.fullmatch(revision) else _read(_repository(model) / "refs" / revision)
+    cached = cached_snapshot(model, commit, download=download)
+    if cached or not download:
         latest = None if constants.HF_HUB_OFFLINE else _latest_commit(model, revision)
-        if latest is None or (latest == commit and listing):
-            return Snapshot(model, folder, listing or _Files(folder), commit, download)
+        if latest is None:
+            if cached is None:
+                raise AbsentError
+            return cached
+        if cached and latest == commit and (listing := _listing(commit)):
+            return replace(cached, names=listing)
     try:
         with _asking(model):
-            commit, names = _look_up(model, revision, repository if download else None)
+            commit, names = _look_up(model, revision, remember=download)
     except InputError:
-        if not (commit and folder.is_dir()):
+        if cached is None:
             raise
         say_once(f"The hub does not tell about {model}, so the cached copy is used.", WARNING)
-        return Snapshot(model, folder, _listing(commit) or _Files(folder), commit, download)
-    return Snapshot(model, repository / "snapshots" / commit, names, commit, download)
+        return cached
+    return Snapshot(model, cached_folder(model, commit), names, commit, download)
+
+
+def cached_snapshot(model: str, commit: str, *, download: bool) -> Snapshot | None:
+    """What the cache has of a commit, without asking the hub."""
+    folder = cached_folder(model, commit)
+    return Snapshot(model, folder, _Files(folder), commit, download) if commit and folder.is_dir() else None
 
 
 def cached_folder(model: str, commit: str) -> Path:
+    return _repository(model) / "snapshots" / commit
+
+
+def _repository(model: str) -> Path:
     from huggingface_hub import constants
 
-    return Path(constants.HF_HUB_CACHE, "--".join(["models", *model.split("/")]), "snapshots", commit)
+    return Path(constants.HF_HUB_CACHE, "--".join(["models", *model.split("/")])).absolute()
 
 
 @dataclass(frozen=True)
@@ -187,14 +199,16 @@ class _Files(Collection[str]):
         return sum(1 for _ in self)
 
 
-def _look_up(model: str, revision: str, repository: Path | None) -> tuple[str, list[str]]:
+def _look_up(model: str, revision: str, *, remember: bool) -> tuple[str, list[str]]:
     from huggingface_hub import HfApi
 
-    answer = HfApi().model_info(model, revision=revision, timeout=30)
+    answer = HfApi().model_info(model, revision=revision, timeout=10)
     commit, names = str(answer.sha), [file.rfilename for file in answer.siblings or ()]
     _write(cache_folder() / "listings" / commit, "\n".join(names))
-    if repository and revision != commit:
-        _write(repository / "refs" / revision, commit)  # As the client would, had it been given the branch.
+    if remember and revision != commit:
+        _write(
+            _repository(model) / "refs" / revision, commit
+        )  # As the client would, had it been given the branch.
     return commit, names
 
 
@@ -214,38 +228,31 @@ def _write(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-@functools.cache
-def _silent_hubs() -> set[str]:
-    return set()
-
-
 def _latest_commit(model: str, revision: str) -> str | None:
     """None if the hub is out of reach, and "" if it wants more than this anonymous question."""
-    from huggingface_hub import constants
-
-    hub = constants.ENDPOINT
-    url = f"{hub}/{quote(model)}/resolve/{quote(revision, safe='')}/config.json"
-    commit = None if hub in _silent_hubs() else _within(_PATIENCE_SECONDS, lambda: _commit_at(url))
-    if commit is None:
-        _silent_hubs().add(hub)
-        say_once("The hub is out of reach, so cached models are used as they are.")
-    return commit
-
-
-def _commit_at(url: str) -> str | None:
     import ssl
     import urllib.request as web
     from http.client import HTTPException
 
-    opener = web.OpenerDirector()  # Without the handlers of errors and redirects, which name the commit too.
-    for handler in (web.ProxyHandler(), web.HTTPHandler(), web.HTTPSHandler(), web.UnknownHandler()):
-        opener.add_handler(handler)
-    try:
-        with opener.open(web.Request(url, method="HEAD"), timeout=_PATIENCE_SECONDS) as response:
-            return str(response.headers.get("X-Repo-Commit", ""))
-    except (OSError, HTTPException) as error:
-        # The hub's client may trust other certificates.
-        return "" if isinstance(getattr(error, "reason", None), ssl.SSLError) else None
+    from huggingface_hub.constants import ENDPOINT
+
+    if ENDPOINT in _silent_hubs:
+        return None
+    url = f"{ENDPOINT}/{quote(model)}/resolve/{quote(revision, safe='')}/config.json"
+    opener = strict_opener()  # Errors and redirects name the commit too.
+
+    def ask() -> str | None:
+        try:
+            with opener.open(web.Request(url, method="HEAD"), timeout=PATIENCE_SECONDS) as response:
+                return str(response.headers.get("X-Repo-Commit", ""))
+        except (OSError, HTTPException) as error:
+            # The hub's client may trust other certificates.
+            return "" if isinstance(getattr(error, "reason", None), ssl.SSLError) else None
+
+    if (commit := _within(PATIENCE_SECONDS, ask)) is None:
+        _silent_hubs.add(ENDPOINT)
+        say_once("The hub does not answer, so cached models are used as they are.")
+    return commit
 
 
 def _within(seconds: float, ask: Callable[[], str | None]) -> str | None:

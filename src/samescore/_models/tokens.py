@@ -1,6 +1,7 @@
 """Prompts as a language model's tokens."""
 
 import datetime
+import re
 from collections.abc import Sequence
 
 import jinja2
@@ -16,12 +17,14 @@ Tokens = list[int]
 
 #: Some templates tell the model the date, and its answers would change overnight. This is Llama's own default.
 _TODAY = datetime.datetime(2024, 7, 26)
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 def rendered(network: Network, questions: Questions, *, chat: bool) -> list[str]:
     """All that stands before each answer."""
     if not chat:
         return [as_text(questions, row) for row in range(questions.size)]
+    template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), network.tokenizer.get_chat_template())
     texts = []
     for row in range(questions.size):
         try:
@@ -30,7 +33,7 @@ def rendered(network: Network, questions: Questions, *, chat: bool) -> list[str]
                     as_chat(questions, row),
                     tokenize=False,
                     add_generation_prompt=True,
-                    strftime_now=_TODAY.strftime,
+                    chat_template=template,
                 )
             )
         except jinja2.TemplateError as error:

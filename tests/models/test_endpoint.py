@@ -1,0 +1,275 @@
+"""Against a server of our own, which fails in every way that it is told to."""
+
+import contextlib
+import email.utils
+import itertools
+import logging
+import re
+import threading
+import time
+import traceback
+
+import pytest
+
+from samescore._errors import InputError, RowError, SameScoreError
+from samescore._models import client
+from samescore._models.loading import open_model
+from samescore._models.questions import Questions
+from samescore._models.spec import ModelSpec
+from tests.models.server import Reply, serving
+
+KEY = "sk-made/up-for-this-test"
+
+
+@pytest.fixture(autouse=True)
+def _environment(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setattr(client, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@contextlib.contextmanager
+def endpoint(answer, **options):
+    with serving(answer) as (address, requests):
+        yield open_model(ModelSpec(path="served", url=f"{address}/v1/", **options), "cpu"), requests
+
+
+def said(text, reason="stop", **more):
+    return Reply({"choices": [{"message": {"content": text, **more}, "finish_reason": reason}]})
+
+
+def prompt_of(request):
+    return request.body["messages"][-1]["content"]
+
+
+def asking(*prompts, **settings):
+    return Questions(task="generation", size=len(prompts), prompts=list(prompts), **settings)
+
+
+def in_turn(*replies):
+    return lambda _, replies=iter(replies): next(replies)  # noqa: B008
+
+
+def test_a_chat_request_holds_the_turns_the_settings_and_the_key():
+    questions = asking(
+        "2+2", system="Add.", shots=[[["1+1", "2"]]], temperature=0.5, top_p=0.9, seeds=[7], max_new_tokens=9
+    )
+    with endpoint(lambda _: said("4")) as (model, requests):
+        assert model(questions).prediction == ["4"]
+    (request,) = requests
+    turns = [("system", "Add."), ("user", "1+1"), ("assistant", "2"), ("user", "2+2")]
+    assert (request.path, request.headers["Authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
+    assert request.body == {
+        "model": "served",
+        "messages": [{"role": role, "content": content} for role, content in turns],
+        "temperature": 0.5,
+        "top_p": 0.9,
+        "seed": 7,
+        "max_tokens": 9,
+    }
+
+
+def test_without_chat_the_examples_are_joined_into_one_prompt():
+    reply = Reply({"choices": [{"text": " 4", "finish_reason": "stop"}]})
+    with endpoint(lambda _: reply, chat=False) as (model, requests):
+        assert model(asking("2+2=", shots=[[["1+1=", "2"]]])).prediction == [" 4"]
+    assert (requests[0].path, requests[0].body["prompt"]) == ("/v1/completions", "1+1= 2\n\n2+2=")
+
+
+def test_stop_strings_hold_even_if_the_server_passes_them_over():
+    with endpoint(lambda request: said(prompt_of(request), "length")) as (model, requests):
+        answers = model(asking("one5two", "three", stop=list("12345"), max_new_tokens=3))
+    assert (answers.prediction, requests[0].body["stop"]) == (["one", "three"], list("1234"))
+    assert answers.remarks == {"reached max_new_tokens (3) before their answer ended": [False, True]}
+
+
+def test_as_many_requests_are_in_flight_as_allowed_and_the_answers_keep_their_order():
+    meeting, flying, counts = threading.Barrier(3, timeout=30), set(), []
+
+    def answer(request):
+        flying.add(prompt := prompt_of(request))
+        meeting.wait()
+        counts.append(len(flying))
+        flying.remove(prompt)
+        return said(prompt.upper())
+
+    with endpoint(answer, concurrency=3) as (model, _):
+        assert model(asking(*"abcdefghi")).prediction == list("ABCDEFGHI")
+    assert max(counts) == 3
+
+
+def test_passing_failures_are_tried_again():
+    broken_off = Reply(b'{"choi', headers={"Content-Length": 99})
+    replies = in_turn(Reply(status=503), None, broken_off, Reply(status=429), said("at last"))
+    with endpoint(replies, retries=4) as (model, _):
+        assert model(asking("a")).prediction == ["at last"]
+
+
+def test_retries_are_bounded_and_a_failure_stops_the_other_requests():
+    failing = endpoint(lambda _: Reply({"error": {"message": "Overloaded."}}, 500), retries=2, concurrency=1)
+    with failing as (model, requests), pytest.raises(SameScoreError, match=r"500 \(Overloaded\). .* 3 times"):
+        model(asking(*"abc"))
+    assert list(map(prompt_of, requests)) == ["a"] * 3
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_no_retry_comes_before_the_time_that_the_server_names(as_date):
+    due = []
+
+    def answer(_):
+        if due:
+            return said(str(time.time() >= due[0]))
+        due.append(int(time.time()) + 1 if as_date else time.time() + 0.2)
+        return Reply(
+            b"", 429, {"Retry-After": email.utils.formatdate(due[0], usegmt=True) if as_date else 0.2}
+        )
+
+    with endpoint(answer) as (model, _):
+        assert model(asking("a")).prediction == ["True"]
+
+
+def test_a_wait_of_hours_is_left_to_the_user():
+    waiting = endpoint(lambda _: Reply(b"", 429, {"Retry-After": 7200}))
+    with waiting as (model, _), pytest.raises(SameScoreError, match="asks to wait 7,200 s"):
+        model(asking("a"))
+
+
+@pytest.mark.parametrize("trickles", [False, True])
+def test_a_server_that_never_finishes_times_out(trickles):
+    over = threading.Event()
+
+    def answer(_):
+        if trickles:
+            return Reply(b" " for _ in itertools.takewhile(lambda _: not over.wait(0.01), itertools.count()))
+        over.wait()
+        return None
+
+    with endpoint(answer, timeout=0.1, retries=0) as (model, _):
+        try:
+            with pytest.raises(SameScoreError, match=r"within the timeout of 0\.1 s"):
+                model(asking("a"))
+        finally:
+            over.set()
+
+
+@pytest.mark.parametrize(
+    ("reply", "complaint"),
+    [
+        (said("half an ans", "content_filter"), "finish_reason is content_filter"),
+        (said("half an ans", "abort"), "finish_reason is abort"),
+        (said("half an ans", None), "finish_reason is None"),
+        (said(None), "it has no text"),
+        (said(None, "length"), "it has no text"),
+        (said("", refusal="I cannot."), r"refused .* \(I cannot\)"),
+        (Reply({"error": {"message": "Upstream died"}}), "Upstream died"),
+        (Reply({"choices": []}), "not in OpenAI's form"),
+        (Reply([]), "not in OpenAI's form"),
+        (Reply({"error": {"message": "Too long."}}, 400), r"400 \(Too long\)"),
+    ],
+)
+def test_what_is_no_answer_raises_and_names_its_row(reply, complaint):
+    choosy = endpoint(lambda request: reply if prompt_of(request) == "b" else said("fine"))
+    with choosy as (model, requests), pytest.raises(RowError, match=complaint) as caught:
+        model(asking(*"abc"))
+    assert (caught.value.row, list(map(prompt_of, requests)).count("b")) == (1, 1)
+
+
+def test_a_model_that_spent_its_tokens_on_thinking_gives_an_empty_answer_with_a_remark():
+    with endpoint(lambda _: said(None, "length", reasoning_content="Hmm")) as (model, _):
+        answers = model(asking("a"))
+    assert (answers.prediction, list(answers.remarks.values())) == ([""], [[True]])
+
+
+def test_a_server_that_wants_max_completion_tokens_gets_them():
+    def answer(request):
+        if "max_tokens" in request.body:
+            return Reply({"error": {"message": "Use 'max_completion_tokens' instead."}}, 400)
+        return said(str(request.body["max_completion_tokens"]))
+
+    with endpoint(answer, concurrency=1) as (model, requests):
+        assert model(asking("a", "b", max_new_tokens=5)).prediction == ["5", "5"]
+    assert len(requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("reply", "complaint"),
+    [
+        (Reply({"error": f"Wrong key {KEY[:12]}***"}, 401), "Check the key in OPENAI_API_KEY"),
+        (Reply({"error": f"Bad header {KEY}"}, 400), r"Bad header \[key\]"),
+        (Reply({"detail": f"No model for {KEY}"}, 404), "Check the url"),
+        (Reply(f"{'.' * 290}{KEY}".encode(), 502), "502"),
+        (Reply(f"<html>{KEY}".encode()), "did not answer in JSON"),
+        (said("", KEY), "finish_reason"),
+    ],
+)
+def test_the_key_shows_nowhere_though_the_server_repeats_it(reply, complaint, caplog):
+    caplog.set_level(logging.INFO)
+    with (
+        endpoint(lambda _: reply, retries=1) as (model, _),
+        pytest.raises(SameScoreError, match=complaint) as caught,
+    ):
+        model(asking("a"))
+    assert KEY[:8] not in "".join(traceback.format_exception(caught.value)) + caplog.text
+
+
+def test_a_redirect_is_not_followed():
+    with serving(lambda _: said("elsewhere")) as (other, visits):
+        moved = endpoint(lambda _: Reply(b"", 302, {"Location": other}))
+        with moved as (model, _), pytest.raises(InputError, match="give the final url"):
+            model(asking("a"))
+    assert visits == []
+
+
+def test_a_server_without_keys_needs_none_but_a_named_variable_must_be_usable(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with endpoint(lambda request: said(str("Authorization" in request.headers))) as (model, _):
+        assert model(asking("a")).prediction == ["False"]
+    for value, complaint in [("", "is not set"), (f"{KEY}\nmore", "a character that no key has")]:
+        monkeypatch.setenv("OWN_KEY", value)
+        with pytest.raises(InputError, match=complaint) as caught, endpoint(None, key_variable="OWN_KEY"):
+            pass
+        assert KEY not in str(caught.value)
+
+
+def echoing(start):
+    """A token is a word with the space before it, and its log-probability is minus its length."""
+
+    def answer(request):
+        tokens = [*start, *re.findall(r"\s*\S+", request.body["prompt"]), " more"]
+        listed = {"tokens": tokens, "token_logprobs": [None, *(-len(token) for token in tokens[1:])]}
+        choice = {"text": "".join(tokens), "logprobs": listed, "finish_reason": "length"}
+        return Reply({"choices": [choice], "usage": {"prompt_tokens": len(tokens) - 1}})
+
+    return answer
+
+
+CHOOSING = Questions(
+    task="multiple_choice",
+    size=2,
+    prompts=["Pick one:", "Or"],
+    choices=[["a", "bb cc", "ddd"], ["yes", "no"]],
+)
+
+
+@pytest.mark.parametrize("start", [[], ["<s>"]])
+def test_likelihoods_come_from_the_echo_of_the_prompt(start):
+    with endpoint(echoing(start)) as (model, _):
+        assert model(CHOOSING).prediction == [[-2, -6, -4], [-4, -3]]
+        answers = model(Questions(task="perplexity", size=2, texts=[["a bb ccc"], [""]]))
+    assert [losses.tolist() for losses in answers.prediction] == [[1, 3, 4] if start else [3, 4], []]
+    assert list(answers.remarks.values()) == ([] if start else [[True, False]])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply({"choices": [{"text": "x", "logprobs": None, "finish_reason": "length"}]}),
+        Reply(
+            {"choices": [{"text": "x", "logprobs": {"token_logprobs": [-1.0]}, "finish_reason": "length"}]}
+        ),
+        Reply({"error": "Setting 'echo' is not supported"}, 400),
+    ],
+)
+def test_a_server_without_echo_cannot_choose(reply):
+    with endpoint(lambda _: reply) as (model, _), pytest.raises(InputError, match="echo and logprobs"):
+        model(CHOOSING)

@@ -1,0 +1,137 @@
+"""Published models: against a plain loop, against lm-eval, and behind `transformers serve`."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from samescore._errors import InputError
+from samescore._models.questions import Questions
+from tests.models import tiny
+
+ROOT = Path(__file__).resolve().parents[2]
+GPT2, SMOL, T5 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
+
+LM_EVAL = """
+import json, sys
+from lm_eval.api.instance import Instance
+from lm_eval.models.huggingface import HFLM
+name, pairs, texts = json.load(sys.stdin)
+model = HFLM(name, device="cpu", dtype="float32", batch_size=4, max_length=32 if texts else None)
+ask = lambda kind, rows: getattr(model, kind)([Instance(kind, {}, tuple(row), 0) for row in rows])
+print(json.dumps(ask("loglikelihood_rolling", texts) if texts else [each[0] for each in ask("loglikelihood", pairs)]))
+"""
+
+
+def piqa(data, count):
+    rows = [json.loads(line) for line in (data / "piqa/valid.jsonl").read_text().splitlines()[:count]]
+    return Questions(
+        task="multiple_choice",
+        size=count,
+        prompts=[f"Question: {row['goal']}\nAnswer:" for row in rows],
+        choices=[[row["sol1"], row["sol2"]] for row in rows],
+    )
+
+
+def pairs_of(questions):
+    rows = zip(questions.prompts, questions.choices, strict=True)
+    return [(prompt, f" {option}") for prompt, options in rows for option in options]
+
+
+def likelihoods(name, questions):
+    return [each for options in tiny.opened(name)(questions).prediction for each in options]
+
+
+def lm_eval(name, pairs=(), texts=()):
+    command = [ROOT / ".venv-lm-eval/bin/python", "-c", LM_EVAL]
+    return json.loads(subprocess.check_output(command, input=json.dumps([name, pairs, texts]).encode()))
+
+
+@pytest.mark.slow
+def test_piqa_has_the_likelihoods_of_a_plain_loop(data):
+    import transformers
+
+    module = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
+    encode, questions = transformers.AutoTokenizer.from_pretrained(GPT2).encode, piqa(data, 12)
+    expected = [
+        sum(tiny.plain_scores(module, encode(prompt), encode(prompt + option)[len(encode(prompt)) :]))
+        for prompt, option in pairs_of(questions)
+    ]
+    assert likelihoods(GPT2, questions) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.upstream
+@pytest.mark.parametrize(("name", "count"), [(GPT2, 200), (SMOL, 12), (T5, 12)])
+def test_piqa_has_lm_evals_likelihoods(data, name, count):
+    questions = piqa(data, count)
+    questions.prompts[0] += " \n"
+    questions.prompts[1] = ""
+    ours, theirs = likelihoods(name, questions), lm_eval(name, pairs_of(questions))
+    print("largest difference:", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)))
+    assert ours == pytest.approx(theirs, abs=1e-3)
+
+
+@pytest.mark.upstream
+def test_windows_that_do_not_overlap_give_lm_evals_perplexity(data):
+    texts = [[line] for line in (data / "wmt24/en-de/source.txt").read_text().splitlines()[1:7]]
+    questions = Questions(task="perplexity", size=len(texts), texts=texts, window=32, stride=32)
+    ours = [-losses.sum(dtype=float) for losses in tiny.opened(GPT2)(questions).prediction]
+    assert ours == pytest.approx(lm_eval(GPT2, texts=texts), abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    log = tmp_path_factory.mktemp("serve") / "log"
+    command = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        SMOL,
+        "--device",
+        "cpu",
+        "--dtype",
+        "float32",
+    ]
+    with log.open("wb") as file:
+        server = subprocess.Popen(
+            [*command, "--host", "127.0.0.1", "--port", str(port)],
+            stdout=file,
+            stderr=file,
+            env=os.environ | {"HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"},
+        )
+    try:
+        while True:
+            assert server.poll() is None, log.read_text()
+            with socket.socket() as knock:
+                if knock.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chat", [None, False])
+def test_a_served_model_writes_what_its_weights_write(served, chat, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    questions = Questions(
+        task="generation",
+        size=3,
+        prompts=["What is the capital of France?", "Count from one to twenty: one, two,", "2 + 2 ="],
+        max_new_tokens=10,
+        stop=["."],
+    )
+    remote = tiny.opened(SMOL, url=served, chat=chat, concurrency=2)
+    answers = remote(questions)
+    assert answers == tiny.opened(SMOL, chat=chat)(questions)
+    assert chat is False or answers.prediction[0].endswith("Paris")
+    with pytest.raises(InputError, match="echo and logprobs"):
+        remote(Questions(task="multiple_choice", size=1, prompts=["2 + 2 ="], choices=[["4", "5"]]))

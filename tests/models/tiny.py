@@ -1,0 +1,89 @@
+"""Real architectures with few, random weights, and a tokenizer whose tokens are bytes."""
+
+from samescore._models.loading import open_model
+from samescore._models.spec import ModelSpec
+
+LIMIT = 64
+TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}|{% endfor %}a:"
+_LAYERS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_MORE = {"intermediate_size": 32, "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": LIMIT}
+_SIZES = {
+    "t5": {
+        "d_model": 32,
+        "d_kv": 16,
+        "d_ff": 32,
+        "num_layers": 2,
+        "num_heads": 2,
+        "decoder_start_token_id": 0,
+    },
+    "bart": {
+        **{
+            f"{side}_{name}": 2
+            for side in ("encoder", "decoder")
+            for name in ("layers", "attention_heads", "ffn_dim")
+        },
+        "d_model": 32,
+        "max_position_embeddings": LIMIT,
+        "init_std": 0.3,
+    },
+    "gpt2": _LAYERS | {"max_position_embeddings": LIMIT},
+    "bloom": _LAYERS,
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2},
+}
+
+
+def build(folder, kind, auto="AutoModelForCausalLM", template=None, **settings):
+    """Saves a model, and returns it with its tokenizer."""
+    import tokenizers
+    import torch
+    import transformers
+
+    names = ["<pad>", "<s>", "</s>", *sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())]
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE({name: place for place, name in enumerate(names)}, []))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    inner.decoder = tokenizers.decoders.ByteLevel()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, pad_token="<pad>", bos_token="<s>", eos_token="</s>", model_max_length=LIMIT
+    )
+    tokenizer.chat_template = template
+    tokenizer.save_pretrained(folder)
+    sizes = {"vocab_size": len(names) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    sizes |= {"initializer_range": 0.3} | _SIZES.get(kind, _LAYERS | _MORE) | settings
+    torch.manual_seed(0)
+    module = getattr(transformers, auto).from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
+    module.save_pretrained(folder)
+    return module, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def opened(folder, **options):
+    return open_model(ModelSpec(path=str(folder), **options), "cpu")
+
+
+def plain_scores(module, context, target):
+    """The log-probability of each token of the target, from one unpadded pass with all its logits."""
+    import torch
+
+    with torch.no_grad():
+        if module.config.is_encoder_decoder:
+            logits = module(input_ids=torch.tensor([context]), labels=torch.tensor([target])).logits
+        else:
+            logits = module(input_ids=torch.tensor([(context + target)[:-1]])).logits
+    return logits[0, -len(target) :].double().log_softmax(1)[range(len(target)), target].tolist()
+
+
+def plain_text(module, tokenizer, prompt, new):
+    """Greedy decoding of one prompt, without a cache or padding."""
+    import torch
+
+    written = []
+    while len(written) < new:
+        with torch.no_grad():
+            if module.config.is_encoder_decoder:
+                begun = torch.tensor([[module.config.decoder_start_token_id, *written]])
+                logits = module(input_ids=torch.tensor([prompt]), decoder_input_ids=begun).logits
+            else:
+                logits = module(input_ids=torch.tensor([prompt + written])).logits
+        if (token := int(logits[0, -1].argmax())) == tokenizer.eos_token_id:
+            break
+        written.append(token)
+    return tokenizer.decode(written, skip_special_tokens=True)
