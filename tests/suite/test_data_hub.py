@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from samescore import InputError
+from samescore._suite.data.hub import saved_split
+from samescore._suite.schema import Hub
 from tests.suite.test_data import dataset, rows
 
 pytestmark = pytest.mark.slow
@@ -107,3 +109,17 @@ def test_a_config():
         assert found.questions(own=False).texts == [[text]]
     with pytest.raises(InputError, match="Config name is missing"):
         from_hub("perplexity")
+
+
+@pytest.mark.parametrize("revision", [None, "0123456789" * 4])
+def test_a_branch_is_asked_for_each_time_and_a_commit_once(revision):
+    """A relative name takes the way of a hub name here, while the library finds the folder."""
+    from pyarrow import parquet
+
+    hub = Hub.model_construct(name="set", revision=revision)
+    rows("set/test.jsonl", text=["first", "second"])
+    saved = saved_split(hub, "test[1:]")
+    assert parquet.read_table(saved).to_pydict() == {"text": ["second"]}
+    assert saved_split(hub, "test[1:]") == saved
+    rows("set/test.jsonl", text=["first", "changed"])
+    assert (saved_split(hub, "test[1:]") == saved) == bool(revision)

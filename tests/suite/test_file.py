@@ -240,6 +240,7 @@ MERGES = "x-0: &a0 {}\n" + "".join(f"x-{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9
         ("format: 2\n" + GENERATION, "has format '2'.*Upgrade"),
         ("models: [a, b]\ndatasets: {}", "line 1: models: It is a list.*\n.*line 2: datasets: It is empty"),
         (GENERATION.replace("  m:", "\tm:"), "line 2: .*spaces, not tabs"),
+        (GENERATION.replace("task: ", "task:\xa0"), "Line 5 has a no-break space"),
         (GENERATION + "---\nmodels: {}\n", "line 9: .*one document"),
         (f"```yaml\n{GENERATION}```\n", "line 1: .*code fence"),
         (with_keys("system: café").encode("cp1252"), "line 9: this is not UTF-8"),

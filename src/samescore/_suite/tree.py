@@ -166,6 +166,9 @@ def _malformed(error: yaml.MarkedYAMLError, name: str) -> str:
         (text for pattern, text in advice.items() if re.search(pattern, f"{context} {problem}")),
         "Check the indentation, and put text in double quotes if it holds ': ' or starts with { or [.",
     )
+    if mark and (found := re.search("(?m)(?:^ *|[:-])\xa0", mark.buffer or "")):
+        line = found.string.count("\n", 0, found.end()) + 1
+        remedy = f"Line {line} has a no-break space (U+00A0) where YAML needs a plain one."
     start = error.context_mark
     begun = f" ({context} from line {start.line + 1})" if start and mark and start.line != mark.line else ""
     place = f"{name}, line {mark.line + 1}" if mark else name

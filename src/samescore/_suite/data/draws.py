@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 def sample_seed(seed: int, row: int) -> int:
     """Below 2**31, which every server accepts."""
-    return _number("sampling", seed, row) % 2**31
+    return _number(f"sampling {seed} {row}") % 2**31
 
 
 def shuffled(size: int, seed: int, row: int) -> Iterator[int]:
@@ -17,10 +17,10 @@ def shuffled(size: int, seed: int, row: int) -> Iterator[int]:
     """
     moved: dict[int, int] = {}
     for step in range(size):
-        place = step + _number("examples", seed, row, step) % (size - step)
+        place = step + _number(f"examples {seed} {row} {step}") % (size - step)
         yield moved.get(place, place)
         moved[place] = moved.get(step, step)
 
 
-def _number(*parts: str | int) -> int:
-    return int.from_bytes(hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:8], "big")
+def _number(text: str) -> int:
+    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big")

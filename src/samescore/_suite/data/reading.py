@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -55,31 +55,16 @@ def read_dataset(
             classes = hub.classes_of(rows.table.source.path, rows.title(entry.target[0]))
             samples = dataclasses.replace(samples, classes=classes)
         columns = _every_column(entry, rows, samples) if own_models or None in names else None
-        if (
-            columns and not samples.titled
-        ):  # Its model gets every column, so any other that holds text may be its input.
-            taken = {rows.key_in_whole(each, columns) for field in wanted.values() for each in field.columns}
-            titled = {
-                key: each for key, each in columns.items() if key not in taken and isinstance(each[0], str)
-            }
-            samples = dataclasses.replace(samples, titled=titled)
-
-        inputs = dict(columns or {}) if None in names else {}
-        inputs = {key: column for key, column in inputs.items() if key not in ("prediction", "target")}
-        if "source" in fields:
-            inputs["source"] = values.converted("source", text)[:size]
-        if samples.questions.choices and names & {None, "accuracy_norm"}:
-            inputs["choices"] = samples.questions.choices
+        if columns and not samples.titled:
+            samples = dataclasses.replace(samples, titled=_likely_inputs(rows, columns, wanted))
+        notes = _notes(entry, rows, pool and pool[0], samples, values, limit)
         groups = [*entry.by, *filter(None, [entry.cluster])]
         return Dataset(
             name=name,
             size=size,
             version=_version(entry, samples, columns),
             digest=_digest(entry, rows, samples),
-            notes=[
-                spoken(note, flags=flags)
-                for note in _notes(entry, rows, pool and pool[0], samples, values, limit)
-            ],
+            notes=[spoken(note, flags=flags) for note in notes],
             by=list(dict.fromkeys(map(rows.title, entry.by))),
             cluster=entry.cluster and rows.title(entry.cluster),
             specs=list(entry.metrics),
@@ -87,7 +72,7 @@ def read_dataset(
             _entry=entry,
             _samples=samples,
             _columns=columns,
-            _inputs=inputs,
+            _inputs=_inputs(names, columns or {}, values, samples),
             _slices={rows.title(each): np.array(values[f"slice {each}"][:size]) for each in groups},
             _chunk=values.chunk,
             _flags=flags,
@@ -214,6 +199,28 @@ def _every_column(entry: DatasetEntry, rows: Rows, samples: Samples) -> dict[str
     if entry.image and questions.images:
         columns[rows.key_in_whole(entry.image, columns) or "image"] = [path for path, _ in questions.images]
     return columns
+
+
+def _likely_inputs(
+    rows: Rows, columns: Mapping[str, list[Any]], wanted: Mapping[str, Wanted]
+) -> dict[str, Any]:
+    """A user's model gets every column, so any that holds text and has no other use may be its input."""
+    taken = {rows.key_in_whole(each, columns) for field in wanted.values() for each in field.columns}
+    return {key: each for key, each in columns.items() if key not in taken and isinstance(each[0], str)}
+
+
+def _inputs(
+    names: Set[str | None], columns: Mapping[str, list[Any]], values: Values, samples: Samples
+) -> dict[str, Any]:
+    """What the metrics read. None among their names stands for a user's own, which may read any column."""
+    inputs = {
+        key: each for key, each in columns.items() if None in names and key not in ("prediction", "target")
+    }
+    if "source" in values.fields:
+        inputs["source"] = values.converted("source", text)[: samples.questions.size]
+    if samples.questions.choices and names & {None, "accuracy_norm"}:
+        inputs["choices"] = samples.questions.choices
+    return inputs
 
 
 def _plain(value: Any) -> Any:
