@@ -13,7 +13,7 @@ from samescore._core.statistics import Statistic
 from samescore._errors import InputError
 from samescore.metrics._detection._base import DetectionMetric, percent
 from samescore.metrics._detection._images import BoxFormat, Side, read_sides
-from samescore.metrics._detection._masks import mask_areas, read_masks
+from samescore.metrics._detection._masks import read_masks, runs_of
 from samescore.metrics._detection._outcomes import Outcomes, outcome_rows, with_repeats_noted
 from samescore.metrics._detection._pairs import Pairs
 
@@ -190,10 +190,10 @@ class CocoMatches(Probe):
         )
 
     def _masks(self, found: Side, wanted: Side) -> "_Shapes":
-        masks, target_masks = read_masks(found, wanted)
+        masks, target_masks = map(runs_of, read_masks(found, wanted))
         return _Shapes(
-            mask_areas(masks),
-            wanted.areas(mask_areas(target_masks)),
+            masks.areas,
+            wanted.areas(target_masks.areas),
             lambda pairs, crowds: pairs.mask_overlaps(masks, target_masks, crowds),
         )
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays import as_array, is_array, kernel, to_host
+from samescore._arrays import as_array, is_array, to_host
 from samescore._errors import InputError, install
 from samescore.metrics._detection._images import Side
+from samescore.metrics._detection._runs import Runs, covered, decoded
 
 #: `{"size": [height, width], "counts": bytes}`
 Rle = dict[str, Any]
@@ -65,10 +66,12 @@ def read_masks(found: Side, wanted: Side) -> tuple[list[Rle], list[Rle]]:
     return [mask for own in masks[found] for mask in own], [mask for own in masks[wanted] for mask in own]
 
 
+def runs_of(masks: Sequence[Rle]) -> Runs:
+    return decoded([mask["counts"] for mask in masks])
+
+
 def mask_areas(masks: Sequence[Rle]) -> np.ndarray:
-    # Some releases of pycocotools overflow on a list of more than 255.
-    parts = [library().area(masks[start : start + 255]) for start in range(0, len(masks), 255)]
-    return np.concatenate([np.empty(0), *parts])
+    return runs_of(masks).areas
 
 
 def _read_image(side: Side, image: int, masks: Any) -> list[Any]:
@@ -91,6 +94,8 @@ def _read_mask(mask: Any) -> Rle | _Polygons:
         return _from_runs(_size(*mask["size"]), mask["counts"])
     if is_array(mask):
         return _from_pixels(to_host(as_array(mask, "masks")))
+    if type(mask) is list and all(map(_is_plain_polygon, mask)):
+        return mask
     parts = [np.asarray(part) for part in mask]
     for part in parts:
         if part.dtype.kind not in "iuf" or not part.ndim or part.shape[1:] not in ((), (2,)) or part.size % 2:
@@ -99,6 +104,16 @@ def _read_mask(mask: Any) -> Rle | _Polygons:
             raise _MaskError("a polygon with a corner that is not finite, or a million pixels away.")
     # Fewer than three corners enclose nothing, and pycocotools would take two for a box.
     return [part.ravel().tolist() for part in parts if part.size >= 6]
+
+
+def _is_plain_polygon(part: Any) -> bool:
+    """Whether this is a sound polygon as JSON gives it. NumPy takes several times as long to say so."""
+    if type(part) is not list or len(part) < 6 or len(part) % 2 or type(part[0]) not in (float, int):
+        return False
+    try:
+        return math.hypot(*part) <= _FARTHEST
+    except (OverflowError, TypeError):
+        return False
 
 
 def _from_pixels(pixels: np.ndarray) -> Rle:
@@ -113,14 +128,14 @@ def _from_pixels(pixels: np.ndarray) -> Rle:
 def _from_runs(size: list[int], counts: Any) -> Rle:
     if isinstance(counts, str | bytes):
         text = counts.encode() if isinstance(counts, str) else counts
-        covered, rle = _covered(np.frombuffer(text, np.uint8)), {"size": size, "counts": text}
+        pixels, rle = covered(text), {"size": size, "counts": text}
     else:
-        runs = [operator.index(run) for run in counts]
-        covered, rle = sum(runs) if min(runs) >= 0 else -1, None
-    if covered < 0:
+        runs = list(map(operator.index, counts))
+        pixels, rle = sum(runs) if min(runs) >= 0 else -1, None
+    if pixels < 0:
         raise _MaskError("a mask whose 'counts' are not run lengths.")
-    if covered != math.prod(size):
-        raise _MaskError(f"a mask whose runs cover {covered:,} pixels, but its size is {_spelled(size)}.")
+    if pixels != math.prod(size):
+        raise _MaskError(f"a mask whose runs cover {pixels:,} pixels, but its size is {_spelled(size)}.")
     return rle or library().frPyObjects({"size": size, "counts": runs}, *size)
 
 
@@ -150,25 +165,3 @@ def _size(height: Any, width: Any) -> list[int]:
 
 def _spelled(size: Any) -> str:
     return f"{size[0]} x {size[1]}"
-
-
-@kernel
-def _covered(text: np.ndarray) -> int:
-    """The sum of the runs in COCO's compressed form, or -1 if it is not in that form.
-
-    A character, less 48, holds five bits of a signed number, and a sixth that says that more follow.
-    From the fourth on, a number is the difference from the run before the last.
-    """
-    total = runs = last = before_last = number = shift = 0
-    for index in range(len(text)):
-        code = int(text[index]) - 48
-        if code < 0 or code > 63 or shift > 30:
-            return -1
-        number |= (code & 31) << shift
-        shift += 5
-        if code < 32:
-            run = number - ((code >> 4) << shift) + (before_last if runs > 2 else 0)
-            if run < 0:
-                return -1
-            total, runs, before_last, last, number, shift = total + run, runs + 1, last, run, 0, 0
-    return -1 if shift else total

@@ -1,6 +1,5 @@
 """Which detections may match which targets, and how much each such pair overlaps."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 
 from samescore._arrays import kernel
 from samescore.metrics._detection._images import Side
-from samescore.metrics._detection._masks import Rle, library
+from samescore.metrics._detection._runs import Runs, fill_overlaps
 
 _EPSILON = float(np.spacing(1))
 _DENSE_LABELS = 2**14  # Labels below this are numbered with a table, without a sort.
@@ -80,16 +79,11 @@ class Pairs:
         )
         return overlaps
 
-    def mask_overlaps(self, found: Sequence[Rle], wanted: Sequence[Rle], crowds: np.ndarray) -> np.ndarray:
-        overlaps, iou = np.zeros(self.starts[-1]), library().iou
-        detections, targets, starts = self.detections.tolist(), self.targets.tolist(), self.starts.tolist()
-        bounds = [*np.flatnonzero(self.ranks == 0).tolist(), len(detections)]
-        for start, stop in itertools.pairwise(bounds):
-            first, width = self.firsts[start], starts[start + 1] - starts[start]
-            if own := targets[first : first + width]:
-                masks = [found[row] for row in detections[start:stop]]
-                table = iou(masks, [wanted[row] for row in own], crowds[own].tolist())
-                overlaps[starts[start] : starts[stop]] = table.ravel()
+    def mask_overlaps(self, found: Runs, wanted: Runs, crowds: np.ndarray) -> np.ndarray:
+        overlaps = np.zeros(self.starts[-1])
+        fill_overlaps(
+            self.detections, self.targets, self.firsts, self.starts, found, wanted, crowds, overlaps
+        )
         return overlaps
 
     def keypoint_overlaps(
