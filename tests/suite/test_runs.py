@@ -178,3 +178,11 @@ def test_without_a_folder_nothing_is_left_unless_the_run_fails(project, tmp_path
     project.forget()
     assert project.run("--out", kept, "--json").out == unbroken
     assert {call["what"][0] for call in project.calls("predict")} == {"Shifted"}
+
+
+def test_the_page_shows_each_models_own_output_beside_the_extracted_answer(project):
+    project.suite["datasets"]["first"]["extract"] = r"mate\d"
+    project.run("--out", "out")
+    page = Path("out/report.html").read_text()
+    assert '"output of echo"' in page
+    assert '"output of shifted"' in page

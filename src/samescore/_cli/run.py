@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from samescore._cli import flags
 from samescore._cli.failures import complain
-from samescore._cluster import log
 from samescore._cluster.cpus import fix_threads
 from samescore._core.display import printable
 from samescore._errors import InputError
@@ -180,9 +179,6 @@ def _given(**values: Any) -> dict[str, Any]:
 def _suite_of_flags(model: dict[str, Any], dataset: dict[str, Any], seed: int) -> Suite:
     if "path" not in model or "data" not in dataset:
         raise InputError("Give a suite file, or --model and --data. `samescore run --help` lists the flags.")
-    for text in (dataset.get("prompt", ""), dataset.get("system", ""), *dataset.get("stop", ())):
-        if "\\n" in text and "\n" not in text:
-            log.warning(f"In {text!r}, the \\n is two characters. For a line break, bash has $'...\\n...'.")
     dataset = {"task": "classification"} | dataset
     if dataset.get("few_shot") or dataset.get("temperature"):
         dataset["seed"] = seed

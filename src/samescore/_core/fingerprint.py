@@ -64,7 +64,7 @@ def _parts(value: Any) -> Sequence[Any]:
         return [value.__qualname__]
     if hasattr(value, "__dict__") or hasattr(value, "__slots__"):
         return [type(value).__qualname__, value.__getstate__() or str(value)]
-    if type(value).__repr__ is not object.__repr__:  # A date, a decimal, a dtype.
+    if " at 0x" not in repr(value):  # A date, a decimal, a dtype.
         return [repr(value)]
     raise InputError(
         f"A batch holds a {type(value).__name__}, so there is no telling whether saved work still fits it. "

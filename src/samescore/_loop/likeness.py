@@ -42,7 +42,7 @@ def function_likeness(function: Any, above: tuple[Any, ...] = ()) -> Any:
     codes = list(_nested(function.__code__))
     names = [name for code in codes for name in code.co_names if name in function.__globals__]
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    captured = {name: function.__globals__[name] for name in names}
+    captured: dict[Any, Any] = {name: function.__globals__[name] for name in names}
     captured |= {name: getattr(cell, "cell_contents", None) for name, cell in cells}
     captured |= dict(enumerate(function.__defaults__ or ())) | (function.__kwdefaults__ or {})
     above = (*above, function)

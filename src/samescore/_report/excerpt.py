@@ -49,11 +49,11 @@ def excerpt_of(tables: Sequence[Table], room: int) -> dict[str, Any]:
     outputs = [table.shown("prediction", "predicted") for table in tables]
     codes = _codes(outputs, len(first.data))
 
+    beside = {role: _beside(tables, role) for role in ("slice", "input")}
     shared = {
         "id": first.data["id"],
         "target": first.shown("target", "expected"),
-        **{f"slice {title}": first.data[each.name] for title, each in first.by_role("slice").items()},
-        **{f"input {title}": first.data[each.name] for title, each in first.by_role("input").items()},
+        **{f"{role} {title}": column for role, each in beside.items() for title, column in each.items()},
     }
     columns = {
         name: column for name, column in (shared | dict(enumerate(outputs))).items() if column is not None
@@ -63,7 +63,7 @@ def excerpt_of(tables: Sequence[Table], room: int) -> dict[str, Any]:
     alike = _renumbered(codes[:, rows])
 
     def titled(role: str) -> list[Any]:
-        return [[title, texts[f"{role} {title}"]] for title in first.by_role(role)]
+        return [[title, texts[f"{role} {title}"]] for title in beside[role]]
 
     return {
         "total": len(first.data),
@@ -86,6 +86,22 @@ def excerpt_of(tables: Sequence[Table], room: int) -> dict[str, Any]:
             f"{a} {b}": int((codes[a] != codes[b]).sum()) for a, b in combinations(range(len(codes)), 2)
         },
     }
+
+
+def _beside(tables: Sequence[Table], role: str) -> dict[str, Any]:
+    """The columns by title: once where the models have the same, else once for each, as with raw outputs."""
+    found: dict[str, dict[str, Any]] = {}
+    for table in tables:
+        for title, column in table.by_role(role).items():
+            found.setdefault(title, {})[table.model] = table.data[column.name]
+    shown = {}
+    for title, by_model in found.items():
+        first, *others = by_model.values()
+        alike = all(first.equals(each) for each in others)
+        shown |= (
+            {title: first} if alike else {f"{title} of {model}": each for model, each in by_model.items()}
+        )
+    return shown
 
 
 def _aligned(table: Table, first: Table) -> Table | None:

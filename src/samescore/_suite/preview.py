@@ -30,7 +30,9 @@ def preview(
         names = [label or name_of(metric) for label, metric in dataset.metrics]
         common = {"model": pair.model, "dataset": dataset.name, "samples": dataset.size}
         device = "endpoint" if spec.kind == "endpoint" else describe(spec.gpus)
-        found = [("predict", [], spec.gpus, device, len(pair.predicting.batches), _done(pair.predicting))]
+        found: list[tuple[Any, ...]] = [
+            ("predict", [], spec.gpus, device, len(pair.predicting.batches), _done(pair.predicting))
+        ]
         for place, scorer in scorers_of(dataset).items():
             batches = -(-dataset.size // scorer_batch_size(scorer, pair))
             done = _done(pair.scoring.get(place))

@@ -99,7 +99,7 @@ class Stages:
 
     def _perform(self, workloads: Sequence[Workload]) -> None:
         jobs = [job for workload in workloads for job in workload.jobs if job.is_open]
-        echo = (lambda: None) if self.folder.is_kept else Echo(self.folder.logs)
+        echo: Callable[[], None] = (lambda: None) if self.folder.is_kept else Echo(self.folder.logs)
         if not jobs:
             return
         self.check_devices()
