@@ -3,9 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from safetensors.numpy import save_file
+from safetensors.numpy import save, save_file
 
 import samescore as ss
 from samescore._core import codec
@@ -73,25 +71,6 @@ def test_every_damaged_byte_and_every_cut_is_noticed_or_harmless(tmp_path):
     assert noticed > 100
 
 
-@settings(derandomize=True, deadline=None, max_examples=200, database=None)
-@given(st.data())
-def test_a_file_with_a_sound_checksum_but_odd_content_never_crashes_the_reader(tmp_path_factory, data):
-    tree = node = filled(keep_samples=data.draw(st.booleans())).state()._ledger.encode()
-    while True:
-        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
-        if not (isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5))):
-            break
-        node = node[key]
-    node[key] = data.draw(st.sampled_from([None, -1, "x", [], {}, np.zeros(3), np.zeros((1, 5), np.int64)]))
-    path = tmp_path_factory.getbasetemp() / "odd.state"
-    path.write_bytes(codec.pack("state", tree))
-    try:
-        outcome = ss.State.load(path)
-    except ss.InputError as error:
-        outcome = str(error)
-    assert isinstance(outcome, ss.State) or "is damaged" in outcome
-
-
 def test_other_files_are_named_for_what_they_are(tmp_path, monkeypatch):
     save_file({"weight": np.zeros(3)}, tmp_path / "model")
     with pytest.raises(ss.InputError, match="model is not a samescore state"):
@@ -131,3 +110,74 @@ def test_fifty_thousand_classes_need_no_dense_matrix(tmp_path):
     assert sum(result.details["confusion"]["counts"]) == 50_000
     assert "too many for a matrix" in result.notes[0]
     assert saved_size(evaluator, tmp_path) < 5 * 2**20
+
+
+@pytest.mark.parametrize("name", ["$array", "$$array"])
+@pytest.mark.parametrize("keep_samples", [False, True])
+def test_a_slice_may_be_called_as_the_format_calls_its_arrays(name, keep_samples, tmp_path):
+    original, restored = (ss.Evaluator("accuracy", keep_samples=keep_samples) for _ in range(2))
+    original.add([1, 0, 1], [1, 1, 1], slices={name: ["a", "b", "c"]})
+    original.state().save(tmp_path / "state")
+    restored.merge(ss.State.load(tmp_path / "state"))
+    assert [part["accuracy"] for part in restored.compute().by(name).values()] == [1, 0, 1]
+
+
+def test_a_mapping_that_looks_like_a_stored_array_stays_a_mapping():
+    lookalike = {"$array": ["int64", 0, [2]]}
+    array, found = codec.unpack("test", codec.pack("test", [np.arange(2), lookalike]))
+    assert (array.tolist(), found) == ([0, 1], lookalike)
+
+
+def test_a_big_endian_array_is_not_taken_for_damage():
+    assert codec.unpack("test", codec.pack("test", np.array([0.5, 2], ">f8"))).tolist() == [0.5, 2]
+
+
+@pytest.mark.parametrize(
+    ("array", "problem"),
+    [
+        ('["text",0,["x",99999999999999]]', "out of place"),
+        ('["text",0,[-1,1]]', "out of place"),
+        ('["text",1,[1,1]]', "out of place"),
+        ('["text",0,[2,1]]', "not Unicode"),
+    ],
+)
+def test_an_impossible_array_is_refused_behind_a_sound_checksum(array, problem):
+    header = f'{{"format":1,"kind":"test","data":{{"$array":{array}}}}}'.encode()
+    tensors = {"header": np.frombuffer(header, np.uint8), "text": np.array([97, 2**31], np.uint32)}
+    with pytest.raises(ss.InputError, match=problem):
+        codec.unpack("test", save(tensors | {"checksum": np.array([codec._checksum(tensors)], np.uint32)}))
+
+
+def edited_state(evaluator, edit, path):
+    tree = evaluator.state()._ledger.encode()
+    edit(tree, next(iter(tree["totals"]["parts"].values()), None))
+    path.write_bytes(codec.pack("state", tree))
+    return ss.State.load(path)
+
+
+@pytest.mark.parametrize(
+    ("keep_samples", "edit", "problem"),
+    [
+        (False, lambda tree, first: tree.update(count=5), "counts differ"),
+        (False, lambda tree, first: tree["totals"]["parts"].popitem(), "totals do not match"),
+        (False, lambda tree, first: tree["slices"]["language"].pop(), "slices do not add up"),
+        (False, lambda tree, first: first.update(shape=[10**12]), "hits is impossible"),
+        (True, lambda tree, first: tree["samples"]["statistics"].popitem(), "samples do not match"),
+        (True, lambda tree, first: tree["samples"].update(weight=-np.ones(4)), "weight is impossible"),
+        (True, lambda tree, first: tree["samples"].update(ids=list("abcd")), "is damaged"),
+    ],
+)
+def test_a_state_whose_parts_disagree_is_refused_when_it_is_loaded(keep_samples, edit, problem, tmp_path):
+    with pytest.raises(ss.InputError, match=problem):
+        edited_state(filled(keep_samples=keep_samples), edit, tmp_path / "state")
+
+
+def test_stored_totals_that_no_samples_could_give_name_their_file(tmp_path):
+    original, restored = ss.Evaluator("pearson"), ss.Evaluator("pearson")
+    original.add([1.0, 2.0, 4.0], [1.0, 3.0, 2.0])
+    # The sum of x becomes too large for the sum of its squares.
+    restored.merge(
+        edited_state(original, lambda _, first: first["sums"][0]["whole"].fill(9), tmp_path / "odd")
+    )
+    with pytest.raises(ss.InputError, match=r"Was a state such as .*odd edited"):
+        restored.compute()

@@ -3,10 +3,14 @@
 The bytes are a safetensors file. Its tensor `header` is UTF-8 JSON: `{"format": 1, "kind": ..., "data": ...}`.
 Each array in the data is replaced by `{"$array": [tensor, start, shape]}` and lies in the one flat tensor of
 its dtype. Strings lie in `text`, as UTF-32 of a fixed width. `checksum` is the CRC-32 of all other tensors.
+A key of the data's own that is `$array`, `$$array` and so on is stored with one more `$`.
 """
 
+import functools
 import json
 import math
+import re
+import sys
 import zlib
 from collections import defaultdict
 from typing import Any
@@ -19,6 +23,8 @@ from samescore._errors import InputError
 
 FORMAT = 1
 
+_MARK = re.compile(r"\$+array")
+
 
 def pack(kind: str, data: Any) -> bytes:
     """`data` is a tree of dicts with string keys, lists, JSON's scalars and NumPy arrays."""
@@ -26,7 +32,8 @@ def pack(kind: str, data: Any) -> bytes:
     sizes: dict[str, int] = defaultdict(int)
 
     def set_aside(array: np.ndarray) -> dict[str, Any]:
-        name, shape, flat = array.dtype.name, list(array.shape), array.ravel()
+        name, shape = array.dtype.name, list(array.shape)
+        flat = array.ravel().astype(array.dtype.newbyteorder("<"), copy=False)
         if array.dtype.kind == "U":
             width = max(1, array.itemsize // 4)
             name, shape, flat = "text", [*shape, width], flat.astype(f"<U{width}", copy=False).view(np.uint32)
@@ -35,9 +42,12 @@ def pack(kind: str, data: Any) -> bytes:
         sizes[name] += len(flat)
         return {"$array": [name, start, shape]}
 
-    header = json.dumps(
-        {"format": FORMAT, "kind": kind, "data": data}, default=set_aside, separators=(",", ":")
-    )
+    tree = {"format": FORMAT, "kind": kind, "data": data}
+    header = json.dumps(tree, default=set_aside, separators=(",", ":"))
+    if header.count('$array":') > sum(map(len, arrays.values())):  # That is rare, and the walk is slow.
+        arrays.clear()
+        sizes.clear()
+        header = json.dumps(_escaped(tree), default=set_aside, separators=(",", ":"))
     tensors = {name: parts[0] if len(parts) == 1 else np.concatenate(parts) for name, parts in arrays.items()}
     tensors["header"] = np.frombuffer(header.encode(), np.uint8)
     return save({**tensors, "checksum": np.array([_checksum(tensors)], np.uint32)})
@@ -54,15 +64,27 @@ def unpack(kind: str, payload: bytes) -> Any:
     if tensors.pop("checksum").tolist() != [_checksum(tensors)]:
         raise InputError("is damaged (its checksum does not match)")
 
+    text = tensors.pop("header").tobytes()
+    has_escapes = b'$$array":' in text
+    ends: dict[str, int] = defaultdict(int)
+
     def restore(node: dict[str, Any]) -> Any:
-        if not isinstance(node.get("$array"), list):
-            return node
+        if "$array" not in node:
+            return {key[bool(_MARK.fullmatch(key)) :]: node[key] for key in node} if has_escapes else node
         name, start, shape = node["$array"]
-        flat = tensors[name][start : start + math.prod(shape)]
-        return flat.view(f"<U{shape[-1]}").reshape(shape[:-1]) if name == "text" else flat.reshape(shape)
+        # Arrays that overlapped could stand for far more data than the file holds.
+        if start != ends[name] or not all(type(length) is int and length >= 0 for length in shape):
+            raise ValueError("an array is out of place")
+        ends[name] += math.prod(shape)
+        flat = tensors[name][start : ends[name]]
+        if name != "text":
+            return flat.reshape(shape)
+        if flat.dtype != np.uint32 or flat.max(initial=0) > sys.maxunicode:
+            raise ValueError("a string is not Unicode")
+        return flat.view(f"<U{shape[-1]}").reshape(shape[:-1])
 
     try:
-        header = json.loads(tensors["header"].tobytes(), object_hook=restore)
+        header = json.loads(text, object_hook=restore)
         found_format, found_kind, data = header["format"], header["kind"], header["data"]
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"is damaged ({error})") from None
@@ -73,8 +95,20 @@ def unpack(kind: str, payload: bytes) -> Any:
     return data
 
 
+def _escaped(tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {f"${key}" if _MARK.fullmatch(str(key)) else key: _escaped(tree[key]) for key in tree}
+    return [*map(_escaped, tree)] if isinstance(tree, list | tuple) else tree
+
+
 def _checksum(tensors: dict[str, np.ndarray]) -> int:
     checksum = 0
     for name, tensor in sorted(tensors.items()):
-        checksum = zlib.crc32(tensor.data, zlib.crc32(f"{name}:{tensor.dtype.name}".encode(), checksum))
+        checksum = zlib.crc32(tensor.data, zlib.crc32(f"{name}:{_name_of(tensor.dtype)}".encode(), checksum))
     return checksum
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works the name out anew each time, which for a short message takes longer than its checksum."""
+    return dtype.name

@@ -103,6 +103,7 @@ class Settled:
     samples: Samples | None
     notes: list[str]
     layout: Layout
+    file: str | None = None
 
     def require_samples(self) -> None:
         if not self.summary.totals.count:
@@ -119,6 +120,8 @@ class Ledger:
         self.count = 0
         #: Rows that a mask removed, padding apart.
         self.masked = 0
+        #: A file that some of the samples came from.
+        self.file: str | None = None
         self._summary = Summary()
         self._kept: Pile[Samples] = Pile(Samples.join)
         self._roll: Roll | None = None
@@ -164,6 +167,7 @@ class Ledger:
         self.layout = layout
         self.count += other.count
         self.masked += other.masked
+        self.file = other.file or self.file
 
     def copy(self) -> "Ledger":
         copied = Ledger(self.metrics)
@@ -178,12 +182,12 @@ class Ledger:
         summary = Summary()
         if not self._kept:
             summary.merge(self._summary)
-            return Settled(summary, None, notes, self.layout)
+            return Settled(summary, None, notes, self.layout, self.file)
         samples, disputes = self._kept.whole(), list[str]()
         if samples.ids is not None:
             samples, disputes = distinct(samples)
         summary.add(samples)
-        return Settled(summary, samples, notes + disputes, self.layout)
+        return Settled(summary, samples, notes + disputes, self.layout, self.file)
 
     def encode(self, *, as_share: bool = False) -> dict[str, Any]:
         """A share is for rank 0, which only merges and settles it. It is never stored, so its form may change."""

@@ -165,6 +165,18 @@ class Panel:
 
     def result(self, settled: Settled) -> Result:
         settled.require_samples()
+        try:
+            return self._whole_result(settled)
+        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+            # Only a metric's formula knows which totals are possible, so loading cannot refuse them all.
+            if settled.file is None or isinstance(error, InputError):
+                raise
+            raise InputError(
+                f"The totals give no score ({error!r}). Was a state such as {settled.file} edited, or saved "
+                "with another definition of a metric? Add its samples again."
+            ) from error
+
+    def _whole_result(self, settled: Settled) -> Result:
         result = self._result(settled.summary.totals, settled.notes, {})
         for column, groups in sorted(settled.summary.slices.items()):
             values = sorted(groups, key=lambda value: (isinstance(value, str), value))

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from samescore._core.audit import audit
 from samescore._core.codec import pack, unpack
 from samescore._core.ledger import Ledger
 from samescore._errors import InputError
@@ -47,7 +48,11 @@ class State:
     def load(cls, path: str | os.PathLike[str]) -> "State":
         """Read a file that `save` wrote. Nothing in it is executed."""
         try:
-            return cls(Ledger.decode(unpack("state", Path(path).read_bytes())))
+            tree = unpack("state", Path(path).read_bytes())
+            audit(tree)
+            ledger = Ledger.decode(tree)
+            ledger.file = str(path)
+            return cls(ledger)
         except OSError as error:
             raise InputError(f"Cannot read the state {path}: {error.strerror}.") from None
         except InputError as error:
