@@ -30,7 +30,7 @@ def test_a_hub_model_gets_the_same_scores_on_two_workers_from_a_read_only_cache(
     assert shared["scores"]["accuracy"] == float(with_models.run("python", "-c", PIPELINE, **offline))
 
 
-def test_a_model_with_nowhere_to_go_is_refused_with_the_remedy(with_models):
+def test_a_model_with_nowhere_to_go_is_refused_naming_the_folder(with_models):
     error = with_models.run("samescore", *DEMO, online=True, status=2)
-    assert "HF_HOME" in error
+    assert f"{with_models.root}/home/.cache" in error.partition("error: ")[2]
     assert "Traceback" not in error
