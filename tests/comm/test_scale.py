@@ -129,3 +129,13 @@ def test_the_report_runs_at_a_small_size():
         *scale.overheads(images=2, side=32, rows=100, rounds=1),
     ]
     assert sum("ms |" in line for line in lines) == 1 + len(scale.GROWTHS) + 2
+
+
+@pytest.mark.parametrize("spread", [1, 2, 2**56])
+def test_ids_are_put_in_order_whether_or_not_they_fill_a_range(spread):
+    ids = np.random.default_rng(0).integers(-100, 100, 500)
+    evaluator = ss.Evaluator("mean")
+    evaluator.add(ids / 2, ids=ids * spread)
+    kept = evaluator.compute().per_sample()
+    assert kept["id"].tolist() == (np.unique(ids) * spread).tolist()
+    assert kept["mean"].tolist() == (np.unique(ids) / 2).tolist()

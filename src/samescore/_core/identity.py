@@ -18,12 +18,12 @@ def distinct(samples: Samples) -> tuple[Samples, list[str]]:
     assert ids is not None
     if (ids[1:] > ids[:-1]).all():
         return samples, []
-    order = np.argsort(ids, kind="stable")
-    first = np.append(True, ids[order[1:]] != ids[order[:-1]])
-    repeated = np.flatnonzero(~(first & np.append(first[1:], True)))
-    if not len(repeated):
+    order = _ascending(ids)
+    first = _differs_from_previous(ids[order])
+    if first.all():
         return samples.take(order), []
 
+    repeated = np.flatnonzero(~(first & np.append(first[1:], True)))
     versions = samples.take(order[repeated])
     digests, groups = digest(versions), np.cumsum(first[repeated])
     ranking = np.lexsort([digests, groups])
@@ -37,6 +37,26 @@ def distinct(samples: Samples) -> tuple[Samples, list[str]]:
         else None
     )
     return samples.take(order[first]), [note] if note else []
+
+
+def _ascending(ids: np.ndarray) -> np.ndarray:
+    """Row numbers in id order. Sorting merges long runs quickly. Shuffled ids that nearly fill a range skip it."""
+    in_runs = 256 * np.count_nonzero(ids[1:] < ids[:-1]) < len(ids)
+    if in_runs or ids.dtype.kind != "i" or (span := int(ids.max()) - int(ids.min()) + 1) > 2 * len(ids):
+        return np.argsort(ids, kind="stable")
+    places = np.full(span, -1)
+    places[ids - ids.min()] = np.arange(len(ids))
+    order = places if span == len(ids) and places.min() >= 0 else places[places >= 0]
+    if len(order) == len(ids):
+        return order
+    displaced = np.ones(len(ids), bool)
+    displaced[order] = False
+    repeats = np.flatnonzero(displaced)
+    return np.insert(order, np.searchsorted(ids[order], ids[repeats]), repeats)
+
+
+def _differs_from_previous(ids: np.ndarray) -> np.ndarray:
+    return np.append(True, ids[1:] != ids[:-1])
 
 
 def digest(samples: Samples) -> np.ndarray:
