@@ -42,9 +42,6 @@ def samescore(tmp_path, monkeypatch, capsys):
     # A run that fails keeps its temporary folder.
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr("tempfile.tempdir", None)
-    monkeypatch.setattr(
-        logging.getLogger("samescore"), "propagate", False
-    )  # or pytest would take the notices
 
     def run(*arguments, stdin=None):
         arguments = [str(argument) for argument in arguments]
@@ -58,7 +55,8 @@ def samescore(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["samescore", *arguments])
         monkeypatch.setattr("samescore._comm.world._session", None)
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
+        with pytest.raises(SystemExit) as ended, monkeypatch.context() as patch:
+            patch.setattr(logging.root, "handlers", [])  # or pytest would take the notices
             main()
         os.environ.clear()
         os.environ.update(before)
