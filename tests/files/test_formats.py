@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from decimal import Decimal
 
 import numpy as np
 import openpyxl
@@ -13,7 +14,8 @@ import pytest
 from pyarrow import parquet
 
 from samescore._errors import InputError
-from samescore._files import Field, Options, open_lines, open_table, read, source
+from samescore._files import Field, Options, open_lines, open_table, read, read_whole, source
+from samescore._files.naming import Column
 from tests.files.reading import column, columns
 
 KINDS = {"text": "text", "label": "labels", "score": "numbers"}
@@ -236,3 +238,69 @@ def test_a_file_that_is_unsafe_damaged_or_past_a_limit_is_refused(save, monkeypa
 def test_a_path_that_is_no_file_is_refused(path, message):
     with pytest.raises(InputError, match=message):
         open_table(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ('{"a": 1, "b": 0, "a": 0}', "the key 'a' occurs 2 times"),
+        ('{"value": {"7": 1, "7": 0}}', "the key '7' occurs 2 times"),
+        ('{"columns": ["value", "value"], "data": [[1, 0]]}', "the column 'value' occurs 2 times"),
+        (
+            '{"columns": ["id", "value"], "data": [[1, 0], [2, 5, 1]]}',
+            "item 2: 3 values, where 'columns' has 2",
+        ),
+    ],
+)
+def test_a_json_object_loses_no_value_without_a_word(save, content, problem):
+    with pytest.raises(InputError, match=problem):
+        column(save("a.json", content), "value", "labels")
+
+
+def test_a_missing_item_of_a_json_list_is_noticed_where_the_file_is_cut(save, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 4)
+    with pytest.raises(InputError, match="not valid JSON"):
+        column(save("a.json", "[10,  , 2]"), 1, "labels")
+
+
+@pytest.mark.parametrize("code", [0xD800, 0x110000])
+def test_an_array_of_strings_that_are_not_unicode_is_damaged(save, code):
+    with pytest.raises(InputError, match=r"is damaged.*not Unicode"):
+        column(save("a.npy", npy(np.array([97, code], "<u4").view("<U1"))), 1, "text")
+
+
+def test_an_archive_of_single_values_has_no_rows(save):
+    with pytest.raises(InputError, match="has no rows"):
+        read_whole(open_table(save("a.npz", saved_by(lambda file: np.savez(file, seed=3)))))
+
+
+def test_parquet_columns_of_one_name_are_told_apart_by_number(save):
+    table = pa.table([[1], [2], [3]], names=["x", "y", "x"])
+    path = save("a.parquet", saved_by(lambda file: parquet.write_table(table, file)))
+    assert columns(path, {3: "labels", 2: "labels", 1: "labels"})[0] == {1: [1], 2: [2], 3: [3]}
+
+
+def test_parquet_types_are_read_alike_inside_lists(save):
+    content = parquet_of(
+        scores=[[Decimal("0.25"), Decimal("0.75")]],
+        far=pa.array([[10**12]], pa.list_(pa.timestamp("s"))),
+        pairs=pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+    )
+    path = save("a.parquet", content)
+    assert column(path, "scores", "numbers") == [[0.25, 0.75]]
+    assert read_whole(open_table(path))["pairs"] == [[{"key": "a", "value": 1}]]
+    for name in ("far", "pairs"):
+        with pytest.raises(InputError, match="where a number is needed"):
+            column(path, name, "numbers")
+
+
+def test_names_that_no_file_can_have_are_no_files():
+    with pytest.raises(InputError, match="Cannot read"):
+        open_table("a\0.csv")
+    header = "a long question " * 20 + ": yes or no"
+    assert Column.parse(header) == Column(header)
+
+
+def test_a_delimiter_that_is_not_utf_8_is_refused():
+    with pytest.raises(InputError, match="one ASCII character"):
+        Options(delimiter="\udca7")

@@ -153,3 +153,27 @@ def test_images_of_integers_stay_integers(tmp_path, stored, kept):
     np.save(tmp_path / "a.npy", images.astype(stored))
     values = read({"x": Field(open_table(tmp_path / "a.npy"), None, "numbers")})["x"]
     assert (values.dtype, values.tolist()) == (np.dtype(kept), images.tolist())
+
+
+def test_a_raised_digit_is_no_digit(save):
+    path = save("a.csv", "x,y\n10²,a\n102,a\n")
+    assert column(path, "x", "labels") == ["10²", "102"]
+    with pytest.raises(InputError, match="line 2: column 'x' is '10²', where a number is needed"):
+        column(path, "x", "numbers")
+
+
+def test_whole_numbers_that_one_float_stands_for_stay_apart(save):
+    ids = [2**53, 2**53 + 1]
+    path = save("a.csv", "x,y\n" + "".join(f'{id}.0,"[{id}, 1]"\n' for id in ids * 2))
+    assert column(path, "x", "labels") == [f"{id}.0" for id in ids * 2]
+    assert column(path, "y", "auto") == [[id, 1] for id in ids * 2]
+
+
+def test_a_repeated_header_takes_no_other_columns_name(save):
+    table = open_table(save("a.csv", "x,x,2\na,b,c\n"), wanted=["x"])
+    assert read_whole(table) == {"x": ["a"], "2'": ["b"], "2": ["c"]}
+
+
+def test_a_last_row_of_a_million_spaces_does_not_hang(save):
+    cell = "Total" + " " * 10**6 + "x"
+    assert column(save("a.csv", f"x,y\n{cell},1\n"), "x", "text") == [cell]

@@ -110,7 +110,16 @@ class Arrays(Table):
             for start in range(0, count, step):
                 rows = take(min(step, count - start)) if whole is None else whole[start : start + step]
                 rows = rows[:, 0] if shape == [1] else rows
+                if rows.dtype.kind == "U":
+                    _check_characters(rows)
                 yield np.strings.decode(rows, "utf-8") if rows.dtype.kind == "S" else rows
+
+
+def _check_characters(strings: np.ndarray[Any, Any]) -> None:
+    """NumPy takes any 32 bits for a character."""
+    codes = strings.ravel().view(f"{strings.dtype.byteorder}u4")
+    if codes.max() >= 0xD800 and np.any((codes > 0x10FFFF) | (codes >> 11 == 0xD800 >> 11)):
+        raise ValueError("a string is not Unicode")
 
 
 class Parquet(Table):
@@ -134,17 +143,13 @@ class Parquet(Table):
             raise InputError(f"{self.name} is damaged or cut short: {error}") from None
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        import pyarrow as pa
-
         def plain(cells: Any) -> Any:
             cells.validate(full=True)
-            if pa.types.is_dictionary(cells.type):
-                return plain(cells.dictionary_decode())
-            if pa.types.is_decimal(cells.type) or pa.types.is_temporal(cells.type):
-                return cells.cast("string")
-            return cells.cast("string") if pa.types.is_large_string(cells.type) else cells
+            return cells if (wanted := _plain_type(cells.type)) == cells.type else cells.cast(wanted)
 
         names = [self.columns[index] for index in indices]
+        # Asking for a name gives all the columns that have it.
+        places = [(self.columns[index], self.columns[:index].count(self.columns[index])) for index in indices]
         start = 1
         with self._open() as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
@@ -154,7 +159,23 @@ class Parquet(Table):
             parts = [part for part in parts if part.path_in_schema.split(".")[0] in names]
             cells = sum(max(part.num_values, part.total_uncompressed_size // 16) for part in parts)
             step = max(1, BLOCK_CELLS * groups[0].num_rows // cells) if cells else 1024
-            for batch in file.iter_batches(step, columns=names, use_threads=False):
+            for batch in file.iter_batches(step, columns=list(dict.fromkeys(names)), use_threads=False):
                 if count := batch.num_rows:
-                    yield Block(range(start, start + count), [plain(batch[name]) for name in names])
+                    found = (batch.schema.get_all_field_indices(name)[twin] for name, twin in places)
+                    yield Block(range(start, start + count), [plain(batch.column(each)) for each in found])
                     start += count
+
+
+def _plain_type(stored: Any) -> Any:
+    """The nearest Arrow type whose values JSON could hold, at any depth."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(stored):
+        return _plain_type(stored.value_type)
+    if pa.types.is_decimal(stored) or pa.types.is_temporal(stored) or pa.types.is_large_string(stored):
+        return pa.string()
+    fields = [stored.field(place) for place in range(stored.num_fields)]
+    plain = [field.with_type(_plain_type(field.type)) for field in fields]
+    if plain == fields and not pa.types.is_map(stored):
+        return stored
+    return pa.struct(plain) if pa.types.is_struct(stored) else pa.list_(plain[0])

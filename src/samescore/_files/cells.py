@@ -61,6 +61,8 @@ class Notation:
         text = cell.strip()
         if self.mark != "," and _PLAIN.fullmatch(text):
             return float(text)
+        if not text.isascii() and any(each.isdigit() and not each.isdecimal() for each in text):
+            return None  # normalised, 10² would be 102
         text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
         if either := _EITHER.fullmatch(text):
             if either[1] == (self.mark or "."):
@@ -84,7 +86,8 @@ class Notation:
         if isinstance(cell, int):
             return "whole" if abs(cell) < 2**63 else "text"
         if isinstance(cell, float):
-            return "whole" if cell.is_integer() and abs(cell) <= 2**53 else "fraction"
+            # From 2^53 on, several whole numbers are rounded to one float.
+            return "whole" if cell.is_integer() and abs(cell) < 2**53 else "fraction"
         if not isinstance(cell, str):
             return "text"
         text = cell.strip()
@@ -138,7 +141,11 @@ def as_list(cell: Any) -> list[Any] | None:
         return cell
     if isinstance(cell, str) and (bracketed := _LIST.fullmatch(cell)):
         with suppress(ValueError):
-            return list(map(float, bracketed[1].replace(",", " ").split()))
+            items = bracketed[1].replace(",", " ").split()
+            # A float would round a long id.
+            return [
+                int(item) if len(item) > 15 and _INTEGER.fullmatch(item) else float(item) for item in items
+            ]
     return None
 
 

@@ -84,7 +84,7 @@ def _fractions(numbers: NDArray[Any]) -> NDArray[np.bool_] | None:
         return np.zeros(1, bool) if -(2**63) < int(numbers.min()) <= int(numbers.max()) < 2**63 else None
     fractions = np.asarray((numbers != np.trunc(numbers)).reshape(len(numbers), -1).any(axis=1))
     largest = float(np.abs(numbers).max())
-    return fractions if largest <= (np.inf if fractions.any() else 2**53) else None
+    return fractions if fractions.any() or largest < 2**53 else None
 
 
 def _leaves(items: list[Any]) -> list[Any]:

@@ -211,7 +211,7 @@ def _converted(table: Table, readers: Sequence[_Reader], kept: _Kept | None) -> 
 
 
 def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, list[Any]]:
-    """Every column as a list of Python values, under its header.
+    """Every column as a list of Python values, under its header, or its number if it has no header of its own.
 
     JSON, Parquet and arrays keep their own types. In other files a column that holds nothing but numbers
     becomes ints or floats, unless `verbatim` names it, and any other column is text.
@@ -220,7 +220,7 @@ def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, li
     kept = {table.index(column) for column in verbatim}
     indices = range(len(table.columns))
     values: list[list[Any]] = [[] for _ in indices]
-    for block in table.plain_blocks(indices):
+    for block in table.plain_blocks(indices) if indices else ():
         for column, cells in zip(values, block.cells, strict=True):
             column.extend(shortcuts.to_list(cells))
     if not values or not values[0]:
@@ -228,7 +228,11 @@ def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, li
     named: dict[str, list[Any]] = {}
     for index, (name, column) in enumerate(zip(table.columns, values, strict=True)):
         convert = None if table.typed else columns.texts if index in kept else partial(_typed, table)
-        named[name if name and name not in named else str(index + 1)] = convert(column) if convert else column
+        if not name or name in named:
+            name = str(index + 1)
+            while name in named or name in table.columns:  # a header may be a number too
+                name += "'"
+        named[name] = convert(column) if convert else column
     return named
 
 

@@ -19,7 +19,7 @@ Row = tuple[int, list[Any]]  # its number in the file, and its cells
 HEAD_ROWS = 300
 MAX_TITLE_ROWS = 50
 
-_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*:?\s*", re.I)
+_TOTAL = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*(:\s*)?", re.I)
 _DECIMAL = {mark: re.compile(rf"\s*[+-]?[0-9]+[{mark}][0-9]+(e[+-]?[0-9]+)?\s*", re.I) for mark in ".,"}
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 

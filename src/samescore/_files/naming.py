@@ -1,5 +1,6 @@
 """Columns as flags name them, and the files in which they are found."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ class Column:
         """Headers may hold colons and equals signs too, so a file must exist to be taken for one."""
         for pattern in (r"(?P<file>.+):(?P<name>[^:]+)", r"(?P<label>[^=]+)=(?P<file>.+):(?P<name>[^:]+)"):
             match = re.fullmatch(pattern, text)
-            if match and Path(match["file"]).exists():
+            if match and os.path.lexists(match["file"]):  # `Path.exists` raises if the name is too long
                 return cls(**match.groupdict())
         return cls(text)
 

@@ -3,7 +3,8 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -13,13 +14,14 @@ from samescore._errors import InputError
 from samescore._files.cells import shown
 from samescore._files.shortcuts import to_numpy
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
-from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, fold
+from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, counted, fold
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 256 << 20
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _SURROGATE = re.compile(r"\\ud[89a-f]", re.I)
+_Pairs = list[tuple[str, Any]]
 _Batch = tuple[Sequence[int], list[Any]]  # the rows' numbers and their values
 
 
@@ -96,9 +98,9 @@ class _Records(Table):
         if _depth(data) > MAX_DEPTH:
             raise InputError(f"{place}: nested deeper than the limit of {MAX_DEPTH} levels.")
 
-    def _parse(self, text: str, line: int) -> Any:
+    def _parse(self, text: str, line: int, to_object: Callable[[_Pairs], Any] | None = None) -> Any:
         try:
-            value = json.loads(text)
+            value = json.loads(text, object_pairs_hook=to_object)
             if _SURROGATE.search(text):
                 json.dumps(value, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
@@ -217,7 +219,39 @@ class Json(_Records):
                     f"{MAX_DOCUMENT_BYTES >> 20} MiB. Save it as JSON Lines."
                 )
         self._check_depth(bytes(data), self.name)
-        return self._parse(data.decode(), 1) if data.strip() else []
+        repeating: list[tuple[dict[str, Any], _Pairs]] = []
+
+        def to_object(pairs: _Pairs) -> dict[str, Any]:
+            if len(found := dict(pairs)) < len(pairs):
+                repeating.append((found, pairs))
+            return found
+
+        document = self._parse(data.decode(), 1, to_object) if data.strip() else []
+        # The keys of the two outer levels may be ids, and the last row of an id would replace the others.
+        outer = (
+            {id(document), *map(id, document.values())} if repeating and isinstance(document, dict) else ()
+        )
+        for found, pairs in repeating:
+            if id(found) in outer:
+                self._check_distinct((key for key, _ in pairs), "key")
+        return document
+
+    def _check_distinct(self, names: Iterable[str], noun: str) -> None:
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise InputError(
+                    f"{self.name}: the {noun} {shown(name)} occurs {count} times. Each must occur once."
+                )
+
+    def _split_rows(self, names: list[str], rows: list[list[Any]]) -> list[Any]:
+        """pandas' "split" form."""
+        self._check_distinct(names, "column")
+        for number, row in enumerate(rows, 1):
+            if len(row) != len(names):
+                raise InputError(
+                    f"{self.place(number)}: {counted(len(row), 'value')}, where 'columns' has {len(names)}."
+                )
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def _rows_of(self, document: Any, wanted: Sequence[Column]) -> list[Any]:
         if not isinstance(document, dict) or not document:
@@ -228,7 +262,7 @@ class Json(_Records):
         tables = [key for key, value in lists.items() if isinstance(value[0], dict)]
         names, rows = lists.get("columns", [0]), lists.get("data", [0])
         if all(isinstance(name, str) for name in names) and all(isinstance(row, list) for row in rows):
-            return [dict(zip(names, row, strict=False)) for row in rows]  # pandas' "split"
+            return self._split_rows(names, rows)
         if len(tables) == 1 and not named:
             self.note("rows", f"its rows were taken from {tables[0]!r}.")
             return lists[tables[0]]
@@ -258,7 +292,8 @@ class Json(_Records):
         for piece in self.source.pieces():
             rest += piece
             self._check_depth(opening + rest, self.name)
-            if (cut := _last_comma(opening + rest) - len(opening)) > 0:
+            cut = _last_comma(opening + rest) - len(opening)
+            if cut > 0 and rest[:cut].strip(b"[ \t\r\n"):  # a cut would hide a comma that follows no item
                 yield self._parse((opening + rest[:cut]).decode() + "]", line)
                 line, rest, opening = line + count_lines(rest[:cut]), rest[cut + 1 :], b"["
             if len(rest) > MAX_LINE_BYTES:

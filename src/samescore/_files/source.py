@@ -60,8 +60,10 @@ class Source:
                 self.packed = file.read(2) == b"\x1f\x8b"
             self.size = self.path.stat().st_size
             self.is_large = self.size * (8 if self.packed else 1) >= LARGE_BYTES
-        except OSError as error:
-            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
+        except (OSError, ValueError) as error:  # the latter for a name that no file can have
+            raise InputError(
+                f"Cannot read {self.name}: {getattr(error, 'strerror', None) or error}."
+            ) from None
         with self.open() as unpacked:
             self.start = unpacked.read(4096)
             if self.packed and self.size * MAX_UNPACKED_RATIO < MAX_UNPACKED_BYTES:

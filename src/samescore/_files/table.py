@@ -35,7 +35,7 @@ class Options:
     def __post_init__(self) -> None:
         if self.delimiter is not None:
             delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
-            if len(delimiter.encode()) != 1 or delimiter in '"\r\n\0':
+            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
                 raise InputError(f"--delimiter is {self.delimiter!r}. Give one ASCII character, or 'tab'.")
             object.__setattr__(self, "delimiter", delimiter)
         if self.decimal not in (None, ".", ","):
