@@ -43,6 +43,7 @@ def in_rgb(questions):
         ("bert", {"num_labels": 3}, 64),
         ("roberta", {"num_labels": 1}, 63),
         ("gpt2", {"pad_token_id": None}, 64),
+        ("llama", {"pad_token_id": 2}, 64),
     ],
 )
 @pytest.mark.parametrize(

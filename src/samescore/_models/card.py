@@ -60,7 +60,7 @@ def read_card(spec: ModelSpec, *, download: bool) -> Card:
         if not (path := Path(file).expanduser()).is_file():
             raise InputError(f"There is no file {path}, which {spec.path} names.")
         fingerprint = _hashed("own", name, source_fingerprint(path), spec.revision)
-        return Card(replace(spec, path=f"{path.resolve()}:{name}", pinned=fingerprint), fingerprint)
+        return Card(replace(spec, path=f"{path.absolute()}:{name}", pinned=fingerprint), fingerprint)
     if spec.pinned and spec.revision:  # A worker, which need not ask the hub if its cache has the same files.
         with contextlib.suppress(InputError):
             cached = cached_snapshot(spec.path, spec.revision, download=False)

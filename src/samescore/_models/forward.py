@@ -142,12 +142,8 @@ def _read(
         rows, columns = (
             torch.from_numpy(each).to(logits.device) for each in (slots[here] - done, targets[here])
         )
-        logits = logits.float()
-        chosen, peaks = logits[rows, columns], logits.amax(1)
-        sums = (
-            logits.sub_(peaks[:, None]).exp_().sum(1)
-        )  # In place, since a copy costs as much as all else here.
-        values[here] = (chosen - peaks[rows] - sums.log()[rows]).cpu().numpy()
+        # lm-eval's kernel. A sum of exponentials of our own would round otherwise, by 2e-5 for each token.
+        values[here] = logits.log_softmax(1, dtype=torch.float32)[rows, columns].cpu().numpy()
         done += len(logits)
     ends = np.cumsum([len(each) for each in places.values()])
     return zip(places, np.split(values, ends[:-1]), strict=True)

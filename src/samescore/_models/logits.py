@@ -33,8 +33,11 @@ def text_logits(network: Network, questions: Questions) -> Answers:
         tokens = tokenizer(*columns, truncation=True, max_length=limit)
     # Padding on the left would shift the positions, unless the head reads the last one, as XLNet's does.
     side = "left" if getattr(config, "summary_type", None) == "last" else "right"
-    tokenizer.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = True
-    tokens = tokenizer.pad(tokens, padding_side=side, return_tensors="pt")
+    tokens = tokenizer.pad(tokens, padding_side=side, return_attention_mask=True, return_tensors="pt")
+    if (
+        config.pad_token_id >= 0
+    ):  # A causal model's head finds a text's end by this id, whatever the tokenizer's is.
+        tokens["input_ids"][tokens["attention_mask"] == 0] = config.pad_token_id
     logits = network.module(**tokens.to(network.device)).logits
     remark = f"were cut to the model's limit of {limit or 0:,} tokens"
     return Answers(logits.float().cpu().numpy(), applying({remark: cut}))
