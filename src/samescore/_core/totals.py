@@ -63,7 +63,7 @@ class _Exact(Total):
             self._add_terms(*columns)
             return
 
-        def total_of(*run: np.ndarray) -> Self:
+        def total_of(*run: np.ndarray) -> Any:
             total = self if len(run[0]) == len(columns[0]) else type(self)()
             total._add_terms(*run)
             return total
