@@ -302,3 +302,13 @@ class Same(ss.Metric):
     assert samescore("score", "t.csv", *LABELS, "--metrics", "own.py:Same", "--json").result["scores"] == {
         "same": 2 / 3
     }
+
+
+@pytest.mark.parametrize("relevant", ["7", 7, ["7"]])
+def test_leading_zeros_tell_documents_apart(samescore, tmp_path, relevant):
+    rows = [{"found": found, "relevant": relevant} for found in (["007", "8"], ["007", "7"])]
+    (tmp_path / "run.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    ran = samescore(
+        *["score", "run.jsonl", "--prediction", "found", "--target", "relevant", "--metrics", "mrr", "--json"]
+    )
+    assert ran.result["scores"] == {"mrr": (0 + 1 / 2) / 2}

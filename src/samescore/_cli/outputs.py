@@ -17,6 +17,7 @@ from samescore._errors import InputError, RowError
 from samescore._files import Chunk, Field, Kind, Options, read, stream
 from samescore.metrics import Perplexity
 from samescore.metrics._labels import Classifier
+from samescore.metrics._retrieval import _Retrieval
 from samescore.metrics._text.metric import TextMetric
 from samescore.metrics._text.references import References
 
@@ -143,7 +144,8 @@ class Outputs:
             kinds |= {
                 name: "text" for name, each in fields.items() if kinds[name] == "auto" and _is_whole(each)
             }
-        fields = {name: Field(each.table, each.column, kinds[name]) for name, each in fields.items()}
+        ranked = any(isinstance(metric, _Retrieval) for metric in self.metrics)
+        fields = {name: Field(each.table, each.column, kinds[name], ranked) for name, each in fields.items()}
         if request.source is not None:
             fields["source"] = tables.field([], [request.source], "text")
         for name, column in request.inputs.items():

@@ -29,6 +29,8 @@ class Field:
     table: Table
     column: Column | Sequence[Column] | None
     kind: Kind
+    #: Whether its labels are ids, among which 007 is not 7.
+    holds_ids: bool = False
 
     @cached_property
     def indices(self) -> list[int]:
@@ -101,6 +103,8 @@ def _labels_are_whole(fields: Sequence[Field]) -> bool:
     """Whether labels can be integers. They are compared with each other, so all share one type."""
     found = [(field.table, index, field.table.surveys[index]) for field in fields for index in field.indices]
     whole = all(survey.whole for _, _, survey in found)
+    if any(field.holds_ids for field in fields):
+        whole = whole and not any("padded" in survey.spellings for _, _, survey in found)
     spelled: dict[str, str] = {}
     for table, index, survey in found:
         column = shown(table.columns[index])

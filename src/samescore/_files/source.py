@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import os
 import re
 import shutil
 import sys
@@ -21,6 +20,7 @@ from typing import IO, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from samescore._cluster.cpus import affinity
 from samescore._errors import InputError
 
 BLOCK_BYTES = 1 << 20
@@ -177,7 +177,7 @@ def in_threads(work: Callable[[_T], _R], items: Iterator[_T]) -> Iterator[tuple[
     """Each item with its result, in order, while threads work on the next few. Arrow frees the GIL."""
     for item in islice(items, 2):  # a small file needs no threads
         yield item, work(item)
-    threads = min(4, os.cpu_count() or 1)
+    threads = min(4, len(affinity()))
     with ThreadPoolExecutor(threads) as pool:
         started = ((item, pool.submit(work, item)) for item in items)
         waiting = deque(islice(started, threads))
