@@ -62,6 +62,8 @@ def test_failures_alone_make_a_page(samescore, stored):
         (lambda text: '{"format": 1, "results": []}', "did not finish"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),
         (lambda text: text.replace('"count"', '"counts"'), "damaged at results.0.count"),
+        (lambda text: text.replace('"classes": 3', f'"classes": {10**400}'), "plots.roc.classes"),
+        (lambda text: text.replace('"points": [[0.0', '"points": [[1e308'), "curves.0.points.0.0"),
         (lambda text: text.replace('"samples/', '"../'), "damaged at results.0.samples.file"),
         (lambda text: text.replace('"name": "id"', '"name": "key"'), "has no column"),
         (lambda text: text.replace('"role": "input"', '"role": "score"'), "is damaged"),
@@ -71,6 +73,15 @@ def test_damaged_results_get_a_clear_error(samescore, stored, change, message):
     path = stored / "results.json"
     path.write_text(change(path.read_text()))
     assert samescore("report", "out").is_refused_with(message)
+
+
+def test_the_largest_scores_have_a_place_on_their_bars(samescore, stored):
+    changed = document()
+    for result, loss in zip(changed["results"], (1.7e308, -1.7e308), strict=False):
+        result["scores"]["log_loss"] = loss
+    (stored / "results.json").write_text(json.dumps(changed))
+    assert samescore("report", "out").status == 0
+    assert not re.search(r'="[^"]*\b(nan|inf)\b', (stored / "report.html").read_text("utf-8"))
 
 
 def test_missing_and_damaged_files_are_named(samescore, stored):

@@ -246,7 +246,7 @@ def _cell(part: Scored, key: str, scale: tuple[float, float] | None, best: float
     if score is None or scale is None:
         return Cell(score, interval, None)
     ends = interval or (score, score)
-    low, middle, high = (
-        round(3 + 94 * (x - scale[0]) / (scale[1] - scale[0]), 2) for x in (ends[0], score, ends[1])
-    )
+    reach = max(map(abs, scale))  # A diverged loss can be so large that a difference would overflow.
+    start, width = scale[0] / reach, scale[1] / reach - scale[0] / reach
+    low, middle, high = (round(3 + 94 * (x / reach - start) / width, 2) for x in (ends[0], score, ends[1]))
     return Cell(score, interval, (low, middle, high), best=score == best)

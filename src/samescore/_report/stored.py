@@ -16,13 +16,17 @@ if TYPE_CHECKING:
 
 _AGAIN = "Restore the folder, or run the command with --out again."
 
+_Count = Annotated[int, Field(ge=0, lt=2**63)]
+#: A place on a plot's axis. A model's probabilities may be rounded to a little over 1.
+_Share = Annotated[float, Field(gt=-0.1, lt=1.1)]
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
 class Scored(_Part):
-    count: int
+    count: _Count
     scores: dict[str, float | None]
     intervals: dict[str, tuple[float | None, float | None]] = {}
 
@@ -47,18 +51,18 @@ class Matrix(_Part):
 class Curve(_Part):
     label: str
     area: float
-    points: list[tuple[float, float]]
+    points: list[tuple[_Share, _Share]]
 
 
 class Roc(_Part):
-    classes: int
+    classes: _Count
     curves: list[Curve]
 
 
 class Reliability(_Part):
     ece: float
     binary: bool
-    bins: list[tuple[float, float, Annotated[float, Field(gt=0)]]]
+    bins: list[tuple[_Share, _Share, Annotated[float, Field(gt=0)]]]
 
 
 class Plots(_Part):
@@ -107,7 +111,7 @@ class Group(_Part):
     model: str
     group: str
     datasets: list[str]
-    count: int
+    count: _Count
     pooled: dict[str, float | None]
     mean: dict[str, float | None]
     notes: list[str] = []
