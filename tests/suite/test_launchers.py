@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -66,7 +67,7 @@ def test_slurm_jobs_that_are_requeued_or_vanish_lose_only_their_batch(project, c
             printed, errors = run.communicate(timeout=400)
         finally:
             run.kill()
-    assert printed == unbroken, errors
+    assert printed == unbroken, errors + Path(cluster["SLURM_CONF"]).with_name("log").read_text()
     assert len(project.calls("predict")) <= 2 * BATCHES + 2
     assert {call["mask"] for call in project.calls("load")} <= {"0", "1"}
     assert "A GPU was allotted" in errors
@@ -83,11 +84,11 @@ def test_a_real_model_and_scorer_give_the_same_bits_on_every_executor(samescore,
         "data": files,
         "prompt": "Translate into Ukrainian:\n{source}",
         "target": "reference",
-        "max_new_tokens": 12,
+        "max_new_tokens": 6,
         "metrics": ["bleu", "chrf", "ter", f"similarity(model={MINI}, batch_size=8)"],
     }
     Path("suite.yaml").write_text(yaml.safe_dump({"models": {"smol": SMOL}, "datasets": {"wmt": dataset}}))
-    monkeypatch.setenv("SLURM_CONF", cluster["SLURM_CONF"])
+    monkeypatch.setattr("tests.cli.conftest.clean_environment", partial(clean_environment, **cluster))
     command = ["run", "suite.yaml", "--limit", 32, "--batch-size", 8, "--json"]
     inline = samescore(*command, "--executor", "inline", "--workers", 1, "--out", "out").result
     for more in (["--workers", 1], ["--workers", 2], ["--executor", "slurm", "--workers", 2]):

@@ -71,7 +71,10 @@ class _Crew:
         self._running: set[str] = set()
         self._loaded: set[str] = set()
         self._crashes: Counter[tuple[int, int]] = Counter()
-        #: Workers that ended without a batch in hand since the last one was finished, and how many may.
+        #: Those that have finished a batch.
+        self._fruitful: set[str] = set()
+        #: Workers that ended before they took a batch, and how many may. Beyond that the others go on alone, so that
+        #: one broken node is not sent job after job.
         self._false_starts, self._patience = 0, ATTEMPTS
         self._last_words = ""
 
@@ -97,7 +100,7 @@ class _Crew:
             for news in self._spool.hear(name):
                 enter(news, self.workload, self._folder.records, name)
                 if "done" in news:
-                    self._false_starts = 0
+                    self._fruitful.add(name)
                 elif "loaded" in news:
                     self._loaded.add(name)
             if standing.state == "running":
@@ -107,6 +110,8 @@ class _Crew:
             elif name in self._running:  # It was pre-empted, which is not the batch's fault.
                 self._running.remove(name)
                 self._spool.release(name)
+        if self._fruitful and not self.workers:
+            self._fruitful, self._false_starts = set(), 0
         if self._false_starts >= self._patience and not self.workers:
             tries = f"No worker could start, in {self._false_starts} tries."
             self.workload.fail(Failure(f"{tries} {self._last_words}"))
@@ -138,7 +143,7 @@ class _Crew:
         reason = standing.reason or "exited before it had finished."
         if standing.state == "died" or held:
             log.warning(f"Of {self.workload.title}, {name} {reason}")
-        if not held and (standing.state == "died" or self._spool.waiting()):
+        if not held and name not in self._fruitful and (standing.state == "died" or self._spool.waiting()):
             self._false_starts += 1
             self._last_words = f"The last one {reason}"
         for place, number in held:

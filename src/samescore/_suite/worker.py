@@ -116,7 +116,8 @@ def _notices_to(spool: Spool, name: str) -> Iterator[None]:
     def show(message: Warning | str, *details: Any) -> None:
         if isinstance(message, RuntimeWarning) and str(message).startswith(GPU_UNUSED):
             log.warning(str(message))
-        usual(message, *details)
+        else:
+            usual(message, *details)
 
     log.addHandler(handler := Forward())
     usual, warnings.showwarning = warnings.showwarning, show  # type: ignore[assignment]
