@@ -94,7 +94,7 @@ GROWTHS = [
 def report() -> Iterator[str]:
     yield from merges(MERGES)
     yield from growths(GROWTHS)
-    yield from overheads(images=64, side=224, rows=20_000, rounds=9)
+    yield from overheads(images=16, side=224, rows=10_000, rounds=25)
 
 
 def merged(workload: Workload, size: int, *, rounds: int = 1) -> Exchange:
@@ -170,12 +170,14 @@ def overheads(*, images: int, side: int, rows: int, rounds: int) -> Iterator[str
     layers = [torch.nn.Linear(784, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)]
     yield ""
     yield HEADER
-    for title, model, inputs, classes in [
-        (f"ResNet-18, {images:,} images", resnet(18), torch.randn(images, 3, side, side), 1000),
-        (f"a two-layer perceptron, {rows:,} rows", torch.nn.Sequential(*layers), torch.randn(rows, 784), 10),
+    for title, model, inputs, batch_size in [
+        (f"ResNet-18, {images:,} images", resnet(18), torch.randn(images, 3, side, side), 4),
+        (f"a two-layer perceptron, {rows:,} rows", torch.nn.Sequential(*layers), torch.randn(rows, 784), 32),
+        (f"no model at all, {rows:,} rows", torch.nn.Identity(), torch.randn(rows, 10), 32),
     ]:
-        dataset = torch.utils.data.TensorDataset(inputs, torch.randint(classes, (len(inputs),)))
-        yield str(overhead(title, model, dataset, "cpu", batch_size=32, target=0.03, rounds=rounds))
+        dataset = torch.utils.data.TensorDataset(inputs, torch.randint(10, (len(inputs),)))
+        title = f"{title} in batches of {batch_size}"
+        yield str(overhead(title, model, dataset, "cpu", batch_size=batch_size, target=0.03, rounds=rounds))
 
 
 def _seconds(seconds: float) -> str:

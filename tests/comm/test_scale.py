@@ -128,7 +128,7 @@ def test_the_report_runs_at_a_small_size():
         ),
         *scale.overheads(images=2, side=32, rows=100, rounds=1),
     ]
-    assert sum("ms |" in line for line in lines) == 1 + len(scale.GROWTHS) + 2
+    assert sum("ms |" in line for line in lines) == 1 + len(scale.GROWTHS) + 3
 
 
 @pytest.mark.parametrize("spread", [1, 2, 2**56])

@@ -19,7 +19,7 @@ def stack(items: Sequence[Any]) -> Any:
     first = items[0]
     if isinstance(first, Mapping):
         return {key: _column([item[key] for item in items]) for key in first}
-    if isinstance(first, tuple | list) and all(len(item) == len(first) for item in items):
+    if isinstance(first, tuple | list) and len(set(map(len, items))) == 1:
         columns = [_part(column) for column in zip(*items, strict=True)]
         return type(first)(*columns) if hasattr(first, "_fields") else tuple(columns)
     return _column(items)
@@ -81,17 +81,24 @@ def _is_regular(mappings: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _column(values: Sequence[Any]) -> Any:
-    first = values[0]
-    if isinstance(first, str) or len({getattr(value, "shape", ()) for value in values}) > 1:
-        return list(values)
-    torch = sys.modules.get("torch")
+    first, torch = values[0], sys.modules.get("torch")
     if torch is not None and isinstance(first, torch.Tensor):
-        return torch.stack(list(values))
+        try:  # Asking each small tensor for its shape first would take as long as stacking it.
+            return torch.stack(list(values))
+        except (RuntimeError, TypeError):
+            if not _differ_in_shape(values):
+                raise
+    if isinstance(first, str) or _differ_in_shape(values):
+        return list(values)
     try:
         array = np.asarray(values)
     except ValueError:
         return list(values)
     return array if array.dtype.kind in "biufV" else list(values)
+
+
+def _differ_in_shape(values: Sequence[Any]) -> bool:
+    return len({getattr(value, "shape", ()) for value in values}) > 1
 
 
 def _map(tree: Any, function: Callable[[Any], Any]) -> Any:
