@@ -7,7 +7,7 @@ from samescore._lazy import exports
 
 if TYPE_CHECKING:
     from samescore import metrics, scorers
-    from samescore._cluster import detect
+    from samescore._cluster.place import detect
     from samescore._comm import Communicator, World, init
     from samescore._core.metric import Metric
     from samescore._core.result import Result, compare

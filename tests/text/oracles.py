@@ -19,7 +19,7 @@ def assert_agrees_with_sacrebleu(metric, hypotheses, references):
     """Every sample's statistics are equal, and so are the corpus's score and signature."""
     peer = peer_of(metric)
     expected = peer._extract_corpus_statistics(hypotheses, streams(references))
-    counts = metric.measure(hypotheses, references, {})["counts"].columns["values"]
+    counts = metric.measure(hypotheses, references, {})["counts"]._columns["values"]
     for row, (ours, theirs) in enumerate(zip(counts, expected, strict=True)):
         assert np.ravel(ours).tolist() == theirs, (hypotheses[row], references[row])
 

@@ -50,7 +50,7 @@ def test_error_rates_count_jiwers_edits(metric, process):
     for hypotheses, lists in corpora:
         references = [text for [text] in lists]
         for ours, theirs in [(hypotheses, references), (references, hypotheses)]:
-            counts = metric.measure(ours, theirs, {})["counts"].columns["values"].tolist()
+            counts = metric.measure(ours, theirs, {})["counts"]._columns["values"].tolist()
             for row, hypothesis, reference in zip(counts, ours, theirs, strict=True):
                 peer = process([reference], [hypothesis])
                 kept = peer.substitutions + peer.deletions

@@ -53,8 +53,8 @@ class CustomProbe(Probe):
                     f"{owner} returned {len(statistic):,} rows of {name!r} for {batch.size:,} samples. "
                     "The first axis of a statistic is the sample: leave the reducing to the engine."
                 )
-            for column in statistic.columns.values():
-                _refuse_nan(batch, f"{name_of(self.metric)}'s {name}", column, statistic.lengths)
+            for column in statistic._columns.values():
+                _refuse_nan(batch, f"{name_of(self.metric)}'s {name}", column, statistic._lengths)
         if batch.device is None:
             return {name: statistic._map(to_host) for name, statistic in statistics.items()}
         return statistics

@@ -93,7 +93,7 @@ def scores_alone(
     _, examples, kinds = np.unique(digest(samples), return_index=True, return_inverse=True)
     if len(examples) > most:
         return None
-    rows = {name: widen(each.columns["values"][examples]) for name, each in statistics.items()}
+    rows = {name: widen(each._columns["values"][examples]) for name, each in statistics.items()}
     scores = _scores_of_sums(member, rows, np.ones(len(examples), np.int64), alone=True)
     return {key: column[kinds] for key, column in scores.items()}
 
@@ -104,7 +104,7 @@ class Rescorer:
     def __init__(self, member: "Member", samples: Samples) -> None:
         self._member, self._weight = member, samples.weight
         self._sums = {
-            name: np.ascontiguousarray(widen(each.columns["values"]))
+            name: np.ascontiguousarray(widen(each._columns["values"]))
             for name, each in samples.statistics.items()
             if isinstance(each, Sum)
         }
@@ -189,7 +189,7 @@ def _stacked(rows: Any) -> Scores:
 def _retotaller(statistic: Statistic, weight: np.ndarray | None) -> _Retotaller:
     if isinstance(statistic, Tally):
         return _recounter(statistic, weight)
-    if isinstance(statistic, Moments) and all(map(_is_moderate, [*statistic.columns.values(), weight])):
+    if isinstance(statistic, Moments) and all(map(_is_moderate, [*statistic._columns.values(), weight])):
         return _rescatterer(statistic, weight)
     return _retaker(statistic, weight)
 
@@ -200,7 +200,7 @@ def _is_moderate(values: np.ndarray | None) -> bool:
 
 
 def _rescatterer(moments: Statistic, weight: np.ndarray | None) -> _Retotaller:
-    x, y = (np.ascontiguousarray(column.T, np.float64) for column in moments.columns.values())
+    x, y = (np.ascontiguousarray(column.T, np.float64) for column in moments._columns.values())
 
     def scatters(times: np.ndarray) -> Iterator[_Scattered]:
         shares = times * (1.0 if weight is None else weight)
@@ -212,7 +212,7 @@ def _rescatterer(moments: Statistic, weight: np.ndarray | None) -> _Retotaller:
 
 
 def _recounter(tally: Statistic, weight: np.ndarray | None) -> _Retotaller:
-    columns = dict(tally.columns)
+    columns = dict(tally._columns)
     counted = columns.pop("where", np.ones(tally._height(), bool)).astype(bool)
     owners = tally._spread(np.arange(len(tally)))[counted]
     keys, codes = distinct_keys([widen(column[counted]) for column in columns.values()])

@@ -67,10 +67,10 @@ def digest(samples: Samples) -> np.ndarray:
         if column is not None:
             digests = _mix(digests + _digest_rows(column))
     for _, statistic in sorted(samples.statistics.items()):
-        lengths = np.ones(samples.size, np.int64) if statistic.lengths is None else statistic.lengths
+        lengths = np.ones(samples.size, np.int64) if statistic._lengths is None else statistic._lengths
         ends = np.cumsum(lengths)
         rows = (np.arange(lengths.sum()) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
-        for column in statistic.columns.values():
+        for column in statistic._columns.values():
             rows = _mix(rows + _digest_rows(column))
         running = np.append(np.uint64(0), np.cumsum(rows))
         digests = _mix(digests + running[ends] - running[ends - lengths])

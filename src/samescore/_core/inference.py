@@ -147,7 +147,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _outcomes(member: "Member", samples: Samples, key: str, score: float) -> np.ndarray | None:
     """Each sample's 1 or 0 (NaN if it is ignored), if the score is simply the share of ones."""
-    columns = [column for each in samples.statistics.values() for column in each.columns.values()]
+    columns = [column for each in samples.statistics.values() for column in each._columns.values()]
     # Floats pass only as a bare column, as in `(prediction == target).float()`.
     if samples.weight is not None or any(column.dtype.kind == "f" and column.ndim > 1 for column in columns):
         return None

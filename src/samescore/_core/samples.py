@@ -59,8 +59,8 @@ class Samples:
         statistics = {
             name: {
                 "kind": type(statistic).__name__,
-                "columns": statistic.columns,
-                "lengths": statistic.lengths,
+                "columns": statistic._columns,
+                "lengths": statistic._lengths,
             }
             for name, statistic in self.statistics.items()
         }
@@ -78,8 +78,8 @@ class Samples:
             if column is not None and len(column) != self.size:
                 raise ValueError("the samples' columns differ in length")
         for statistic in statistics.values():
-            height = self.size if statistic.lengths is None else np.abs(statistic.lengths).sum()
-            if any(len(column) != height for column in statistic.columns.values()):
+            height = self.size if statistic._lengths is None else np.abs(statistic._lengths).sum()
+            if any(len(column) != height for column in statistic._columns.values()):
                 raise ValueError("a statistic's columns differ in length")
         return self
 

@@ -17,32 +17,32 @@ from samescore._errors import InputError
 class Statistic:
     """Named columns whose rows belong to the samples of a batch, in order."""
 
-    __slots__ = ("columns", "lengths")
+    __slots__ = ("_columns", "_lengths")
 
     def __init__(self, columns: dict[str, Array], lengths: np.ndarray | None = None) -> None:
-        self.columns = columns
-        self.lengths = lengths
+        self._columns = columns
+        self._lengths = lengths
 
     @classmethod
     def _of(cls, columns: dict[str, Array], lengths: np.ndarray | None = None) -> Self:
         self = object.__new__(cls)
-        self.columns, self.lengths = columns, lengths
+        self._columns, self._lengths = columns, lengths
         return self
 
     def __len__(self) -> int:
         """The number of samples."""
-        return self._height() if self.lengths is None else len(self.lengths)
+        return self._height() if self._lengths is None else len(self._lengths)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self.columns.items())})"
+        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in self._columns.items())})"
 
     def _height(self) -> int:
-        return len(next(iter(self.columns.values())))
+        return len(next(iter(self._columns.values())))
 
     def _form(self) -> list[Any] | None:
         """What must be equal in all batches. None without any rows, whose types and shapes are arbitrary."""
         form: list[Any] = [type(self).__name__]
-        for name, column in self.columns.items():
+        for name, column in self._columns.items():
             if not len(column):
                 return None
             form.append(name)
@@ -52,7 +52,7 @@ class Statistic:
         return form
 
     def _map(self, function: Callable[[Array], Array]) -> Self:
-        return self._of({name: function(column) for name, column in self.columns.items()}, self.lengths)
+        return self._of({name: function(column) for name, column in self._columns.items()}, self._lengths)
 
     def _owned(self) -> Self:
         """These statistics in memory that the caller cannot overwrite."""
@@ -60,15 +60,15 @@ class Statistic:
 
     def _spread(self, values: np.ndarray) -> np.ndarray:
         """One value per sample, repeated for each of the sample's rows."""
-        return values if self.lengths is None else np.repeat(values, self.lengths)
+        return values if self._lengths is None else np.repeat(values, self._lengths)
 
     def _take(self, samples: np.ndarray) -> Self:
         rows, lengths = samples, None
-        if self.lengths is not None:
-            lengths = self.lengths[samples]
-            shifts = np.cumsum(self.lengths)[samples] - np.cumsum(lengths)
+        if self._lengths is not None:
+            lengths = self._lengths[samples]
+            shifts = np.cumsum(self._lengths)[samples] - np.cumsum(lengths)
             rows = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
-        return self._of({name: column[rows] for name, column in self.columns.items()}, lengths)
+        return self._of({name: column[rows] for name, column in self._columns.items()}, lengths)
 
     @classmethod
     def _join(cls, parts: Sequence[Self]) -> Self:
@@ -76,11 +76,11 @@ class Statistic:
             return parts[0]
         filled = [part for part in parts if part._height()] or parts[:1]
         columns = {
-            name: np.concatenate([part.columns[name] for part in filled]) for name in filled[0].columns
+            name: np.concatenate([part._columns[name] for part in filled]) for name in filled[0]._columns
         }
-        if all(part.lengths is None for part in parts):
+        if all(part._lengths is None for part in parts):
             return cls._of(columns)
-        lengths = [np.ones(len(part), np.int64) if part.lengths is None else part.lengths for part in parts]
+        lengths = [np.ones(len(part), np.int64) if part._lengths is None else part._lengths for part in parts]
         return cls._of(columns, np.concatenate(lengths))
 
 
@@ -91,7 +91,7 @@ class _Numbers(Statistic):
         array = as_array(values, "values")
         if not array.ndim or kind(array) == "U":
             raise InputError(f"{type(self).__name__}() needs numbers whose first axis is the sample.")
-        self.columns, self.lengths = {"values": array}, None
+        self._columns, self._lengths = {"values": array}, None
 
 
 class Sum(_Numbers):
@@ -131,7 +131,7 @@ class Tally(Statistic):
         given = {f"key {place}": key for place, key in enumerate(keys)}
         if where is not None and keys:
             given["where"] = where
-        self.columns, self.lengths = columns, lengths = _table(given, "Tally")
+        self._columns, self._lengths = columns, lengths = _table(given, "Tally")
         first = columns["key 0"]
         for name, column in columns.items():
             if column.shape != first.shape:
@@ -140,8 +140,8 @@ class Tally(Statistic):
                 raise InputError(f"Tally() counts integers or strings, but {name} holds floats. Bin them.")
         if first.ndim > 1:
             rows = np.ones(len(first), np.int64) if lengths is None else lengths
-            self.lengths = rows * math.prod(first.shape[1:])
-            self.columns = {name: column.reshape(-1) for name, column in columns.items()}
+            self._lengths = rows * math.prod(first.shape[1:])
+            self._columns = {name: column.reshape(-1) for name, column in columns.items()}
 
 
 class Rows(Statistic):
@@ -155,8 +155,8 @@ class Rows(Statistic):
     __slots__ = ()
 
     def __init__(self, **columns: Any) -> None:
-        table, self.lengths = _table(dict(sorted(columns.items())), "Rows")
-        self.columns = {name: copy(column) for name, column in table.items()}
+        table, self._lengths = _table(dict(sorted(columns.items())), "Rows")
+        self._columns = {name: copy(column) for name, column in table.items()}
 
     def _owned(self) -> Self:
         return self

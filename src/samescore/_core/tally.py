@@ -64,10 +64,10 @@ class TallyTotal(Total):
         return [key[starts] for key in keys], np.array(weights, np.float64)
 
     def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
-        keys = [*statistic.columns.values()]
+        keys = [*statistic._columns.values()]
         if weight is not None:
             weight = statistic._spread(weight)
-        if "where" in statistic.columns:
+        if "where" in statistic._columns:
             counted = keys.pop().astype(bool)
             keys = [key[counted] for key in keys]
             weight = None if weight is None else weight[counted]

@@ -58,7 +58,7 @@ class _Exact(Total):
         """Add a statistic's columns, which the weights follow if there are any."""
 
     def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
-        columns = [*statistic.columns.values()] if weight is None else [*statistic.columns.values(), weight]
+        columns = [*statistic._columns.values()] if weight is None else [*statistic._columns.values(), weight]
         if len(columns[0]) < _MANY_ROWS:
             self._add_terms(*columns)
             return
@@ -139,7 +139,7 @@ class SumTotal(_Exact):
             return
         if not self._sums:
             self._start(())
-        self._unweighted += len(statistic.columns["values"])
+        self._unweighted += len(statistic._columns["values"])
         self._sums[0].add_digits(digits)
 
     def _add_terms(self, *columns: np.ndarray) -> None:
@@ -214,7 +214,7 @@ class _Extreme(Total):
         self._best = np.asarray(best + 0)
 
     def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
-        self._offer(self._choose.reduce(widen(statistic.columns["values"])))
+        self._offer(self._choose.reduce(widen(statistic._columns["values"])))
 
     def _merge(self, other: Self) -> None:
         self._offer(other._best)
@@ -269,7 +269,7 @@ class RowsTotal(Total):
 
     def _unordered(self, column: str) -> np.ndarray:
         """A column as it arrived and unwidened, for a `value` that is itself blind to order. Read only."""
-        return self._pile.whole()[0].columns[column]  # type: ignore[no-any-return]
+        return self._pile.whole()[0]._columns[column]  # type: ignore[no-any-return]
 
     def _unordered_weights(self) -> np.ndarray | None:
         self._weights_were_read = True
@@ -278,13 +278,13 @@ class RowsTotal(Total):
     def _sorted(self) -> np.ndarray:
         if self._order is None:
             rows, weights = self._pile.whole()
-            columns = [*rows.columns.values(), *([] if weights is None else [weights])]
+            columns = [*rows._columns.values(), *([] if weights is None else [weights])]
             self._order = order_by_content(columns)
         return self._order
 
     def _add(self, statistic: Statistic, weight: np.ndarray | None) -> None:
         self._pile.append(
-            (Rows._of(statistic.columns), None if weight is None else statistic._spread(weight))
+            (Rows._of(statistic._columns), None if weight is None else statistic._spread(weight))
         )
         self._order = None
 
@@ -294,7 +294,7 @@ class RowsTotal(Total):
 
     def _encode(self) -> dict[str, Any]:
         rows, weights = self._pile.whole()
-        return {"columns": rows.columns, "weights": weights}
+        return {"columns": rows._columns, "weights": weights}
 
     def _decode(self, tree: dict[str, Any]) -> None:
         columns, weights = tree["columns"], tree["weights"]

@@ -86,8 +86,8 @@ class Classification:
             return
         reading = self._ece._reading(binary=True)
         measured = Reliability(reading, self._ece._scale(), 1).measure(self._batch)
-        counted = measured["counts"].columns["values"][:, 0, 0]
-        confidence = np.where(counted, measured["confidence"].columns["values"][:, 0], np.nan)
+        counted = measured["counts"]._columns["values"][:, 0, 0]
+        confidence = np.where(counted, measured["confidence"]._columns["values"][:, 0], np.nan)
         if self._is_binary and self._confusion.threshold is not None:
             positive = self._batch.array("prediction").astype(np.float64) >= self._confusion.threshold
             confidence = np.where(positive, confidence, 1 - confidence)
@@ -134,7 +134,7 @@ class Classification:
         # The difference of two columns ranks them rightly, be they logits or probabilities.
         scores = self._scores or ("logits" if prediction.shape[1:] == (2,) else None)
         rows = Ranked(self._confusion._reading(binary=True), scores).measure(self._batch)["ranked"]
-        return rows.columns["score"], rows.columns["target"]
+        return rows._columns["score"], rows._columns["target"]
 
     def _roc(self) -> dict[str, Any]:
         """One curve for two classes. Else the classes with the least area, each against the rest."""

@@ -94,6 +94,6 @@ class Uncertainty:
             column.size
             for each in statistics
             if not isinstance(each, Sum)
-            for column in each.columns.values()
+            for column in each._columns.values()
         )
         return bool(sum(held) <= _MOST_NUMBERS)

@@ -137,8 +137,8 @@ class GivenLosses(Probe):
         given = batch.given("prediction")
         if isinstance(given, Sequence) and self.ignore_index is None and "target" not in batch.columns:
             rows = Rows(prediction=given)
-            if rows.lengths is not None and rows.columns["prediction"].ndim == 1:
-                return self._ragged(batch, rows.columns["prediction"], rows.lengths)
+            if rows._lengths is not None and rows._columns["prediction"].ndim == 1:
+                return self._ragged(batch, rows._columns["prediction"], rows._lengths)
         losses, counted = cast(batch.numbers("prediction"), "float64"), None
         if "target" in batch.columns or self.ignore_index is not None:
             target = batch.numbers("target")

@@ -153,7 +153,7 @@ class Ranked(Probe):
         places = math.prod(target.shape[1:])
         scores = scores.reshape(batch.size * places, *scores.shape[target.ndim :])
         rows = Rows(score=scores, target=_marked(target, counted).reshape(-1))
-        rows.lengths = None if target.ndim == 1 else np.full(batch.size, places)
+        rows._lengths = None if target.ndim == 1 else np.full(batch.size, places)
         return {"ranked": rows}
 
     def _per_class(self, batch: Batch, scores: Array) -> tuple[Array, Array, Array | None]:
@@ -247,6 +247,8 @@ def _sweep(
     i, j = len(positives) - 1, len(negatives) - 1
     while i >= 0:
         score, gained, tied = positives[i], 0.0, 0.0
+        if score != score:  # Only an edited state holds one, and this loop would never get past it.
+            raise ValueError("a score is NaN")
         while i >= 0 and positives[i] == score:
             gained += positive_weights[i] if len(positive_weights) else 1.0
             i -= 1

@@ -72,7 +72,7 @@ class Logits(Probe):
         )
         target = cast(xp.where(counted, target, _IGNORED), "int32")
         rows = Rows(logits=logits.reshape(-1, logits.shape[-1]), target=target.reshape(-1))
-        rows.lengths = None if target.ndim == 1 else np.full(batch.size, math.prod(target.shape[1:]))
+        rows._lengths = None if target.ndim == 1 else np.full(batch.size, math.prod(target.shape[1:]))
         return {"logits": rows}
 
 
