@@ -46,7 +46,10 @@ def audit(tree: _Tree) -> None:
         tags.slices[column] = np.array(values[:1])
         for _, totals in groups:
             _audit_totals(totals, layout, whole=False)
-    _need(layout.get("", []) == layout_of(tags, kept=False)[""], "its ids or slices do not match its layout")
+    _need(
+        (layout[""] if layout else []) == layout_of(tags, kept=False)[""],
+        "its ids or slices do not match its layout",
+    )
 
 
 def _audit_samples(tree: _Tree, count: int, layout: Layout) -> None:

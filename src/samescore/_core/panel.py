@@ -25,7 +25,7 @@ from samescore._core.metric import (
 from samescore._core.result import Result
 from samescore._core.statistics import Statistic
 from samescore._core.totals import RowsTotal
-from samescore._errors import InputError
+from samescore._errors import InputError, SameScoreError
 
 
 @dataclass(frozen=True)
@@ -167,9 +167,9 @@ class Panel:
         settled.require_samples()
         try:
             return self._whole_result(settled)
-        except (ArithmeticError, LookupError, MemoryError, TypeError, ValueError) as error:
+        except Exception as error:
             # Only a metric's formula knows which totals are possible, so loading cannot refuse them all.
-            if settled.file is None or isinstance(error, InputError):
+            if settled.file is None or isinstance(error, SameScoreError):
                 raise
             raise InputError(
                 f"The totals give no score ({error!r}). Was a state such as {settled.file} edited, or saved "
