@@ -7,7 +7,7 @@ PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-gpu test-wheel test-install test-frameworks test-upstream test-timm lint format bench bench-gpu
+.PHONY: demo test fuzz test-slow test-gpu test-wheel test-install test-frameworks test-upstream test-timm lint format bench bench-gpu
 
 # A real model on two workers. The first run downloads it.
 demo: $(VENV)/.models
@@ -22,6 +22,11 @@ test: $(VENV)/.development
 test-slow: $(VENV)/.development
 	$(BIN)/python -m tests.download_models
 	HF_HUB_OFFLINE=1 $(PYTEST) -m slow
+
+# The fuzzers of `make test`, at random and with TIMES as many inputs.
+TIMES ?= 100
+fuzz: $(VENV)/.development
+	FUZZ=$(TIMES) $(PYTEST) --timeout 0 tests/fuzz
 
 # These two fail where there is no GPU. They download no model.
 test-gpu: $(VENV)/.development

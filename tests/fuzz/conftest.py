@@ -1,0 +1,1 @@
+from tests.files.conftest import save  # noqa: F401
