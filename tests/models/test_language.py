@@ -92,6 +92,12 @@ def test_what_options_share_is_computed_once_and_logits_come_in_bounded_parts(gp
     assert (sum(seen[torch.nn.Linear]), max(seen[torch.nn.Linear])) == (options + 1, 5)
 
 
+def test_a_model_that_does_not_show_its_head_is_read_from_all_its_logits(gpt2, monkeypatch):
+    expected = [pytest.approx(options, abs=1e-4) for options in gpt2[2](CHOOSING).prediction]
+    monkeypatch.setattr(type(gpt2[0]), "get_output_embeddings", lambda _: None)
+    assert gpt2[2](CHOOSING).prediction == expected
+
+
 def test_a_long_prompt_loses_its_start_and_an_option_is_never_cut(gpt2):
     module, tokenizer, model = gpt2
     questions = Questions(task="multiple_choice", size=2, prompts=["abc" * 40, ""], choices=[["yes"], ["no"]])

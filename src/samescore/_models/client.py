@@ -19,7 +19,8 @@ from samescore._errors import InputError, SameScoreError
 from samescore._models.address import checked_url, strict_opener
 from samescore._models.spec import ModelSpec
 
-Item, Found = TypeVar("Item"), TypeVar("Found")
+Item = TypeVar("Item")
+Found = TypeVar("Found")
 
 FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
 #: A server that asks for more has usually run out of quota, and the run can be resumed later.

@@ -160,18 +160,18 @@ def _logits(
     module, head = network.module, network.module.get_output_embeddings()
     most = _LOGITS_ON_CPU if network.device == "cpu" else _LOGITS_ON_GPU
     size = max(1, most // len(network.tokenizer))
-    shape = arguments.get("decoder_input_ids", arguments.get("input_ids")).shape
+    shape = arguments["decoder_input_ids" if network.is_seq2seq else "input_ids"].shape
     parts: list[Tensor] = []
 
     def choose(states: Tensor) -> Tensor:
         if states.shape[:-1] != shape:
             return states
-        parts.extend(states.flatten(0, 1)[needed][None].split(size, 1))
+        parts.extend(torch.split(states.flatten(0, 1)[needed][None], size, 1))
         return parts[0]
 
     logits, is_plain = _forward(module, head, arguments, choose)
     if not parts:  # The model keeps its head to itself.
-        yield from logits.flatten(0, 1)[needed].split(size)
+        yield from torch.split(logits.flatten(0, 1)[needed], size)
         return
     yield logits[0]
     for part in parts[1:]:

@@ -52,7 +52,7 @@ def image_logits(network: Network, questions: Questions) -> Answers:
 
 def _open_image(row: int, path: str, digest: str) -> Any:
     """In RGB, and as stored: like torchvision's and timm's loaders, it ignores an EXIF orientation."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         content = Path(path).read_bytes()
@@ -61,8 +61,6 @@ def _open_image(row: int, path: str, digest: str) -> Any:
         return Image.open(io.BytesIO(content)).convert("RGB")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         reason = (
-            "it is in no format that Pillow knows"
-            if isinstance(error, Image.UnidentifiedImageError)
-            else error
+            "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         )
         raise RowError("input", row, f"is {path}, which cannot be read as an image: {reason}.") from None
