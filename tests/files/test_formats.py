@@ -304,3 +304,19 @@ def test_names_that_no_file_can_have_are_no_files():
 def test_a_delimiter_that_is_not_utf_8_is_refused():
     with pytest.raises(InputError, match="one ASCII character"):
         Options(delimiter="\udca7")
+
+
+def test_damaged_statistics_in_parquet_do_not_end_the_process(save):
+    content = parquet_of(x=["a", "b"])
+    # A column without lists has no histogram of repetition levels. This gives it one of two entries.
+    sound, spoilt = b"\x19\x06\x19\x26\x00\x04", b"\x19\x26\x00\x04\x19\x06"
+    assert sound in content
+    with pytest.raises(InputError, match="is damaged"):
+        column(save("a.parquet", content.replace(sound, spoilt)), "x", "text")
+
+
+def test_a_long_text_that_parquet_stores_once_comes_in_small_blocks(save):
+    repeated = pa.DictionaryArray.from_arrays(np.zeros(10**5, np.int32), ["a" * 10**5])
+    path = save("a.parquet", saved_by(lambda file: parquet.write_table(pa.table({"x": repeated}), file)))
+    (cells,) = next(open_table(path).blocks([0])).cells
+    assert cells.nbytes < 16 << 20

@@ -17,6 +17,10 @@ from samescore._files.table import BLOCK_CELLS, Block, Options, Table
 
 ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
+_FIRST_ROWS = 32
+_BLOCK_BYTES = 8 * BLOCK_CELLS
+_MOST_BLOCK_BYTES = 64 << 20  # of all columns, in case later rows are far larger than the first
+
 
 class _Array(NamedTuple):
     member: str | None  # its name in an .npz
@@ -147,23 +151,28 @@ class Parquet(Table):
             cells.validate(full=True)
             return cells if (wanted := _plain_type(cells.type)) == cells.type else cells.cast(wanted)
 
-        names = [self.columns[index] for index in indices]
+        def batches(rows: int) -> Iterator[list[Any]]:
+            names = list(dict.fromkeys(name for name, _ in places))
+            for batch in file.iter_batches(rows, columns=names, use_threads=False):
+                if batch.num_rows:
+                    yield [
+                        plain(batch[batch.schema.get_all_field_indices(name)[twin]]) for name, twin in places
+                    ]
+
         # Asking for a name gives all the columns that have it.
         places = [(self.columns[index], self.columns[:index].count(self.columns[index])) for index in indices]
         start = 1
         with self._open() as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             self.source.check_unpacked(sum(group.total_byte_size for group in groups))
-            # Lists and long texts make rows large, and the batches smaller.
-            parts = [group.column(number) for group in groups[:1] for number in range(group.num_columns)]
-            parts = [part for part in parts if part.path_in_schema.split(".")[0] in names]
-            cells = sum(max(part.num_values, part.total_uncompressed_size // 16) for part in parts)
-            step = max(1, BLOCK_CELLS * groups[0].num_rows // cells) if cells else 1024
-            for batch in file.iter_batches(step, columns=list(dict.fromkeys(names)), use_threads=False):
-                if count := batch.num_rows:
-                    found = (batch.schema.get_all_field_indices(name)[twin] for name, twin in places)
-                    yield Block(range(start, start + count), [plain(batch.column(each)) for each in found])
-                    start += count
+            # Lists and long texts make rows large, and the batches smaller. The first rows are measured, since
+            # the file counts a repeated text once, and Arrow ends the process if asked about a damaged column.
+            wanted = sum(cells.nbytes / len(cells) for cells in next(batches(_FIRST_ROWS), []))
+            stored = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=0)
+            step = 1 + int(min(_BLOCK_BYTES / max(8, wanted), _MOST_BLOCK_BYTES / max(1, stored)))
+            for cells in batches(step):
+                yield Block(range(start, start + len(cells[0])), cells)
+                start += len(cells[0])
 
 
 def _plain_type(stored: Any) -> Any:
