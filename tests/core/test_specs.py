@@ -112,3 +112,19 @@ def test_a_number_too_large_for_a_float_is_refused():
 def test_a_path_that_cannot_exist_is_no_file(path):
     with pytest.raises(ss.InputError, match="There is no file"):
         resolve(f"{path}:Shifted")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "ece(bins=100000000000)",
+        "miou(num_classes=100000000000)",
+        f"miou(num_classes=2, ignore_index={2**64})",
+        "keypoint_auc(scale=1, steps=100000000000)",
+        "connectivity_error(step=1e-300)",
+        "ssim(data_range=1e300)",
+    ],
+)
+def test_an_option_that_no_machine_could_honour_is_refused_before_any_sample(spec):
+    with pytest.raises(ss.InputError, match="but it must be"):
+        resolve(spec)

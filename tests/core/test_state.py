@@ -161,6 +161,7 @@ def edited_state(evaluator, edit, path):
         (False, lambda tree, first: tree.update(count=5), "counts differ"),
         (False, lambda tree, first: tree["totals"]["parts"].popitem(), "totals do not match"),
         (False, lambda tree, first: tree["slices"]["language"].pop(), "slices do not add up"),
+        (False, lambda tree, first: tree.update(slices={}) or tree["layout"].pop(""), "is damaged"),
         (False, lambda tree, first: first.update(shape=[10**12]), "hits is impossible"),
         (True, lambda tree, first: tree["samples"]["statistics"].popitem(), "samples do not match"),
         (True, lambda tree, first: tree["samples"].update(weight=-np.ones(4)), "weight is impossible"),
@@ -180,4 +181,16 @@ def test_stored_totals_that_no_samples_could_give_name_their_file(tmp_path):
         edited_state(original, lambda _, first: first["sums"][0]["whole"].fill(9), tmp_path / "odd")
     )
     with pytest.raises(ss.InputError, match=r"Was a state such as .*odd edited"):
+        restored.compute()
+
+
+@pytest.mark.timeout(120, method="thread")  # No signal reaches a compiled loop.
+def test_a_stored_score_of_nan_is_refused_and_does_not_hang(tmp_path):
+    original, restored = ss.Evaluator("auroc"), ss.Evaluator("auroc")
+    original.add([0.25, 0.75], [0, 1])
+    spoilt = edited_state(
+        original, lambda _, first: first["columns"].update(score=np.full(2, np.nan)), tmp_path / "odd"
+    )
+    restored.merge(spoilt)
+    with pytest.raises(ss.InputError, match="a score is NaN"):
         restored.compute()

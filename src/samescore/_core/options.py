@@ -84,7 +84,8 @@ def conform(instance: Any, name: str) -> None:
         value = getattr(instance, option)
         conformed = _conformed(value, annotation)
         if conformed is _MISFIT:
-            raise InputError(f"{name}: {option} is {value!r}, but it must be {describe(annotation)}.")
+            huge = " That number does not fit 64 bits." if type(value) is int and abs(value) >= 2**63 else ""
+            raise InputError(f"{name}: {option} is {value!r}, but it must be {describe(annotation)}.{huge}")
         object.__setattr__(instance, option, conformed)
 
 
@@ -129,8 +130,6 @@ def _conformed(value: Any, annotation: Any) -> Any:
         return float(value) if abs(value) <= sys.float_info.max or abs(value) == math.inf else _MISFIT
     if annotation is str and isinstance(value, os.PathLike):
         return os.fspath(value)
-    return (
-        annotation(value)
-        if annotation is int and isinstance(value, int)
-        else (value if isinstance(value, annotation) else _MISFIT)
-    )
+    if annotation is int and isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**63 else _MISFIT
+    return value if isinstance(value, annotation) else _MISFIT

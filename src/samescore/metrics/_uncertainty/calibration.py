@@ -50,8 +50,8 @@ class Ece(_Calibration):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.bins < 1:
-            raise InputError(f"ece: bins is {self.bins}, but it must be at least 1.")
+        if not 1 <= self.bins <= 10**6:
+            raise InputError(f"ece: bins is {self.bins}, but it must be at least 1 and at most 1,000,000.")
         if self.scores is None and (self.temperature != 1 or self.multilabel):
             raise InputError("ece: temperature and multilabel need scores=logits or scores=probabilities.")
 

@@ -24,6 +24,7 @@ from samescore.metrics._vision.pixels import (
     range_of,
     refuse_pixels,
     require_positive,
+    require_within,
 )
 
 _UNIT = 1000
@@ -126,6 +127,7 @@ class ConnectivityError(_Matting):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "step")
+        require_within(self, "step", 1e-5, 1)
         extra("scipy.ndimage", self.name)
 
     def _probes(self) -> list[Probe]:

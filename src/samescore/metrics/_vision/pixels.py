@@ -121,6 +121,12 @@ def require_positive(metric: Any, *options: str) -> None:
             raise InputError(f"{metric.name}: {option} is {value!r}, but it must be above 0.")
 
 
+def require_within(metric: Any, option: str, least: float, most: float) -> None:
+    value = getattr(metric, option, None)
+    if value is not None and not least <= value <= most:
+        raise InputError(f"{metric.name}: {option} is {value!r}, but it must be from {least:g} to {most:g}.")
+
+
 def mean_of_counted(totals: Mapping[str, Any], needs: str) -> Score:
     """The mean of the sum "value" over the images that the sum "counted" marks."""
     images, left_out = totals["counted"].sum.tolist()

@@ -12,7 +12,14 @@ from samescore._core.batch import Batch
 from samescore._core.metric import BuiltIn, Probe, Score, undefined
 from samescore._errors import InputError
 from samescore.metrics._rowwise import row_sums
-from samescore.metrics._vision.pixels import ImageProbe, misshapen, pair, refuse_pixels, require_positive
+from samescore.metrics._vision.pixels import (
+    ImageProbe,
+    misshapen,
+    pair,
+    refuse_pixels,
+    require_positive,
+    require_within,
+)
 
 Scale = str | float | Sequence[int]
 
@@ -28,6 +35,7 @@ class _Scaled(BuiltIn):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "scale", *({"threshold", "steps"} & vars(self).keys()))
+        require_within(self, "steps", 1, 10**4)
         if isinstance(self.scale, tuple) and not (len(set(self.scale)) == len(self.scale) == 2):
             raise InputError(f"{self.name}: scale is {self.scale}, but a pair needs two different keypoints.")
 

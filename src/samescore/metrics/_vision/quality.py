@@ -12,7 +12,14 @@ from samescore._core.metric import BuiltIn, Probe, Score
 from samescore._errors import InputError
 from samescore.metrics._rowwise import log, row_sums
 from samescore.metrics._vision.filters import bell, correlate
-from samescore.metrics._vision.pixels import ImageProbe, misshapen, pair, range_of, require_positive
+from samescore.metrics._vision.pixels import (
+    ImageProbe,
+    misshapen,
+    pair,
+    range_of,
+    require_positive,
+    require_within,
+)
 
 _LUMA = (65.481 / 255, 128.553 / 255, 24.966 / 255)  # ITU-R BT.601 in studio range, as in MATLAB's rgb2ycbcr.
 _BLACK = 16 / 255
@@ -113,6 +120,7 @@ class _Quality(BuiltIn):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "data_range")
+        require_within(self, "data_range", 0, 1e75)  # SSIM takes its fourth power.
         if self.crop_border < 0:
             raise InputError(f"{self.name}: crop_border is {self.crop_border}, but it cannot be negative.")
 

@@ -13,7 +13,13 @@ from samescore._core.batch import Batch
 from samescore._core.metric import BuiltIn, Probe, Score, undefined
 from samescore._core.threads import in_parts
 from samescore._errors import InputError
-from samescore.metrics._vision.pixels import ImageProbe, misshapen, refuse_pixels, require_positive
+from samescore.metrics._vision.pixels import (
+    ImageProbe,
+    misshapen,
+    refuse_pixels,
+    require_positive,
+    require_within,
+)
 
 _PIXELS_PER_CELL = 4  # From here on, a table of label pairs saves more than it costs to clear and read.
 _NO_LABEL = -(2**63)
@@ -44,6 +50,7 @@ class MeanIou(BuiltIn):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "num_classes")
+        require_within(self, "num_classes", 1, 10**6)
 
     def _keys(self) -> list[str]:
         return ["miou", "dice", "pixel_accuracy", "class_accuracy"]
