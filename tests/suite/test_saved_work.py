@@ -10,7 +10,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests.ranks import clean_environment
 from tests.suite.project import BATCHES
@@ -193,3 +195,34 @@ def test_a_work_folder_of_format_1_resumes_without_a_model_call(samescore):
         assert [each["scores"] for each in ran.results] == [each["scores"] for each in stored]
         assert samescore("report", "out").status == 0
         Path("out/results.json").unlink()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        "W = np.load('w.npy')\ndef model(batch): return [float(W[0])] * 2",
+        "@functools.cache\ndef W(): return np.load('w.npy')\ndef model(batch): return [float(W()[0])] * 2",
+        "class model:\n    def __init__(self, device): self.w = safetensors.numpy.load_file('w.st')['w']\n"
+        "    def __call__(self, batch): return [float(self.w[0])] * 2",
+    ],
+)
+def test_new_weights_at_the_path_that_a_users_model_reads_are_noticed(samescore, model):
+    Path("own.py").write_text(f"import functools, numpy as np, safetensors.numpy\n{model}\n")
+    Path("data.csv").write_text("y\n" + "".join(f"{row}\n" for row in range(4)))
+    flags = [
+        "--data",
+        "data.csv",
+        "--target",
+        "y",
+        "--task",
+        "regression",
+        "--metrics",
+        "mean",
+        "--batch-size",
+        2,
+    ]
+    for weight, is_new in ((1.0, True), (1.0, False), (3.0, True)):
+        np.save("w.npy", [weight])
+        safetensors.numpy.save_file({"w": np.array([weight])}, "w.st")
+        ran = samescore("run", "--model", "own.py:model", *flags, "--out", "out", "--json", "--device", "cpu")
+        assert (ran.result["scores"], "Nothing has changed" not in ran.err) == ({"mean": weight}, is_new)

@@ -1,7 +1,7 @@
 """Finished batches on disk, each under the fingerprint of what determines it.
 
-A record is never changed, and any two writers of one key write the same outputs. So records need no lock and no
-index, and whoever finds a sound one may use it, whichever run or worker made it.
+A record appears whole or not at all, and says what it is of. So records need no lock and no index, and whoever finds a
+sound one may use it, whichever run or worker made it.
 """
 
 import contextlib

@@ -27,7 +27,7 @@ class ModelSpec:
     url: str | None = None
     #: The environment variable that holds its key.
     key_variable: str = "OPENAI_API_KEY"
-    #: Requests in flight, for each worker.
+    #: Requests in flight.
     concurrency: int = 8
     #: Seconds for one request.
     timeout: float = 120.0

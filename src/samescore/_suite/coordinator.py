@@ -131,7 +131,7 @@ class _Crew:
 
     def _see_off(self) -> None:
         """A user's code may have files to close. Ours has none, and torch takes a second to shut down."""
-        end = time.monotonic() + _FAREWELL * self.workload.runs_users_code
+        end = time.monotonic() + _FAREWELL * self.workload.subject["is_users"]
         for name in self._loaded & self.workers.keys():
             while time.monotonic() < end and self.workers[name].standing().state == "running":
                 time.sleep(0.01)

@@ -8,6 +8,7 @@ from samescore._core.fingerprint import fingerprint
 from samescore._core.plan import Plan
 from samescore._core.records import Record, Records
 from samescore._errors import InputError, RowError
+from samescore._suite.reads import is_current
 
 Stage = Literal["predict", "score"]
 
@@ -58,7 +59,8 @@ class Job:
         """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
         found = enumerate(map(records.get, self.keys) if records else ())
-        self.done = {number: record for number, record in found if record}
+        known: dict[str, str | None] = {}
+        self.done = {number: record for number, record in found if record and is_current(record, known)}
 
     def records(self) -> list[dict[str, Any]]:
         return [self.done[number].data for number in range(len(self.batches))]
@@ -70,11 +72,10 @@ class Workload:
 
     #: Such as "the model smol".
     title: str
-    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec}.
+    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec}; and whether it `is_users`.
     subject: dict[str, Any]
     #: For each worker.
     gpus: int
-    runs_users_code: bool
     jobs: list[Job] = field(default_factory=list)
     #: An endpoint has one worker, so that its `concurrency` bounds the whole run.
     has_one_worker: bool = False

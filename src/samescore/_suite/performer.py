@@ -24,6 +24,7 @@ from samescore._models.questions import Questions
 from samescore._models.spec import ModelSpec
 from samescore._report.provenance import gpu_name, library_versions
 from samescore._specs import resolve
+from samescore._suite.reads import Reads
 
 Work = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -33,10 +34,13 @@ class Performer:
         """`request` is a device such as "auto"."""
         self._threads = threads
         _seed(0)  # A model may draw its weights.
-        if "model" in subject:
-            self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
-        else:
-            self.device, self._work = _scoring(subject["scorer"], request)
+        self._reads = Reads()
+        self._watched = self._reads.watched if subject["is_users"] else contextlib.nullcontext
+        with self._watched():
+            if "model" in subject:
+                self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
+            else:
+                self.device, self._work = _scoring(subject["scorer"], request)
 
     def perform(self, order: dict[str, Any]) -> dict[str, Any]:
         """The data of the order's record."""
@@ -45,7 +49,8 @@ class Performer:
         # A user's code that draws from the global generators then draws the same on any worker.
         _seed(int(order["key"][:8], 16))
         start = time.perf_counter()
-        outputs = self._work(order)
+        with self._watched():
+            outputs = self._work(order)
         made = {
             "device": self.device,
             "gpu": gpu_name(self.device.partition(",")[0]),
@@ -53,7 +58,7 @@ class Performer:
             "versions": library_versions(),
             "seconds": time.perf_counter() - start,
         }
-        return outputs | {"made": made}
+        return outputs | {"made": made, "reads": self._reads.digests()}
 
 
 @contextlib.contextmanager

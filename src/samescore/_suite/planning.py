@@ -124,9 +124,8 @@ class Work:
             pair.predicting.look_up(pair.card.fingerprint or "", records)
             workload = Workload(
                 f"the model {pair.model}",
-                {"model": dataclasses.asdict(spec)},
+                {"model": dataclasses.asdict(spec), "is_users": spec.kind == "own"},
                 spec.gpus,
-                runs_users_code=spec.kind == "own",
                 has_one_worker=spec.kind == "endpoint",
             )
             by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
@@ -156,9 +155,8 @@ class Work:
                 pair.scoring[place] = job
                 workload = Workload(
                     f"the scorer {identity_of(scorer)}",
-                    {"scorer": dataset.specs[place]},
+                    {"scorer": dataset.specs[place], "is_users": bool(_users_files(scorer))},
                     scorer.gpus,
-                    runs_users_code=bool(_users_files(scorer)),
                 )
                 by_scorer.setdefault(identity, workload).jobs.append(job)
         self.scoring = list(by_scorer.values())
@@ -179,12 +177,10 @@ def metric_fingerprint(metric: Metric, *, download: bool) -> str | None:
     for option, value in options_of(metric, defaults=True).items():
         if not isinstance(value, str | Path) or not (found or isinstance(metric, Scorer)):
             continue
-        if option == "model" and hasattr(metric, "_recipe"):
-            found.append(files_fingerprint(str(value), download=download))
+        if option in ("model", "encoder") and hasattr(metric, "_recipe"):
+            found.append(files_fingerprint(str(value), download=download, weights=option == "model"))
         elif value and os.path.isfile(value):  # noqa: PTH113 (it may be too long for a path)
             found += digests([Path(value)])
-        elif value and os.path.isdir(value) and option.endswith(("model", "path")):  # noqa: PTH112
-            found += digests(sorted(each for each in Path(value).rglob("*") if each.is_file()))
     return None if None in found else fingerprint(identity_of(metric), found)
 
 

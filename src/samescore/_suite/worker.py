@@ -16,6 +16,7 @@ from samescore._core.records import Records
 from samescore._errors import StorageError
 from samescore._suite.logs import note_in
 from samescore._suite.performer import Performer, caught
+from samescore._suite.reads import is_current
 from samescore._suite.spool import Spool
 
 
@@ -68,7 +69,8 @@ def serve(
         if job not in entered:
             entered.add(job)
             note_in(current, f"{who} works {where}.")
-        if records.get(order["key"]) is None:
+        # Another job may have the same batch, or a worker may have died just after saving it.
+        if not ((record := records.get(order["key"])) and is_current(record, {})):
             with caught(errors):
                 data = performer.perform(order)
             if errors:
