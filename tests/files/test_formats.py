@@ -320,3 +320,18 @@ def test_a_long_text_that_parquet_stores_once_comes_in_small_blocks(save):
     path = save("a.parquet", saved_by(lambda file: parquet.write_table(pa.table({"x": repeated}), file)))
     (cells,) = next(open_table(path).blocks([0])).cells
     assert cells.nbytes < 16 << 20
+
+
+def test_rows_that_a_damaged_parquet_page_hides_are_missed(save):
+    content = parquet_of(x=[1, 2, 3])
+    # A page's second byte is its type. The last page becomes an index page, which Arrow skips.
+    place = parquet.read_metadata(io.BytesIO(content)).row_group(1).column(0).data_page_offset
+    with pytest.raises(InputError, match="2 of its 3 rows can be read"):
+        column(save("a.parquet", content[: place + 1] + b"\x02" + content[place + 2 :]), "x", "labels")
+
+
+def test_a_parquet_page_is_held_to_its_checksum(save):
+    options = {"compression": None, "use_dictionary": False, "write_page_checksum": True}
+    content = saved_by(lambda file: parquet.write_table(pa.table({"x": ["a", "cat", "z"]}), file, **options))
+    with pytest.raises(InputError, match="is damaged"):
+        column(save("a.parquet", content.replace(b"cat", b"bat")), "x", "text")

@@ -142,7 +142,9 @@ class Parquet(Table):
 
         try:
             with self.source.open() as data:
-                yield parquet.ParquetFile(data, buffer_size=1 << 20, pre_buffer=False)
+                yield parquet.ParquetFile(
+                    data, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                )
         except (pa.ArrowException, UnicodeError) as error:
             raise InputError(f"{self.name} is damaged or cut short: {error}") from None
 
@@ -173,6 +175,10 @@ class Parquet(Table):
             for cells in batches(step):
                 yield Block(range(start, start + len(cells[0])), cells)
                 start += len(cells[0])
+            if start - 1 != file.metadata.num_rows:
+                raise InputError(
+                    f"{self.name} is damaged: {start - 1:,} of its {file.metadata.num_rows:,} rows can be read."
+                )
 
 
 def _plain_type(stored: Any) -> Any:
