@@ -143,9 +143,17 @@ def _value(text: str) -> Any:
         warnings.catch_warnings(action="ignore"),  # Python warns of text like `13a` while it refuses it.
     ):
         literal = ast.parse(text, mode="eval").body
-        if ast.get_source_segment(text, literal) == text:  # To Python, `1#2` is 1 and a comment.
-            return ast.literal_eval(literal)
-    return NAMED_VALUES.get(text, text)
+        # To Python, `1#2` is 1 and a comment, and `...` is an object.
+        if ast.get_source_segment(text, literal) == text != "...":
+            return ast.literal_eval(_NamedValues().visit(literal))
+    return text
+
+
+class _NamedValues(ast.NodeTransformer):
+    """Makes literals of `true` and `inf`, also within a dict or a set."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(NAMED_VALUES[node.id]) if node.id in NAMED_VALUES else node
 
 
 def _split(text: str) -> list[str]:

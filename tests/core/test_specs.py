@@ -128,3 +128,13 @@ def test_a_path_that_cannot_exist_is_no_file(path):
 def test_an_option_that_no_machine_could_honour_is_refused_before_any_sample(spec):
     with pytest.raises(ss.InputError, match="but it must be"):
         resolve(spec)
+
+
+def test_what_python_prints_for_a_value_is_read_back():
+    options = {"a": {"low": -math.inf}, "b": {math.inf}, "c": -math.inf}
+    assert parse("x(a={'low': -inf}, b={inf}, c=-inf, d=...)") == [Spec(None, "x", options | {"d": "..."})]
+
+
+def test_a_pattern_that_repeats_too_often_is_refused():
+    with pytest.raises(ss.InputError, match="ignore_symbols"):
+        resolve("word_accuracy(ignore_symbols='a{1000000000000}')")

@@ -92,7 +92,7 @@ def test_python_literals_come_through_whatever_they_hold(given):
 @fuzz(30, st.text("a1#-./:_ ", min_size=1, max_size=6).map(str.strip).filter(bool))
 def test_a_bare_value_is_a_number_or_is_kept_whole(text):
     ((_, _, options),) = parse(f"name(a={text})")
-    assert options["a"] in (text, ...) or options["a"] == float(text.replace(" ", ""))
+    assert options["a"] == text or options["a"] == float(text.replace(" ", ""))
 
 
 @fuzz(100, st.sampled_from(SPECS).flatmap(lambda spec: edited(spec, PIECES)))

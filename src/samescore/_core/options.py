@@ -21,7 +21,7 @@ from samescore._errors import InputError
 
 #: The bare words of a spec that are not strings.
 NAMED_VALUES: dict[str, Any] = {"True": True, "true": True, "False": False, "false": False, "None": None}
-NAMED_VALUES |= {"inf": math.inf, "-inf": -math.inf}
+NAMED_VALUES["inf"] = math.inf
 
 _MISFIT = object()
 _WORDS = {bool: "True or False", int: "an integer", float: "a number", str: "a string", type(None): "None"}

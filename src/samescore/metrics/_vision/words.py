@@ -30,7 +30,7 @@ class _Recognition(TextMetric):
         if isinstance(self.ignore_symbols, str):
             try:
                 re.compile(self.ignore_symbols)
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 raise InputError(f"{self.name}: ignore_symbols is no regular expression: {error}.") from None
 
 
