@@ -1,5 +1,5 @@
 # Three models on forty film reviews, asked in four ways:
-#   samescore run examples/suite.yaml --out runs/reviews
+#   samescore run examples/suite.yaml --out runs/suite
 
 models:
   words: {path: "word_list.py:sentiment", gpus: 0}

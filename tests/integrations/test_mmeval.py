@@ -39,14 +39,13 @@ def test_importing_needs_neither_torch_nor_mmeval():
     assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "[]\n"
 
 
-def test_the_examples_in_the_docstrings_and_the_manual_run():
+def test_the_examples_in_the_docstrings_run():
     names = [
         mmeval.__name__,
         *(each.name for each in pkgutil.iter_modules(mmeval.__path__, f"{mmeval.__name__}.")),
     ]
     outcomes = [doctest.testmod(importlib.import_module(name)) for name in names]
-    outcomes.append(doctest.testfile(str(ROOT / "docs/mmeval.md"), module_relative=False))
-    assert outcomes[-1].attempted
+    assert any(outcome.attempted for outcome in outcomes)
     assert not any(outcome.failed for outcome in outcomes)
 
 

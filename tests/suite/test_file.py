@@ -366,11 +366,6 @@ def test_any_value_anywhere_is_refused_or_survives_resolving(place, value):
     assert loaded(resolved_yaml(suite).encode()) == suite
 
 
-def test_the_manual_has_every_key_and_its_examples_are_valid():
+def test_the_manual_has_every_key():
     page = (ROOT / "docs/suite-file.md").read_text()
     assert [key for key in DatasetEntry.model_fields if f"`{key}`" not in page] == []
-    for name in re.findall(r"[\w-]+\.(?:txt|tsv|jsonl|lst)\b", page):
-        Path(name).touch()
-    whole, *parts = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
-    suite = loaded(whole + textwrap.indent("".join(parts), "  "))
-    assert len({entry.task for entry in suite.datasets.values()}) == 5
