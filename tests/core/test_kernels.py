@@ -31,7 +31,7 @@ import json, sys, numpy as np
 {before}
 from own import plus, total
 totals = [total(np.array([1, 2, 4], dtype))[-1] for dtype in {dtypes}]
-compiled = [sum(each._dispatcher.stats.cache_misses.values()) for each in (total, plus)]
+compiled = [sum(each.stats.cache_misses.values()) for each in (total._dispatcher, plus._inner)]
 print(json.dumps(dict(totals=totals, compiled=compiled, compiler="numba.cpython.printimpl" in sys.modules)))
 """
 CATALOGUE = """
@@ -43,7 +43,7 @@ for case in all_cases():
     evaluator = ss.Evaluator(case.spec)
     evaluator.add(prediction, target, inputs=inputs)
     scores.append(evaluator.compute().to_json())
-print(json.dumps([scores, "numba.cpython.printimpl" in sys.modules]))
+print(json.dumps([scores, [name for name in ("numba.cpython.printimpl", "scipy.linalg") if name in sys.modules]]))
 """
 
 
@@ -82,6 +82,18 @@ def test_a_callee_compiles_once_and_a_cached_kernel_needs_no_compiler(start):
     assert start("int64") == {"compiled": [1, 1], "compiler": True}
     assert start("int64") == {"compiled": [0, 0], "compiler": False}
     assert start("int64", "float64") == {"compiled": [1, 1], "compiler": True}
+
+
+def test_a_callee_can_be_called_from_python_too_and_numba_is_left_as_it_was(start):
+    before = """
+from numba.core.codegen import CPUCodeLibrary as Library
+from own import plus, total
+theirs = Library._optimize_functions
+assert total(np.array([1, 2]))[-1] == plus(1, 2) == 3
+assert Library._optimize_functions is theirs
+"""
+    assert start("int64", before=before)["compiled"] == [1, 1]
+    assert start("int64", before=before)["compiled"] == [0, 0]
 
 
 @pytest.mark.slow
@@ -127,6 +139,6 @@ def test_a_full_disk_does_not_end_the_job(start, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_metric_scores_the_same_from_the_cache_without_the_compiler():
+def test_every_metric_scores_the_same_from_the_cache_without_the_compiler_or_scipys_algebra():
     scores, _ = python(CATALOGUE)
-    assert python(CATALOGUE) == [scores, False]
+    assert python(CATALOGUE) == [scores, []]

@@ -1,4 +1,4 @@
-"""numba, set up for kernels: where their cache lies, and two shortcuts that make a process start sooner."""
+"""numba, set up for kernels: where their cache lies, and the shortcuts that make a process start sooner."""
 
 import contextlib
 import functools
@@ -7,6 +7,7 @@ import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numba
@@ -15,16 +16,29 @@ import numba
 LAST_TRIED = (0, 68)
 
 
-def dispatcher_of(function: Callable[..., Any]) -> Any:
-    """What compiles `function` for each combination of types, or loads it from the cache."""
-    dispatcher = _cached(
-        functools.partial(numba.njit, function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    )
+def dispatcher_of(function: Callable[..., Any], *, inner: bool = False) -> Any:
+    """What compiles `function` for each combination of types, or loads it from the cache.
+
+    An `inner` one serves other kernels alone, which saves compiling the code that takes Python's arguments.
+    """
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": inner}
+    dispatcher = _cached(functools.partial(numba.njit, _renamed(function) if inner else function, **options))
     if numba.version_info.short <= LAST_TRIED and not numba.config.DISABLE_JIT:
         with contextlib.suppress(AttributeError, ImportError):
             _ignore_literals(dispatcher)
             _load_without_the_compiler(dispatcher._cache)
+            if numba.version_info.short == LAST_TRIED:
+                _skip_declarations(dispatcher._compiler)
     return dispatcher
+
+
+def _renamed(function: Any) -> Any:
+    """The cache goes by names, and must never hand an inner kernel to Python."""
+    twin = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    twin.__qualname__ = f"{function.__qualname__}_inner"
+    return twin
 
 
 def _cached(jit: Callable[..., Any]) -> Any:
@@ -60,6 +74,28 @@ def _ignore_literals(dispatcher: Any) -> None:
     """Left alone, numba compiles a callee once for a variable that starts as `0`, and again for any integer."""
     template_of, unliteral = dispatcher.get_call_template, numba.types.unliteral
     dispatcher.get_call_template = lambda types, named: template_of(tuple(map(unliteral, types)), named)
+
+
+def _skip_declarations(compiler: Any) -> None:
+    """numba builds an optimiser for every function that a module merely names. The code is the same without."""
+    from numba.core.codegen import CPUCodeLibrary as Library
+
+    compile_, optimise = compiler.compile, Library._optimize_functions
+
+    def optimise_definitions(library: Any, module: Any) -> None:
+        module.data_layout = library._codegen._data_layout
+        defined = [function for function in module.functions if not function.is_declaration]
+        optimise(library, SimpleNamespace(functions=defined))
+
+    def compile_kernel(*signature: Any) -> Any:
+        # numba holds its lock here, so no other library's code is compiled meanwhile.
+        before, Library._optimize_functions = Library._optimize_functions, optimise_definitions
+        try:
+            return compile_(*signature)
+        finally:
+            Library._optimize_functions = before
+
+    compiler.compile = compile_kernel
 
 
 def _load_without_the_compiler(cache: Any) -> None:

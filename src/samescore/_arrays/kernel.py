@@ -12,6 +12,7 @@ def kernel(function: Function) -> Function:
 
     A kernel may call other kernels. Keep those in one file, because numba renews a cached kernel only when
     its own file changes. Each combination of dtypes and layouts compiles apart, and indices are not checked.
+    Write reductions as loops: with one of NumPy's inside, loading the kernel imports SciPy's linear algebra.
     """
     return cast(Function, _Kernel(function))
 
@@ -32,7 +33,13 @@ class _Kernel(functools.partial[Any]):
         self.__setstate__((dispatcher, (), {}, vars(self)))  # type: ignore[attr-defined]
         return dispatcher
 
+    @functools.cached_property
+    def _inner(self) -> Any:
+        from samescore._arrays.compiler import dispatcher_of
+
+        return dispatcher_of(vars(self)["__wrapped__"], inner=True)
+
     @property
     def _numba_type_(self) -> Any:
         """What numba reads when another kernel calls this one."""
-        return self._dispatcher._numba_type_
+        return self._inner._numba_type_

@@ -127,8 +127,11 @@ def _log(values: np.ndarray, logs: np.ndarray) -> None:
 @kernel
 def _normalise(logits: np.ndarray, tops: np.ndarray, rests: np.ndarray) -> None:
     for row in range(len(logits)):
-        best = np.argmax(logits[row])
-        top, others = np.float64(logits[row, best]), 0.0
+        best, largest = 0, logits[row, 0]
+        for index in range(1, logits.shape[1]):
+            if logits[row, index] > largest:
+                best, largest = index, logits[row, index]
+        top, others = np.float64(largest), 0.0
         for index in range(logits.shape[1]):
             if index != best:
                 others += math.exp(logits[row, index] - top)

@@ -118,7 +118,9 @@ def _minimum(loss: Callable[[float], Loss], here: Loss) -> tuple[float, Loss]:
 def _losses(logits: np.ndarray, target: np.ndarray, inverse: float, terms: np.ndarray) -> None:
     """Fill in each row's `Loss`. The slope is the mean logit less the target's, and the curvature the variance."""
     for row in range(len(logits)):
-        top = np.float64(logits[row].max())
+        top = -math.inf
+        for index in range(logits.shape[1]):
+            top = max(top, np.float64(logits[row, index]))
         mass = first = second = 0.0
         for index in range(logits.shape[1]):
             gap = logits[row, index] - top
