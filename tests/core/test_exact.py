@@ -80,7 +80,18 @@ def test_integer_sums_outgrow_64_bits(values):
 @seeded
 @given(st.floats(0, sys.float_info.max))
 def test_a_root_is_rounded_as_ieee_rounds_it(value):
-    assert rounded_root(Fraction(value)) == math.sqrt(value)
+    assert rounded_root(*value.as_integer_ratio()) == math.sqrt(value)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_whole_floats_leave_the_digits_that_any_floats_would(dtype):
+    values = np.random.default_rng(0).integers(-2000, 1000, (50, 3)).astype(dtype)
+    whole, halved = ExactSums(3), ExactSums(3)
+    whole.add(values)
+    for half in (0.5, -0.5):
+        halved.add(values.astype(float) / 2 + half / 2)
+    assert whole.fractions() == values.astype(int).sum(0).tolist()
+    assert all(np.array_equal(part, halved.encode()[name]) for name, part in whole.encode().items())
 
 
 def test_infinities_add_as_floats_do_and_overflow_is_infinite():

@@ -70,6 +70,68 @@ def test_a_resample_scores_as_its_samples_would(case):
     )
 
 
+def labels(random, size, kinds=4):
+    return random.integers(0, kinds, size), random.integers(0, kinds, size)
+
+
+def class_scores(random, size):
+    return random.integers(0, 3, (size, 4)).astype(np.float32), random.integers(0, 4, size)
+
+
+def binary_scores(random, size):
+    return random.choice([-0.0, 0.0, 0.5, 0.7, 2.0], size), random.integers(0, 2, size)
+
+
+AT_ONCE = [
+    *(
+        (f"{name}(average={how})", labels)
+        for name in ("f1", "precision", "recall")
+        for how in ("macro", "micro", "weighted")
+    ),
+    *((f"{name}(ignore_index=0)", labels) for name in ("f1", "mcc", "kappa")),
+    ("f1(ignore_index=1)", lambda random, size: labels(random, (size, 5))),
+    ("f1(average=binary)", lambda random, size: labels(random, size, 3)),
+    ("recall(average=binary, threshold=0.6)", binary_scores),
+    ("f1", lambda random, size: [side.astype(str) for side in labels(random, size)]),
+    ("mcc", labels),
+    ("kappa", class_scores),
+    ("spearman", binary_scores),
+    ("spearman", lambda random, size: random.random((2, size), np.float32)),
+    ("auroc", binary_scores),
+    ("auroc(ignore_index=2)", lambda random, size: (random.random(size), random.integers(0, 3, size))),
+    (
+        "auroc(multilabel=True)",
+        lambda random, size: (random.random((size, 3)), random.integers(0, 2, (size, 3))),
+    ),
+    ("auroc(scores=logits, average=weighted)", class_scores),
+    ("average_precision", binary_scores),
+    ("average_precision(scores=logits)", class_scores),
+]
+
+
+@pytest.mark.parametrize("size", [3, 60])
+@pytest.mark.parametrize(("spec", "data"), AT_ONCE, ids=[spec for spec, _ in AT_ONCE])
+def test_resamples_scored_at_once_have_the_bits_of_each_scored_alone(spec, data, size):
+    random = np.random.default_rng(1)
+    evaluator = ss.Evaluator({"key": spec})
+    evaluator.add(*data(random, size), ids=range(size))
+    (member,), times = evaluator._panel.members, random.multinomial(size, np.ones(size) / size, 25)
+    evidence = evaluator.compute()._evidence
+    rescorer = Rescorer(member, evidence.of(member))
+    drawn = (Totals.of(evidence.samples.take(np.repeat(np.arange(size), row))) for row in times)
+    assert rescorer._resampler is not None
+    np.testing.assert_array_equal(
+        rescorer(times)["key"], [member.scores(each)["key"].value for each in drawn]
+    )
+
+
+def test_a_resample_too_large_for_64_bits_is_scored_alone():
+    result = m.Mcc()([1, 1, 0, 0], [1, 0, 0, 0])
+    (member,) = result._evidence.panel.members
+    rescored = Rescorer(member, result._evidence.of(member))(np.full((1, 4), 2**40))
+    assert rescored["mcc"] == [pytest.approx(3**-0.5)]
+
+
 @pytest.mark.parametrize("metric", [m.Pearson(), m.R2()], ids=["pearson", "r2"])
 def test_resampled_moments_survive_offsets_and_extreme_scales(metric):
     x, y = np.random.default_rng(0).integers(0, 100, (2, 50)).astype(float)

@@ -5,17 +5,18 @@ summed in plain float64, in the samples' fixed order: that is reproducible, and 
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from samescore._arrays import kernel, widen
 from samescore._core.identity import digest
 from samescore._core.ledger import Totals
+from samescore._core.metric import BuiltIn
 from samescore._core.samples import Samples
 from samescore._core.statistics import Max, Min, Moments, Statistic, Sum, Tally
 from samescore._core.tally import TallyTotal, distinct_keys
@@ -29,7 +30,11 @@ if TYPE_CHECKING:
 Scores = dict[str, np.ndarray]
 #: Given multiplicities of the shape (R, N), the R totals of one statistic.
 _Retotaller = Callable[[np.ndarray], Iterator[Any]]
+#: Given multiplicities of the shape (R, N), R scores.
+Resampler = Callable[[np.ndarray], Sequence[float] | np.ndarray]
 
+_MOST_ROWS = 2**21  # Below this, the cube of a resample's number of rows fits an int64.
+_BLOCK_CELLS = 2**17
 _MODERATE = 1e50  # Sums of weighted squares of such numbers, or of their inverses, stay well within float64.
 
 
@@ -98,26 +103,88 @@ def scores_alone(
     return {key: column[kinds] for key, column in scores.items()}
 
 
+class Resampled(ABC):
+    """A built-in metric of one key that scores many resamples at once. A subclass must keep its formula."""
+
+    @abstractmethod
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
+        """For unweighted samples, what gives the very bits that `_scores` gives for each resample. It is never
+        asked about a resample of 2^21 rows or more. None leaves the work to `_scores`."""
+
+
+class Groups:
+    """Rows in `count` numbered groups. Called with multiplicities (R, N), it gives the groups' sizes (R, count)."""
+
+    def __init__(self, numbers: np.ndarray, owners: np.ndarray, count: int) -> None:
+        order = np.argsort(numbers)
+        self._owners, self._count = owners[order], count
+        self._filled, self._starts = np.unique(numbers[order], return_index=True)
+
+    def __call__(self, times: np.ndarray) -> np.ndarray:
+        sizes = times.take(self._owners, 1)
+        if len(self._filled) < len(self._owners):
+            sizes = np.add.reduceat(sizes, self._starts, 1)
+        if len(self._filled) == self._count:
+            return sizes
+        spaced = np.zeros((len(times), self._count), np.int64)
+        spaced[:, self._filled] = sizes
+        return spaced
+
+
+def rows_of(statistic: Statistic) -> tuple[list[np.ndarray], np.ndarray]:
+    """The columns of the rows that count, and the sample that each row belongs to."""
+    columns, owners = dict(statistic._columns), statistic._spread(np.arange(len(statistic)))
+    if not isinstance(statistic, Tally):
+        return list(columns.values()), owners
+    counted = columns.pop("where", np.ones(len(owners), bool)).astype(bool)
+    return [widen(column[counted]) for column in columns.values()], owners[counted]
+
+
 class Rescorer:
     """Called with multiplicities of the shape (R, N), it gives R scores for each of a metric's keys."""
 
     def __init__(self, member: "Member", samples: Samples) -> None:
-        self._member, self._weight = member, samples.weight
+        self._member, self._samples = member, samples
+        weighted, metric = samples.weight is not None, member.metric
         self._sums = {
-            name: np.ascontiguousarray(widen(each._columns["values"]))
+            name: _summer(widen(each._columns["values"]), weighted)
             for name, each in samples.statistics.items()
             if isinstance(each, Sum)
         }
-        self._others = {
-            name: _retotaller(each, samples.weight)
-            for name, each in samples.statistics.items()
+        self._weights = _summer(np.ones(samples.size, np.int64), weighted)
+        self._resampler = None
+        if not weighted and isinstance(metric, Resampled) and type(metric).value is BuiltIn.value:
+            self._resampler = metric._resampler(samples.statistics)
+
+    def __call__(self, times: np.ndarray) -> Scores:
+        if self._resampler is None or (times @ self._heights).max() >= _MOST_ROWS:
+            return self._from_totals(times)
+        sizes = (
+            column.size for each in self._samples.statistics.values() for column in each._columns.values()
+        )
+        step = max(1, _BLOCK_CELLS // max(1, *sizes))
+        blocks = [self._resampler(times[start : start + step]) for start in range(0, len(times), step)]
+        (key,) = self._member.renamed(cast(BuiltIn, self._member.metric)._keys())
+        return {key: np.concatenate(blocks, dtype=np.float64)}
+
+    @cached_property
+    def _heights(self) -> np.ndarray:
+        """The most rows that each sample has in any statistic, and at least one."""
+        lengths = [each._lengths for each in self._samples.statistics.values() if each._lengths is not None]
+        return np.asarray(np.max([np.ones(self._samples.size, np.int64), *lengths], axis=0))
+
+    @cached_property
+    def _others(self) -> dict[str, _Retotaller]:
+        return {
+            name: _retotaller(each, self._samples.weight)
+            for name, each in self._samples.statistics.items()
             if not isinstance(each, Sum)
         }
 
-    def __call__(self, times: np.ndarray) -> Scores:
-        shares = times if self._weight is None else times * self._weight
-        sums = {name: _weighted_sums(shares, values) for name, values in self._sums.items()}
-        weights = _weighted_sums(shares, np.ones(times.shape[1], np.int64))
+    def _from_totals(self, times: np.ndarray) -> Scores:
+        weight = self._samples.weight
+        shares = (times if weight is None else times * weight).astype(np.float64, "C", copy=False)
+        sums, weights = {name: summer(shares) for name, summer in self._sums.items()}, self._weights(shares)
         if not self._others:
             return _scores_of_sums(self._member, sums, weights, alone=False)
         others = {name: totals_of(times) for name, totals_of in self._others.items()}
@@ -161,13 +228,12 @@ class _Counted(TallyTotal):
 class _Scattered:
     """Stands in for the total of `Moments`."""
 
-    def __init__(self, outputs: list[list[float]]) -> None:
+    def __init__(self, outputs: list[list[Any]]) -> None:
         self._outputs = outputs
 
     def scatters(self) -> list[Scatter]:
-        rounded = (map(Fraction, sums) for sums in self._outputs)
-        # Rounding must not carry a correlation beyond 1.
-        return [Scatter(max(xx, xy * xy / (yy or 1)), yy, xy, residual) for xx, yy, xy, residual in rounded]
+        """With floats in the place of fractions."""
+        return [Scatter(*sums) for sums in self._outputs]
 
 
 def _scores_of_sums(
@@ -212,10 +278,8 @@ def _rescatterer(moments: Statistic, weight: np.ndarray | None) -> _Retotaller:
 
 
 def _recounter(tally: Statistic, weight: np.ndarray | None) -> _Retotaller:
-    columns = dict(tally._columns)
-    counted = columns.pop("where", np.ones(tally._height(), bool)).astype(bool)
-    owners = tally._spread(np.arange(len(tally)))[counted]
-    keys, codes = distinct_keys([widen(column[counted]) for column in columns.values()])
+    columns, owners = rows_of(tally)
+    keys, codes = distinct_keys(columns)
 
     def recount(times: np.ndarray) -> TallyTotal:
         counts = np.bincount(codes, times[owners], len(keys[0])).astype(np.int64)
@@ -233,17 +297,22 @@ def _retaker(statistic: Statistic, weight: np.ndarray | None) -> _Retotaller:
     return lambda times: (Totals.of(samples.take(rows.repeat(each))).parts[""] for each in times)
 
 
-def _weighted_sums(shares: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`shares @ values`, in one order of summation on any machine and with any number of threads."""
-    columns = values.reshape(len(values), -1)
-    sums = np.zeros((len(shares), columns.shape[1]), np.result_type(shares, values))
-    if sums.dtype.kind == "i" and int(np.abs(columns).max(initial=0)) * len(values) < 2**50:
-        # Such integers add without rounding in any order, so the fastest product will do.
-        sums[:] = shares.astype(np.float64) @ columns.astype(np.float64)
-    else:
-        sums = sums.astype(np.float64)
-        _accumulate(shares.astype(np.float64), columns.astype(np.float64), sums)
-    return sums.reshape(len(shares), *values.shape[1:])
+def _summer(values: np.ndarray, weighted: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """`shares @ values` for any shares, in one order of summation on any machine and with any number of threads."""
+    columns = np.ascontiguousarray(values.reshape(len(values), -1), np.float64)
+    # Small integers add without rounding in any order, so the fastest product will do.
+    small = float(np.abs(columns).max(initial=0)) * len(values) < 2**50
+    exact = not weighted and small and (np.trunc(columns) == columns).all()
+
+    def summed(shares: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(shares), columns.shape[1]))
+        if exact:
+            sums += shares @ columns
+        else:
+            _accumulate(shares, columns, sums)
+        return sums.astype(values.dtype if exact else np.float64).reshape(len(shares), *values.shape[1:])
+
+    return summed
 
 
 @kernel

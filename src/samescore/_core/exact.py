@@ -26,8 +26,11 @@ _DIGITS = 36
 _LOW = 0xFFFFFFFF
 _MAGNITUDE = 0x7FFFFFFFFFFFFFFF
 _BLOCK = 2048  # A block stays in the L1 cache, and 2^11 slices of up to 51 bits fit an int64.
+_FEW = 2**12  # So few values are not worth compiling a further kernel for.
 _ONE = np.empty((0, 0))  # Stands for a factor that is left out.
 
+#: A number that is taken at its exact value.
+Exact = Fraction | int | float
 #: The sums of a block's upper and lower slices, then the bits that show a value too large, or too fine, for them.
 _Slices = tuple[int, int, int, int]
 _NO_SLICES = (0, 0, 0, 0)
@@ -55,9 +58,15 @@ class ExactSums:
         letter = values.dtype.kind
         if letter == "f":
             self._extend(2 * _DIGITS)
-            _add_floats(self.digits, self.special, _columns(values))
+            if _are_few_counts(values):
+                digits = np.zeros_like(self.digits)
+                digits[:, digits.shape[1] // 2] = values.sum(0, np.int64)
+                _add_digits(self.digits, digits)
+            else:
+                _add_floats(self.digits, self.special, _columns(values))
         else:
-            _add_integers(self.whole, np.ascontiguousarray(values, None if letter == "b" else np.int64))
+            as_given = letter == "b" and values.size > _FEW
+            _add_integers(self.whole, np.ascontiguousarray(values, None if as_given else np.int64))
 
     def add_products(self, *factors: np.ndarray) -> None:
         """Add the unrounded products of two or three arrays of the shape (terms, width)."""
@@ -156,13 +165,30 @@ def rounded(number: Fraction) -> float:
         return math.inf if number > 0 else -math.inf
 
 
-def rounded_root(number: Fraction) -> float:
-    """The float nearest to the square root, also where `number` itself is too large or small for a float."""
-    shift = max(0, 64 - (number.numerator.bit_length() - number.denominator.bit_length()) // 2)
-    scaled = number * 4**shift
-    root = math.isqrt(math.floor(scaled))
+def rounded_correlation(covariance: Exact, first: Exact, second: Exact) -> float:
+    """The float nearest to covariance / sqrt(first * second), and no further out than 1; NaN without spread."""
+    if not first or not second:
+        return math.nan
+    (a, b), (c, d), (e, f) = (number.as_integer_ratio() for number in (covariance, first, second))
+    below = b * b * c * e
+    size = rounded_root(min(a * a * d * f, below), below)
+    return size if a >= 0 else -size
+
+
+def rounded_root(above: int, below: int) -> float:
+    """The float nearest to the square root of a ratio, which may itself be too small for a float."""
+    shift = max(0, 64 - (above.bit_length() - below.bit_length()) // 2)
+    scaled, rest = divmod(above << 2 * shift, below)
+    root = math.isqrt(scaled)
     # Half a unit marks a root that was cut short, so that it cannot be taken for a tie.
-    return rounded(Fraction(2 * root + (root * root != scaled), 2 << shift))
+    return (2 * root + bool(rest or root * root != scaled)) / (2 << shift)
+
+
+def _are_few_counts(values: np.ndarray) -> bool:
+    """Whether these floats are small integers, as TER's edits and lengths are with one reference."""
+    if not (0 < values.size <= _FEW and float(values.item(0)).is_integer()):
+        return False
+    return bool((np.trunc(values) == values).all() and float(abs(values).max()) < 2**40)
 
 
 def _columns(values: np.ndarray) -> np.ndarray:

@@ -1,15 +1,19 @@
 """Scores of the whole confusion matrix: MCC, Cohen's kappa, and the matrix itself."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from samescore._core.exact import rounded, rounded_root
+from samescore._core.evidence import Resampled, Resampler
+from samescore._core.exact import rounded, rounded_correlation
 from samescore._core.metric import Probe, Score, undefined
+from samescore._core.statistics import Statistic
 from samescore._errors import InputError
 from samescore.metrics._counts import ClassCounts, Pairs
 from samescore.metrics._labels import Classifier
@@ -17,8 +21,23 @@ from samescore.metrics._labels import Classifier
 _DENSE_CLASSES = 2048
 
 
+class _Sums(NamedTuple):
+    """Sums over the classes, in numbers that do not round: of hits, predictions, targets, and their products."""
+
+    hits: Any
+    predicted: Any
+    support: Any
+    crossed: Any
+    predicted_squares: Any
+    support_squares: Any
+
+    @property
+    def spreads(self) -> tuple[Any, Any]:
+        return self.predicted**2 - self.predicted_squares, self.support**2 - self.support_squares
+
+
 @dataclass(frozen=True, kw_only=True)
-class _SingleLabel(Classifier):
+class _SingleLabel(Classifier, Resampled):
     higher_is_better = True
 
     #: A binary score at or above this predicts the positive class.
@@ -31,10 +50,18 @@ class _SingleLabel(Classifier):
                 f"{self.name} is not defined for multilabel=True. Use f1, or score each label apart."
             )
 
-    def _margins(self, totals: Mapping[str, Any]) -> tuple[Any, list[Any], list[Any]]:
-        """The number of hits, and each class's predictions and targets, in numbers that do not round."""
-        _, hits, predicted, support = ClassCounts(self._reading(self.threshold)).margins(totals)
-        return sum(_exact(hits)), _exact(predicted), _exact(support)
+    @abstractmethod
+    def _of(self, sums: _Sums) -> float: ...
+
+    def _sums(self, totals: Mapping[str, Any]) -> _Sums:
+        _, *margins = ClassCounts(self._reading(self.threshold)).margins(totals)
+        return _Sums(*_summed(*(np.array(_exact(counts), object) for counts in margins)))
+
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
+        recount = ClassCounts(self._reading(self.threshold)).recounter(statistics)
+        return lambda times: [
+            self._of(_Sums(*row)) for row in np.column_stack(_summed(*recount(times)[1:])).tolist()
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,13 +80,13 @@ class Mcc(_SingleLabel):
         return [ClassCounts(self._reading(self.threshold))]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
-        hits, predicted, support = self._margins(totals)
-        covariance = hits * sum(support) - _dot(predicted, support)
-        spreads = [sum(side) ** 2 - _dot(side, side) for side in (predicted, support)]
-        if not all(spreads):
+        sums = self._sums(totals)
+        if not all(spreads := sums.spreads):
             return {"mcc": undefined(f"all {'targets' if spreads[0] else 'predictions'} are of one class")}
-        size = min(1.0, rounded_root(Fraction(covariance**2, spreads[0] * spreads[1])))
-        return {"mcc": size if covariance >= 0 else -size}
+        return {"mcc": self._of(sums)}
+
+    def _of(self, sums: _Sums) -> float:
+        return rounded_correlation(sums.hits * sums.support - sums.crossed, *sums.spreads)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,15 +108,17 @@ class Kappa(_SingleLabel):
         return [(ClassCounts if self.weights is None else Pairs)(self._reading(self.threshold))]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
-        observed, expected = self._plain(totals) if self.weights is None else self._by_distance(totals)
-        if not expected:
-            return {"kappa": undefined("predictions and targets are all of one class")}
-        return {"kappa": rounded(1 - Fraction(observed, expected))}
+        value = self._of(self._sums(totals)) if self.weights is None else _kappa(*self._by_distance(totals))
+        return {
+            "kappa": undefined("predictions and targets are all of one class") if math.isnan(value) else value
+        }
 
-    def _plain(self, totals: Mapping[str, Any]) -> tuple[Any, Any]:
-        hits, predicted, support = self._margins(totals)
-        return (sum(support) - hits) * sum(predicted), sum(support) * sum(predicted) - _dot(
-            predicted, support
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
+        return super()._resampler(statistics) if self.weights is None else None
+
+    def _of(self, sums: _Sums) -> float:
+        return _kappa(
+            (sums.support - sums.hits) * sums.predicted, sums.support * sums.predicted - sums.crossed
         )
 
     def _by_distance(self, totals: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -150,6 +179,16 @@ class Confusion(Classifier):
         matrix = np.zeros((len(classes), len(classes)), counts.dtype)
         matrix[rows, columns] = counts
         return {"confusion": Score(matrix, details)}
+
+
+def _kappa(observed: Any, expected: Any) -> float:
+    return rounded(Fraction(expected - observed, expected)) if expected else math.nan
+
+
+def _summed(hits: np.ndarray, predicted: np.ndarray, support: np.ndarray) -> list[Any]:
+    """The fields of `_Sums`, for margins whose last axis is the class."""
+    terms = hits, predicted, support, predicted * support, predicted * predicted, support * support
+    return [term.sum(-1) for term in terms]
 
 
 def _exact(counts: np.ndarray) -> list[Any]:

@@ -12,7 +12,8 @@ import numpy as np
 from samescore._arrays import kernel
 from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
-from samescore._core.exact import rounded, rounded_root
+from samescore._core.evidence import Groups, Resampled, Resampler, rows_of
+from samescore._core.exact import rounded, rounded_correlation
 from samescore._core.metric import BuiltIn, Probe, Score, undefined
 from samescore._core.statistics import Moments, Rows, Statistic
 from samescore._core.threads import each
@@ -54,7 +55,7 @@ class R2(_FromMoments):
     _undefined_if = "the target is constant"
 
     def _of(self, scatter: Scatter) -> float:
-        return rounded(1 - scatter.residual / scatter.yy) if scatter.yy else math.nan
+        return rounded(1 - Fraction(scatter.residual) / Fraction(scatter.yy)) if scatter.yy else math.nan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +72,7 @@ class Pearson(_FromMoments):
     _undefined_if = _CONSTANT
 
     def _of(self, scatter: Scatter) -> float:
-        return _correlation(scatter.xy, scatter.xx, scatter.yy)
+        return rounded_correlation(scatter.xy, scatter.xx, scatter.yy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,7 @@ class _FromRanks(BuiltIn):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spearman(_FromRanks):
+class Spearman(_FromRanks, Resampled):
     """The correlation of the ranks of prediction (N,) and target (N,). Ties share their mean rank.
 
     It keeps every pair, and takes no weights.
@@ -107,7 +108,18 @@ class Spearman(_FromRanks):
         moments = MomentsTotal()
         moments._add(Moments(prediction[:, None], target[:, None]), None)
         (scatter,) = moments.scatters()
-        return _correlation(scatter.xy, scatter.xx, scatter.yy)
+        return rounded_correlation(scatter.xy, scatter.xx, scatter.yy)
+
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler:
+        columns, owners = rows_of(statistics["pairs"])
+        sides = [_groups_of(column, owners) for column in columns]
+
+        def scores(times: np.ndarray) -> list[float]:
+            x, y = (_centred_ranks(times, *side) for side in sides)
+            sums = (np.einsum("ij,ij,ij->i", times, *pair).tolist() for pair in [(x, y), (x, x), (y, y)])
+            return list(map(rounded_correlation, *sums))
+
+        return scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +142,7 @@ class Kendall(_FromRanks):
             pairs - _tied_pairs(side) for side in (prediction, target, joint)
         )
         balance = untied_x + untied_y - untied_in_one - 2 * _inversions(joint % span, span)
-        return _correlation(balance, untied_x, untied_y)
+        return rounded_correlation(balance, untied_x, untied_y)
 
 
 @dataclass(frozen=True)
@@ -173,11 +185,21 @@ def doubled_ranks(values: np.ndarray) -> np.ndarray:
     return ranks
 
 
-def _correlation(covariance: Fraction | int, first: Fraction | int, second: Fraction | int) -> float:
-    if not first or not second:
-        return math.nan
-    size = rounded_root(Fraction(covariance**2, first * second))
-    return size if covariance >= 0 else -size
+def _groups_of(values: np.ndarray, owners: np.ndarray) -> tuple[Groups, np.ndarray]:
+    """The rows by their value, ascending, and the group of each."""
+    distinct, numbers = np.unique(values, return_inverse=True)
+    return Groups(numbers, owners, len(distinct)), numbers
+
+
+def _centred_ranks(times: np.ndarray, groups: Groups, numbers: np.ndarray) -> np.ndarray:
+    """For each resample and row, twice the distance from the mean rank to the row's."""
+    sizes = groups(times)
+    ranks = sizes.cumsum(1)
+    total = ranks[:, -1:].copy()
+    ranks *= 2
+    ranks -= sizes
+    ranks -= total
+    return np.asarray(ranks.take(numbers, 1))
 
 
 def _tied_pairs(values: np.ndarray) -> int:

@@ -1,6 +1,6 @@
 """The counts behind precision, recall, F1, MCC, kappa and the confusion matrix."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from samescore._arrays import cast, namespace
 from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
+from samescore._core.evidence import Groups, rows_of
 from samescore._core.metric import Probe
 from samescore._core.statistics import Statistic, Sum, Tally
 from samescore.metrics._labels import Label, Reading
@@ -66,6 +67,25 @@ class ClassCounts(LabelProbe, Screened):
         predicted[np.searchsorted(labels, predictions)] = prediction_counts
         np.add.at(support, np.searchsorted(labels, targets), target_counts)
         return Margins(self.reading.names(labels), hits, predicted, support)
+
+    def recounter(self, statistics: Mapping[str, Statistic]) -> Callable[[np.ndarray], Margins]:
+        """For single labels: from multiplicities to margins with a row for each resample. A class that one lacks
+        has zeros there."""
+        (targets, right), owners = rows_of(statistics["targets"])
+        (predictions,), _ = rows_of(statistics["predictions"])
+        labels, numbers = np.unique(np.concatenate([targets, predictions]), return_inverse=True)
+        (actual, guessed), hit = np.split(numbers, 2), right == 1
+        hits, alarms, misses = (
+            Groups(side[rows], owners[rows], len(labels))
+            for side, rows in [(actual, hit), (guessed, ~hit), (actual, ~hit)]
+        )
+        classes = self.reading.names(labels)
+
+        def recount(times: np.ndarray) -> Margins:
+            found = hits(times)
+            return Margins(classes, found, found + alarms(times), found + misses(times))
+
+        return recount
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from samescore._core.batch import Batch
+from samescore._core.evidence import Resampled, Resampler
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Statistic
 from samescore._errors import InputError
@@ -17,7 +18,7 @@ from samescore.metrics._labels import Classifier
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Ratio(Classifier):
+class _Ratio(Classifier, Resampled):
     """A ratio for each class, and its average.
 
     `binary` reports the `positive` class of two, `macro` is the plain mean over the classes that occur,
@@ -81,6 +82,26 @@ class _Ratio(Classifier):
         if not below.any():
             return {self.name: undefined(nothing, details)}
         return {self.name: Score(math.fsum(above) / math.fsum(below), details)}
+
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
+        if self.multilabel:
+            return None
+        recount = ClassCounts(self._reading(self.threshold)).recounter(statistics)
+        return lambda times: self._of_resamples(recount(times))
+
+    def _of_resamples(self, margins: Margins) -> np.ndarray:
+        above, below = self._ratio(margins)
+        ratios = above / np.where(below > 0, below, 1)
+        occurs = margins.predicted + margins.support > 0
+        if self.average == "binary":
+            positive = np.array([name == self.positive for name in margins.classes], bool)
+            below = below * positive * (occurs.sum(1, keepdims=True) <= 2)
+            above = above * positive
+        elif self.average == "macro":
+            above, below = ratios, occurs
+        elif self.average == "weighted":
+            above, below = ratios * margins.support, margins.support
+        return np.array([*map(math.fsum, above.tolist())]) / np.where(below.any(1), below.sum(1), math.nan)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,16 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from samescore._arrays import Array, cast, kernel, namespace
 from samescore._core.batch import Batch
+from samescore._core.evidence import Resampled, Resampler, rows_of
 from samescore._core.metric import Probe, Score, undefined
 from samescore._core.statistics import Rows, Statistic
 from samescore._core.threads import each, threads_for
@@ -35,7 +36,7 @@ class Sweep(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Curve(Classifier):
+class _Curve(Classifier, Resampled):
     higher_is_better = True
     _needs: ClassVar[str]
 
@@ -60,31 +61,47 @@ class _Curve(Classifier):
         if scores.ndim == 1:
             return {self.name: self._finished(self._area(sweep(scores, target, weights)))}
 
-        def flags(label: int) -> np.ndarray:
-            if self.multilabel:
-                return target[:, label]  # type: ignore[no-any-return]
-            return np.where(target == _IGNORED, np.int8(_IGNORED), target == label)
-
+        flags = partial(self._flags, target)
         labels = range(scores.shape[1])
         sweeps = each(
             lambda label: sweep(scores[:, label], flags(label), weights), labels, _SORTING_COST * scores.size
         )
-        areas, support = (
-            np.array([self._area(one) for one in sweeps]),
-            np.array([one.positives for one in sweeps]),
-        )
+        areas, support = [self._area(one) for one in sweeps], [one.positives for one in sweeps]
         names = self._reading().names(np.arange(len(labels)))
-        details = {"classes": names, "per_class": areas.tolist(), "support": support.tolist()}
+        details = {"classes": names, "per_class": areas, "support": support}
         if self.average == "micro":
             pooled = None if weights is None else np.tile(weights, len(labels))
             area = self._area(
                 sweep(scores.T.ravel(), np.concatenate([flags(label) for label in labels]), pooled)
             )
             return {self.name: self._finished(area, details)}
-        defined = ~np.isnan(areas)
-        shares = support[defined] if self.average == "weighted" else np.ones(defined.sum())
-        area = math.fsum(areas[defined] * shares) / math.fsum(shares) if defined.any() else math.nan
-        return {self.name: self._finished(area, details, int((~defined).sum()))}
+        return {self.name: self._finished(self._averaged(sweeps), details, sum(map(math.isnan, areas)))}
+
+    def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
+        (scores, target), owners = rows_of(statistics["ranked"])
+        if scores.ndim == 1:
+            resweep = _resweeper(scores, target, owners)
+            return lambda times: [*map(self._area, resweep(times))]
+        if self.average == "micro":
+            return None
+        classes = [
+            _resweeper(column, self._flags(target, label), owners) for label, column in enumerate(scores.T)
+        ]
+        return lambda times: [*map(self._averaged, zip(*(one(times) for one in classes), strict=True))]
+
+    def _flags(self, target: np.ndarray, label: int) -> np.ndarray:
+        if self.multilabel:
+            return target[:, label]
+        return np.where(target == _IGNORED, np.int8(_IGNORED), target == label)
+
+    def _averaged(self, sweeps: Sequence[Sweep]) -> float:
+        """The mean over the classes that have an area."""
+        terms, shares = [], []
+        for one in sweeps:
+            if not math.isnan(area := self._area(one)):
+                shares.append(one.positives if self.average == "weighted" else 1.0)
+                terms.append(area * shares[-1])
+        return math.fsum(terms) / math.fsum(shares) if shares else math.nan
 
     def _finished(self, area: float, details: Mapping[str, Any] | None = None, left_out: int = 0) -> Score:
         if math.isnan(area):
@@ -108,8 +125,12 @@ class Auroc(_Curve):
     _needs = "both positive and negative targets"
 
     def _area(self, sweep: Sweep) -> float:
-        pairs = Fraction(sweep.positives) * Fraction(sweep.negatives)
-        return max(0.0, float(1 - Fraction(sweep.inversions) / pairs)) if pairs else math.nan
+        (a, b), (c, d) = sweep.positives.as_integer_ratio(), sweep.negatives.as_integer_ratio()
+        if not a * c:
+            return math.nan
+        inversions, scale = sweep.inversions.as_integer_ratio()
+        pairs = a * c * scale  # As integers, so that only the quotient is rounded.
+        return max(0.0, (pairs - inversions * b * d) / pairs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,6 +229,22 @@ def sweep(scores: np.ndarray, flags: np.ndarray, weights: np.ndarray | None) -> 
     order = np.lexsort([weights, scores])
     positive, negative = order[flags[order] == 1], order[flags[order] == 0]
     return Sweep(*_sweep(scores[positive], scores[negative], weights[positive], weights[negative]))
+
+
+def _resweeper(
+    scores: np.ndarray, flags: np.ndarray, owners: np.ndarray
+) -> Callable[[np.ndarray], Iterator[Sweep]]:
+    """Sorts once. In the sweep of a resample, a row weighs as much as its sample was drawn."""
+    scores = np.asarray(scores, None if scores.dtype.kind == "f" else np.float64)
+    order = np.argsort(scores)
+    sides = [order[flags[order] == flag] for flag in (1, 0)]
+    (positives, negatives), drawn = (scores[side] for side in sides), [owners[side] for side in sides]
+
+    def resweep(times: np.ndarray) -> Iterator[Sweep]:
+        weights = (times.take(side, 1).astype(np.float64, "C") for side in drawn)
+        return (Sweep(*_sweep(positives, negatives, *both)) for both in zip(*weights, strict=True))
+
+    return resweep
 
 
 def _sort(pieces: list[np.ndarray]) -> None:
