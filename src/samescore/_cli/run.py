@@ -15,18 +15,20 @@ from samescore._cluster.cpus import fix_threads
 from samescore._core.display import printable
 from samescore._errors import InputError
 from samescore._models.questions import Task
+from samescore._report.folder import with_infinities
 from samescore._report.summary import show_summary
 from samescore._report.terminal import show
 from samescore._report.uncertainty import Uncertainty
-from samescore._suite.file import load_suite, parse_suite
+from samescore._suite.file import load_with_lines, parse_suite
 from samescore._suite.launch import ExecutorName, Outcome, Request, launch
 from samescore._suite.planning import Work
 from samescore._suite.preview import show_preview
 from samescore._suite.schema import Suite
 from samescore._suite.stages import StageName
+from samescore._suite.wording import LineOf, no_line
 
 #: What results.json has beyond what `--json` prints. Equal runs print the same bytes, so times are left out.
-_STORED_ONLY = ("run", "key", "seconds", "leads", "plots", "samples", "higher_is_better")
+_STORED_ONLY = ("run", "key", "infinite", "seconds", "leads", "plots", "samples", "higher_is_better")
 
 
 def _text(help_text: str, metavar: str = "TEXT", *names: str) -> Any:
@@ -145,14 +147,22 @@ def run(
     )
 
     def prepare() -> Work:
+        line_of: LineOf
         if suite is None:
-            parsed = _suite_of_flags(about_model, about_data, seed)
+            parsed, line_of = _suite_of_flags(about_model, about_data, seed), no_line
         elif key := next(iter(about_model | about_data), None):
             flag = "--model" if key == "path" else f"--{key.replace('_', '-')}"
             raise InputError(f"{flag} cannot be given beside a suite. Put `{key}` into {suite}.")
         else:
-            parsed = load_suite(suite)
-        return Work(parsed, limit=limit, batch_size=batch_size, download=not dry_run, flags=suite is None)
+            parsed, line_of = load_with_lines(suite)
+        return Work(
+            parsed,
+            limit=limit,
+            batch_size=batch_size,
+            download=not dry_run,
+            flags=suite is None,
+            line_of=line_of,
+        )
 
     request = Request(
         executor=executor,
@@ -201,9 +211,9 @@ def _present(outcome: Outcome, *, as_json: bool, is_single: bool, out: Path | No
     elif "jobs" in document:
         show_preview(document["jobs"])
     elif is_single and document["results"]:
-        show(document["results"], document["run"]["workers"])
+        show(with_infinities(document)["results"], document["run"]["workers"])
     elif not is_single and (document["results"] or failures):
-        show_summary(document)
+        show_summary(with_infinities(document))
     if is_single or as_json:
         frames = [each.frames for each in outcome.failures] or [""] * len(failures)
         for failure, where in zip(failures, frames, strict=False):

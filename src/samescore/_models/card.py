@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import importlib.util
 import json
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from samescore._models.questions import Task
 from samescore._models.snapshots import SETTINGS, AbsentError, Snapshot, cached_snapshot, open_snapshot
 from samescore._models.spec import ModelSpec
 
+_COMET = ("checkpoints/model.ckpt", "hparams.yaml")
 _PURPOSES: dict[Head, str] = {
     "text": "classifies text",
     "image": "classifies images",
@@ -83,19 +85,24 @@ def source_fingerprint(path: str | Path) -> str:
     )
 
 
-def files_fingerprint(name_or_folder: str, *, download: bool, weights: bool = True) -> str | None:
+def files_fingerprint(
+    name_or_folder: str, *, download: bool, weights: bool = True, encoder: bool = True
+) -> str | None:
     """A hash of a scorer's model: a transformer, a sentence-transformers model or a COMET checkpoint.
 
-    None if it is yet to be downloaded. Of COMET's encoder only the settings count: pass `weights=False`.
+    None if it is yet to be downloaded. Of COMET's encoder only the settings count: pass `weights=False`. With
+    `encoder`, those of the encoder that a COMET checkpoint names are fetched and covered too.
     """
     if (path := Path(located(name_or_folder)).absolute()).is_file():
         listing = path.parent.parent / "hparams.yaml"
-        return _hashed(digests([path, listing] if listing.is_file() else [path]))
+        found = digests([path, listing] if listing.is_file() else [path])
+        return _with_encoder(found, listing, download=download) if encoder else _hashed(found)
     try:
         snapshot = open_snapshot(name_or_folder, download=download)
         if "hparams.yaml" in snapshot.names and "config.json" not in snapshot.names:
-            found = snapshot.digests(["checkpoints/model.ckpt", "hparams.yaml"])
-            return _hashed([found["checkpoints/model.ckpt"], found["hparams.yaml"]])
+            found = [*map(snapshot.digests(_COMET).__getitem__, _COMET)]
+            listing = snapshot.folder / "hparams.yaml"
+            return _with_encoder(found, listing, download=download) if encoder else _hashed(found)
         names = []
         for module in snapshot.read("modules.json", list) or [{}]:
             under, kind = module.get("path", ""), module.get("type", "Transformer")
@@ -137,6 +144,16 @@ def check_head(name: str, head: Head | None, task: Task, *, images: bool) -> Non
             else ""
         )
         raise InputError(f"{name} {_PURPOSES[head]}, so it cannot do {work}.{hint}")
+
+
+def _with_encoder(found: list[str], listing: Path, *, download: bool) -> str | None:
+    """Workers may be out of the hub's reach. If the encoder cannot be had, loading says what to do about it."""
+    with contextlib.suppress(OSError, InputError):
+        if named := re.search(rb"(?m)^pretrained_model: *(.+?)\s*$", listing.read_bytes()):
+            name = named[1].decode(errors="replace").strip("'\"")
+            settings = files_fingerprint(name, download=download, weights=False, encoder=False)
+            return settings and _hashed(found, settings)
+    return _hashed(found)
 
 
 def _hub_card(spec: ModelSpec, snapshot: Snapshot) -> Card:

@@ -1,10 +1,12 @@
-"""The neighbouring modules that a user's Python file imports, found without running it."""
+"""What a user's Python file depends on, found without running it: the modules beside it, and variables."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path
 
 from samescore._errors import InputError
+
+_READERS = ("environ", "environ.get", "environ.setdefault", "getenv")
 
 
 def with_neighbours(path: Path) -> dict[Path, bytes]:
@@ -21,12 +23,27 @@ def with_neighbours(path: Path) -> dict[Path, bytes]:
     return found
 
 
-def _imported(file: Path, source: bytes, root: Path) -> Iterator[Path]:
+def named_variables(path: Path) -> set[str]:
+    """The environment variables that the file and its neighbours read by a literal name."""
+    names = set()
+    for node in (node for source in with_neighbours(path).values() for node in _nodes(source)):
+        match node:
+            case ast.Subscript(reader, ast.Constant(str(name)), ast.Load()) | ast.Call(
+                reader, [ast.Constant(str(name)), *_]
+            ) if ast.unparse(reader).endswith(_READERS):
+                names.add(name)
+    return names
+
+
+def _nodes(source: bytes) -> Iterator[ast.AST]:
     try:
-        tree = ast.parse(source)
+        return ast.walk(ast.parse(source))
     except (SyntaxError, ValueError):
-        return  # Running it will say so, with the place.
-    for node in ast.walk(tree):
+        return iter(())  # Running it will say so, with the place.
+
+
+def _imported(file: Path, source: bytes, root: Path) -> Iterator[Path]:
+    for node in _nodes(source):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 yield from _files(root, alias.name)

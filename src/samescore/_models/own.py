@@ -3,11 +3,12 @@
 import contextlib
 import copy
 import inspect
+import reprlib
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 from samescore._arrays import length_of
-from samescore._errors import InputError
+from samescore._errors import InputError, RowError
 from samescore._models.plain import plain
 from samescore._models.prompts import as_text, before_stop
 from samescore._models.questions import Answers, Questions
@@ -44,12 +45,23 @@ class OwnModel:
             raise InputError(
                 f"{self._reference} returned {came} for {questions.size:,} rows. Return one for each row."
             )
-        prediction = plain(prediction, "prediction")
-        if questions.task == "generation" and questions.stop:
-            prediction = [
-                before_stop(each, questions.stop) if isinstance(each, str) else each for each in prediction
-            ]
+        prediction = plain(prediction, "prediction", self._refuse)
+        if questions.task == "generation":
+            prediction = [before_stop(_string(*item), questions.stop) for item in enumerate(prediction)]
         return Answers(prediction)
+
+    def _refuse(self, value: Any) -> NoReturn:
+        raise InputError(
+            f"{self._reference} returned a value of type {type(value).__name__}. Return text, numbers or arrays, or "
+            "lists and dicts of them."
+        )
+
+
+def _string(row: int, output: Any) -> str:
+    """Checked here, and not only when it is scored: a None for a failed request must not be saved as finished."""
+    if not isinstance(output, str):
+        raise RowError("prediction", row, f"is {reprlib.repr(output)}, but generation needs a string.")
+    return str(output)
 
 
 def _batch(questions: Questions) -> dict[str, list[Any]]:

@@ -4,6 +4,7 @@ The hub's client takes a third of a second to import, so it is only used when so
 """
 
 import contextlib
+import errno
 import fnmatch
 import json
 import re
@@ -47,6 +48,7 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 _COMMIT, _SHA256 = re.compile("[0-9a-f]{40}"), re.compile("[0-9a-f]{64}")
+_UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
 PATIENCE_SECONDS = 1.0
 
 _silent_hubs: set[str] = set()
@@ -270,6 +272,11 @@ def _asking(model: str) -> Iterator[None]:
         yield
     except Exception as error:  # Which error a failed connection is depends on the client's release.
         reason = " ".join(str(error).split())[:300].rstrip(".")
+        if isinstance(error, OSError) and error.errno in _UNWRITABLE:
+            raise InputError(
+                f"Cannot download the model {model!r} into the cache ({reason}). Set HF_HOME to a folder that is "
+                "writable and has room."
+            ) from None
         raise InputError(
             f"Cannot load the model {model!r}. Give a hub name, a folder or file.py:name. Where the hub is out of "
             f"reach, download it beforehand; a gated model needs `hf auth login`. ({type(error).__name__}: {reason})"

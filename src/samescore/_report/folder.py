@@ -1,7 +1,11 @@
 """The folder that `--out` writes: results.json, and a table of samples for each result."""
 
 import contextlib
+import copy
+import functools
 import json
+import math
+import operator
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -83,22 +87,50 @@ def write_folder(
     `run` says how the run was made, and `more` has further parts of the document, which are left out if empty.
     """
     outdated = _own_tables(folder)
+    _remove(folder, [PAGE, *SUMMARIES])  # First, so that no crash leaves them beside other results.
     results = [stored_result(folder, number, entry) for number, entry in enumerate(entries, 1)]
     document = document_of(results, **more, run=run)
     with atomically(folder / RESULTS) as file:
         file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
     kept = {each["samples"][kind] for each in results if "samples" in each for kind in ("file", "csv")}
-    tables = (name for table in outdated or () for name in (table, _csv_of(table)))
-    for name in (PAGE, *SUMMARIES, *(name for name in tables if name not in kept)):
-        with contextlib.suppress(OSError):
-            (folder / name).unlink()
+    _remove(
+        folder, (name for table in outdated or () for name in (table, _csv_of(table)) if name not in kept)
+    )
     return document
+
+
+def discard_results(folder: Path) -> None:
+    """Remove all that `write_folder` wrote into a claimed folder, and what was made from that."""
+    if (tables := _own_tables(folder)) is not None:
+        _remove(folder, [PAGE, *SUMMARIES, *tables, *map(_csv_of, tables), RESULTS])
 
 
 def document_of(results: Sequence[Mapping[str, Any]], **more: Any) -> dict[str, Any]:
     given = {name: part for name, part in more.items() if part}
-    document: dict[str, Any] = strict_json({"format": FORMAT, "results": list(results), **given})
+    tree = {"format": FORMAT, "results": list(results), **given}
+    infinite = list(_infinite_scores(tree, ()))
+    document: dict[str, Any] = strict_json(tree | ({"infinite": infinite} if infinite else {}))
     return document
+
+
+def with_infinities(document: dict[str, Any]) -> dict[str, Any]:
+    """JSON has null for an infinite score as for an undefined one, so `infinite` lists their places and signs.
+
+    >>> with_infinities(document_of([{"scores": {"loss": -math.inf, "mcc": math.nan}}]))["results"]
+    [{'scores': {'loss': -inf, 'mcc': None}}]
+    """
+    restored = copy.deepcopy(document) if "infinite" in document else document
+    for *above, key, sign in document.get("infinite", ()):
+        functools.reduce(operator.getitem, above, restored)[key] = sign * math.inf
+    return restored
+
+
+def _infinite_scores(tree: Any, keys: tuple[str | int, ...]) -> Iterator[list[str | int]]:
+    if isinstance(tree, float) and math.isinf(tree):
+        yield [*keys, 1 if tree > 0 else -1]
+    elif isinstance(tree, Mapping | list) and keys[2:] not in (("details",), ("plots",)):
+        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _infinite_scores(part, (*keys, key))
 
 
 def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
@@ -154,6 +186,12 @@ def _derived(given: Predictions, metrics: Sequence[Metric]) -> tuple[dict[str, A
         )
         return {}, {"error": abs(prediction - target).mean(1)}
     return {}, {}
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        with contextlib.suppress(OSError):
+            (folder / name).unlink()
 
 
 def _csv_of(table: str) -> str:

@@ -6,6 +6,7 @@ from samescore._cluster.notices import say_once
 from samescore._core.records import Records
 from samescore._errors import RowError, StorageError
 from samescore._suite.jobs import Failure, Workload, listing
+from samescore._suite.origin import origin_in
 
 
 def enter(news: dict[str, Any], workload: Workload, records: Records, worker: str) -> None:
@@ -25,6 +26,19 @@ def enter(news: dict[str, Any], workload: Workload, records: Records, worker: st
             )
     elif "failed" in news:
         _fail(news["failed"], news["error"], workload, worker)
+
+
+def enter_unheard(workload: Workload, records: Records, worker: str) -> None:
+    """The batches that were taken, but of which no news came. What is saved for them may be from an earlier run."""
+    origin = origin_in(workload.subject)
+    for place, number in list(workload.left()):
+        job = workload.jobs[place]
+        if origin and (record := records.get_new(job.keys[number])) and not origin.accepts(record):
+            job.failure = job.failure or Failure(
+                f"{worker} took a batch and did not save it. Run this again."
+            )
+        else:
+            enter({"done": [place, number]}, workload, records, worker)
 
 
 def failure_of(error: dict[str, Any]) -> Failure:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from samescore._cluster.notices import log
-from samescore._suite.bookkeeping import enter
+from samescore._suite.bookkeeping import enter, enter_unheard
 from samescore._suite.executors.executor import Command, Executor, Standing, Worker
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Failure, Workload, listing
@@ -117,8 +117,7 @@ class _Crew:
             self.workload.fail(Failure(f"{tries} {self._last_words}"))
         elif not self.workers and self.workload.is_open and not self._spool.waiting():
             # All batches were taken and none is in flight, so only their news can have gone astray.
-            for place in list(self.workload.left()):
-                enter({"done": place}, self.workload, self._folder.records, "A worker")
+            enter_unheard(self.workload, self._folder.records, "A worker")
         self._spool.withdraw(self.workload.newly_failed())
         if not self.workload.is_open:
             self._see_off()
@@ -131,7 +130,7 @@ class _Crew:
 
     def _see_off(self) -> None:
         """A user's code may have files to close. Ours has none, and torch takes a second to shut down."""
-        end = time.monotonic() + _FAREWELL * self.workload.subject["is_users"]
+        end = time.monotonic() + _FAREWELL * ("origin" in self.workload.subject)
         for name in self._loaded & self.workers.keys():
             while time.monotonic() < end and self.workers[name].standing().state == "running":
                 time.sleep(0.01)

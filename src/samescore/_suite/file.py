@@ -18,7 +18,7 @@ from samescore._suite import rules
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._suite.schema import FORMAT, DatasetEntry, Extract, FewShot, Hub, ModelEntry, Section, Suite
 from samescore._suite.tree import MOST_BYTES, Document, Keys, Problem, read_tree
-from samescore._suite.wording import listed, located
+from samescore._suite.wording import LineOf, listed, located
 
 _NEEDED = {
     "bool": "true or false",
@@ -58,6 +58,10 @@ _KNOWN_AS = {
 
 
 def load_suite(path: str | os.PathLike[str]) -> Suite:
+    return load_with_lines(path)[0]
+
+
+def load_with_lines(path: str | os.PathLike[str]) -> tuple[Suite, LineOf]:
     """Paths in the file are relative to it; those in a pipe, to the working directory."""
     path = Path(path)
     try:
@@ -70,9 +74,9 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
             f"{path} is over {MOST_BYTES >> 20} MiB, so it is no suite. Data goes in files of its own."
         )
     is_piped = not path.is_file() or path.parent == Path("/dev")
-    return _validated(
-        read_tree(content, str(path)), Path() if is_piped else path.parent, str(path), flags=False
-    )
+    document = read_tree(content, str(path))
+    suite = _validated(document, Path() if is_piped else path.parent, str(path), flags=False)
+    return suite, lambda keys: f"{path}, line {document.line(Problem(keys, ''))}: "
 
 
 def parse_suite(tree: Any, base: Path, *, flags: bool = False) -> Suite:

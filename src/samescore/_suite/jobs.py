@@ -8,7 +8,7 @@ from samescore._core.fingerprint import fingerprint
 from samescore._core.plan import Plan
 from samescore._core.records import Record, Records
 from samescore._errors import InputError, RowError
-from samescore._suite.reads import is_current
+from samescore._suite.origin import Origin
 
 Stage = Literal["predict", "score"]
 
@@ -55,12 +55,13 @@ class Job:
     def is_open(self) -> bool:
         return not (self.failure or self.is_complete)
 
-    def look_up(self, maker: str, records: Records | None) -> None:
+    def look_up(self, maker: str, origin: Origin | None, records: Records | None) -> None:
         """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
         found = enumerate(map(records.get, self.keys) if records else ())
-        known: dict[str, str | None] = {}
-        self.done = {number: record for number, record in found if record and is_current(record, known)}
+        self.done = {
+            number: record for number, record in found if record and (not origin or origin.accepts(record))
+        }
 
     def records(self) -> list[dict[str, Any]]:
         return [self.done[number].data for number in range(len(self.batches))]
@@ -72,7 +73,8 @@ class Workload:
 
     #: Such as "the model smol".
     title: str
-    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec}; and whether it `is_users`.
+    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec, "pinned": its fingerprint}.
+    #: A user's own code also has the fields of its "origin".
     subject: dict[str, Any]
     #: For each worker.
     gpus: int

@@ -6,6 +6,8 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,7 @@ from samescore._models.questions import Questions
 from samescore._models.spec import ModelSpec
 from samescore._report.provenance import gpu_name, library_versions
 from samescore._specs import resolve
+from samescore._suite.origin import metric_fingerprint, origin_in
 from samescore._suite.reads import Reads
 
 Work = Callable[[dict[str, Any]], dict[str, Any]]
@@ -33,23 +36,23 @@ class Performer:
     def __init__(self, subject: dict[str, Any], request: str, threads: int) -> None:
         """`request` is a device such as "auto"."""
         self._threads = threads
-        _seed(0)  # A model may draw its weights.
-        self._reads = Reads()
-        self._watched = self._reads.watched if subject["is_users"] else contextlib.nullcontext
-        with self._watched():
+        self._origin = origin_in(subject)
+        self._reads = self._origin and Reads.of(self._origin.file)
+        self._watched = self._reads.watched if self._reads else contextlib.nullcontext
+        with self._watched(), _seeded(0):  # A model may draw its weights.
             if "model" in subject:
                 self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
             else:
-                self.device, self._work = _scoring(subject["scorer"], request)
+                self.device, self._work = _scoring(subject["scorer"], request, subject.get("pinned"))
+        if self._reads:
+            self._reads.digests(is_loading=True)
 
     def perform(self, order: dict[str, Any]) -> dict[str, Any]:
         """The data of the order's record."""
         if (torch := sys.modules.get("torch")) and torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
-        # A user's code that draws from the global generators then draws the same on any worker.
-        _seed(int(order["key"][:8], 16))
         start = time.perf_counter()
-        with self._watched():
+        with self._watched(), _seeded(int(order["key"][:8], 16)):
             outputs = self._work(order)
         made = {
             "device": self.device,
@@ -58,7 +61,9 @@ class Performer:
             "versions": library_versions(),
             "seconds": time.perf_counter() - start,
         }
-        return outputs | {"made": made, "reads": self._reads.digests()}
+        if self._origin and self._reads:
+            outputs |= {"origin": self._origin.fields(), "reads": self._reads.digests()}
+        return outputs | {"made": made}
 
 
 @contextlib.contextmanager
@@ -89,9 +94,11 @@ def _predicting(spec: ModelSpec, request: str) -> tuple[str, Work]:
     return model.device, work
 
 
-def _scoring(spec: str, request: str) -> tuple[str, Work]:
+def _scoring(spec: str, request: str, pinned: str | None) -> tuple[str, Work]:
     ((_, scorer),) = resolve(spec)
     assert isinstance(scorer, Scorer)
+    if pinned and metric_fingerprint(spec, scorer, download=False) != pinned:
+        raise InputError(f"The files of {spec} have changed since this run began. Run it again.")
     panel = Panel([(None, scorer)])
     with scorers_on(request):
         device = scorer._load_once()
@@ -105,8 +112,37 @@ def _scoring(spec: str, request: str) -> tuple[str, Work]:
     return device, work
 
 
-def _seed(seed: int) -> None:
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """A user's code that draws from the global generators then draws the same on any worker."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
+    with contextlib.nullcontext() if torch else _TorchSeeder(seed):
+        yield
+
+
+class _TorchSeeder:
+    """Seeds torch as soon as it is imported. Doing that beforehand would cost seconds, often for nothing."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name) if name == "torch" else None
+        if spec and spec.loader:
+            run = spec.loader.exec_module
+
+            def run_and_seed(module: ModuleType) -> None:
+                run(module)
+                module.manual_seed(self._seed)
+
+            spec.loader.exec_module = run_and_seed  # type: ignore[method-assign]
+        return spec

@@ -1,31 +1,29 @@
 """From a suite to its jobs. Everything that can be wrong with it is found here, before any work."""
 
 import dataclasses
-import inspect
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from samescore._arrays import adopt, take
 from samescore._core.fingerprint import fingerprint
-from samescore._core.metric import Metric, identity_of, name_of
-from samescore._core.options import options_of
+from samescore._core.metric import identity_of, name_of
 from samescore._core.records import Records
 from samescore._core.scorer import Scorer
 from samescore._errors import InputError, RowError
-from samescore._files.digests import digests
-from samescore._models.card import Card, files_fingerprint, read_card, source_fingerprint
+from samescore._models.card import Card, read_card
 from samescore._models.plain import plain
 from samescore._models.questions import Questions
 from samescore._report.predictions import in_order
 from samescore._suite.data import Dataset, Graded, read_dataset
 from samescore._suite.jobs import Failure, Job, Workload, batches_of
+from samescore._suite.origin import Origin, file_of, metric_fingerprint
 from samescore._suite.schema import Suite
+from samescore._suite.wording import LineOf, no_line
 
 BATCH_SIZE = 32
 
@@ -65,7 +63,14 @@ class Work:
     """A suite with its data read and its models found."""
 
     def __init__(
-        self, suite: Suite, *, limit: int | None, batch_size: int | None, download: bool, flags: bool
+        self,
+        suite: Suite,
+        *,
+        limit: int | None,
+        batch_size: int | None,
+        download: bool,
+        flags: bool,
+        line_of: LineOf = no_line,
     ) -> None:
         self.suite = suite
         self._download = download
@@ -78,6 +83,7 @@ class Work:
                 limit=limit,
                 own_models=any(specs[model].kind == "own" for model, each in wanted if each == name),
                 flags=flags,
+                line_of=line_of,
             )
             for name, entry in suite.datasets.items()
         }
@@ -86,7 +92,19 @@ class Work:
         self.pairs: list[Pair] = []
         self.predicting: list[Workload] = []
         self.scoring: list[Workload] = []
-        self._scorers: dict[str, str | None] = {}
+        #: Of each metric, by its spec. None if its files are yet to be downloaded.
+        self.fingerprints: dict[str, str | None] = {}
+        self._origin_of = cache(Origin.of)
+        self._first_folders: dict[str, str] = {}
+
+    @property
+    def has_users_metrics(self) -> bool:
+        """Beside scorers. They may read anything, so their scores are never taken from an earlier run."""
+        return any(
+            file_of(spec) and not isinstance(metric, Scorer)
+            for dataset in self.datasets.values()
+            for spec, (_, metric) in zip(dataset.specs, dataset.metrics, strict=True)
+        )
 
     def needs(self, stage: str | None) -> dict[str, int]:
         """The GPUs that a worker of each model and scorer wants, in one stage or in all."""
@@ -113,18 +131,19 @@ class Work:
             job = Job("predict", model, name, batches, partial(_asked, asked), dataset.restate)
             self.pairs.append(Pair(model, card, dataset, batch_size, job))
         for dataset in self.datasets.values():
-            for scorer in scorers_of(dataset).values():
-                if (identity := _scorer_identity(scorer)) not in self._scorers:
-                    self._scorers[identity] = metric_fingerprint(scorer, download=self._download)
+            for spec, (_, metric) in zip(dataset.specs, dataset.metrics, strict=True):
+                if spec not in self.fingerprints:
+                    self.fingerprints[spec] = metric_fingerprint(spec, metric, download=self._download)
 
     def plan_predicting(self, records: Records | None) -> None:
         by_model: dict[str, Workload] = {}
         for pair in self.pairs:
             spec = pair.card.spec
-            pair.predicting.look_up(pair.card.fingerprint or "", records)
+            origin = self._origin_of(spec.path.rpartition(":")[0]) if spec.kind == "own" else None
+            pair.predicting.look_up(self._maker(pair.card.fingerprint, origin), origin, records)
             workload = Workload(
                 f"the model {pair.model}",
-                {"model": dataclasses.asdict(spec), "is_users": spec.kind == "own"},
+                _subject({"model": dataclasses.asdict(spec)}, origin),
                 spec.gpus,
                 has_one_worker=spec.kind == "endpoint",
             )
@@ -133,7 +152,7 @@ class Work:
 
     def plan_scoring(self, records: Records | None) -> None:
         """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets."""
-        by_scorer: dict[str, Workload] = {}
+        by_scorer: dict[tuple[str, Any], Workload] = {}
         for pair in self.pairs:
             dataset = pair.dataset
             if not pair.predicting.is_complete or not (scorers := scorers_of(dataset)):
@@ -147,19 +166,31 @@ class Work:
             is_text = isinstance(graded.prediction[0], str)
             lengths = [len(str(text)) for text in graded.prediction] if is_text else None
             for place, scorer in scorers.items():
-                identity = _scorer_identity(scorer)
+                spec, file = dataset.specs[place], file_of(dataset.specs[place])
+                origin = self._origin_of(file) if file else None
+                maker = self._maker(self.fingerprints[spec], origin)
                 batches = batches_of(dataset.size, scorer_batch_size(scorer, pair), lengths)
                 content, name = partial(_to_score, graded), dataset.metrics[place][0] or name_of(scorer)
                 job = Job("score", pair.model, dataset.name, batches, content, dataset.restate, name)
-                job.look_up(self._scorers[identity] or "", records)
+                job.look_up(maker, origin, records)
                 pair.scoring[place] = job
                 workload = Workload(
                     f"the scorer {identity_of(scorer)}",
-                    {"scorer": dataset.specs[place], "is_users": bool(_users_files(scorer))},
+                    _subject({"scorer": spec, "pinned": origin and self.fingerprints[spec]}, origin),
                     scorer.gpus,
                 )
-                by_scorer.setdefault(identity, workload).jobs.append(job)
+                by_scorer.setdefault((maker, getattr(scorer, "batch_size", None)), workload).jobs.append(job)
         self.scoring = list(by_scorer.values())
+
+    def _maker(self, known_as: str | None, origin: Origin | None) -> str:
+        """Copies of one file in several folders may each read their own weights, so they cannot share records."""
+        if (
+            known_as
+            and origin
+            and (first := self._first_folders.setdefault(known_as, origin.folder)) != origin.folder
+        ):
+            return fingerprint(known_as, os.path.relpath(origin.folder, first))
+        return known_as or ""
 
 
 def scorers_of(dataset: Dataset) -> dict[int, Scorer]:
@@ -171,26 +202,8 @@ def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
     return own if isinstance(own, int) else pair.batch_size
 
 
-def metric_fingerprint(metric: Metric, *, download: bool) -> str | None:
-    """Of its options, of a user's code, and of the files that options name. None if some are yet to be fetched."""
-    found: list[str | None] = [source_fingerprint(file) for file in _users_files(metric)]
-    for option, value in options_of(metric, defaults=True).items():
-        if not isinstance(value, str | Path) or not (found or isinstance(metric, Scorer)):
-            continue
-        if option in ("model", "encoder") and hasattr(metric, "_recipe"):
-            found.append(files_fingerprint(str(value), download=download, weights=option == "model"))
-        elif value and os.path.isfile(value):  # noqa: PTH113 (it may be too long for a path)
-            found += digests([Path(value)])
-    return None if None in found else fingerprint(identity_of(metric), found)
-
-
-def _scorer_identity(scorer: Scorer) -> str:
-    return fingerprint(identity_of(scorer), getattr(scorer, "batch_size", None), _users_files(scorer))
-
-
-def _users_files(metric: Metric) -> list[str]:
-    own = [cls for cls in type(metric).__mro__ if cls.__module__.startswith("_samescore_")]
-    return sorted({inspect.getfile(cls) for cls in own})
+def _subject(what: dict[str, Any], origin: Origin | None) -> dict[str, Any]:
+    return what | ({"origin": origin.fields()} if origin else {})
 
 
 def _asked(questions: Questions, rows: Sequence[int]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from samescore._comm import Communicator, check_peers, exchange
 from samescore._core.codec import pack, unpack
 from samescore._core.scorer import unload_scorers
 from samescore._loop.evaluate import patience
-from samescore._suite.bookkeeping import enter
+from samescore._suite.bookkeeping import enter, enter_unheard
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Workload
 from samescore._suite.logs import note_in
@@ -72,8 +72,7 @@ class Ranks:
 
         self._instruct({"serve": str(spool.folder), "ranks": ranks}, hear)
         hear(now=True)
-        for place in list(workload.left()):  # Their news may be slow to cross a network file system.
-            enter({"done": place}, workload, folder.records, "A rank")
+        enter_unheard(workload, folder.records, "A rank")  # News may be slow to cross a network file system.
 
     def _in_rounds(self, workload: Workload, folder: WorkFolder, tick: Callable[[], None]) -> None:
         size = self._comm.size

@@ -9,7 +9,15 @@ import numpy as np
 from samescore._cluster import log
 from samescore._errors import InputError, RowError
 from samescore._report.entry import Entry
-from samescore._report.folder import FORMAT, PAGE, SUMMARIES, document_of, write_folder
+from samescore._report.folder import (
+    FORMAT,
+    PAGE,
+    SUMMARIES,
+    discard_results,
+    document_of,
+    with_infinities,
+    write_folder,
+)
 from samescore._report.leads import add_leads
 from samescore._report.provenance import library_versions, run_facts
 from samescore._report.summary import write_summary
@@ -54,6 +62,11 @@ class Stages:
         work.plan_predicting(folder.records)
         if only in ("score", "report"):
             self._require("predict", work.predicting)
+        if any(workload.is_open for workload in work.predicting):
+            self.check_devices()
+            # Were this run to end early, earlier results would pass for its own.
+            discard_results(folder.path)
+            self._write_predictions([pair for pair in work.pairs if pair.predicting.is_open])
         folder.write_text("suite.yaml", resolved_yaml(work.suite))
         self._perform(work.predicting)
         if only == "predict":
@@ -70,7 +83,7 @@ class Stages:
                 raise InputError(
                     f"{folder.path} has no results of these models, data and metrics. Run --stage score first."
                 )
-        elif document and not (self.failed or document.get("failures")):
+        elif document and not (self.failed or document.get("failures") or work.has_users_metrics):
             log.info(f"Nothing has changed, so these are the results in {folder.path}.")
             path_of = folder.predictions_of
             self._write_predictions(
@@ -144,7 +157,7 @@ class Stages:
         """Writing the results removes these files, so those that are there are current."""
         path = self.folder.path
         if not all((path / name).is_file() for name in SUMMARIES):
-            write_summary(path, document)
+            write_summary(path, with_infinities(document))
         if not (path / PAGE).is_file():
             from samescore._report.page import write_page
 

@@ -1,6 +1,7 @@
 """From the saved batches to results. Metrics without a model are computed here, in the coordinator."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,7 +19,8 @@ from samescore._report.entry import Entry, numbers
 from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
 from samescore._suite.jobs import Job
-from samescore._suite.planning import Pair, Work, metric_fingerprint
+from samescore._suite.planning import Pair, Work
+from samescore._suite.reads import CHANGED
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,10 @@ def results_key(work: Work, uncertainty: Uncertainty) -> str:
     """Of everything that results.json is made from, so that an unchanged run need not score again."""
     datasets = [
         [each.name, each.version, each.digest, each.notes, each.by, each.cluster]
-        + [[label, metric_fingerprint(metric, download=False)] for label, metric in each.metrics]
+        + [
+            [label, work.fingerprints[spec]]
+            for spec, (label, _) in zip(each.specs, each.metrics, strict=True)
+        ]
         for each in work.datasets.values()
     ]
     pairs = [
@@ -164,4 +169,15 @@ def _mixtures(jobs: Sequence[Job]) -> list[str]:
             for what, found in kinds.items()
             if len(found) > 1
         ]
+        if changed := _changed_meanwhile(job):
+            notes.append(
+                f"{', '.join(changed[:3])} changed while `{job.title}` read it, so its batches may not fit together. "
+                "Run it again."
+            )
     return notes
+
+
+def _changed_meanwhile(job: Job) -> list[str]:
+    versions = {item for record in job.done.values() for item in record.data.get("reads", {}).items()}
+    counts = Counter(path for path, _ in versions)
+    return sorted({path for path, digest in versions if counts[path] > 1 or digest == CHANGED})

@@ -1,9 +1,12 @@
 """One message serves a suite file and the flags. It names a setting as `key` or `key: value`, or by its flag."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from samescore._suite.tree import Keys
+
+#: What a message about these keys starts with, such as "suite.yaml, line 5: ".
+LineOf = Callable[[Keys], str]
 
 _FLAG_OF = {"path": "model", "count": "few_shot"}
 _WITHOUT_FLAG = ("hub", "key_variable", "top_p")
@@ -25,6 +28,10 @@ def spoken(message: str, *, flags: bool) -> str:
     if flags:
         return _KEY.sub(_as_flag, message)
     return _TABLE_FLAG.sub(_as_key, message)
+
+
+def no_line(_keys: Keys) -> str:
+    return ""
 
 
 def flag(key: str) -> str:

@@ -15,8 +15,8 @@ from samescore._cluster.notices import log
 from samescore._core.records import Records
 from samescore._errors import StorageError
 from samescore._suite.logs import note_in
+from samescore._suite.origin import origin_in
 from samescore._suite.performer import Performer, caught
-from samescore._suite.reads import is_current
 from samescore._suite.spool import Spool
 
 
@@ -41,6 +41,7 @@ def serve(
     brief = spool.brief()
     records, logs = Records(Path(brief["folder"])), [Path(each) for each in brief["logs"]]
     who = f"{name} (process {os.getpid()} on {socket.gethostname()})"
+    origin = origin_in(brief["subject"])
     errors: list[dict[str, Any]] = []
 
     def fail(place: list[int] | None, path: Path) -> None:
@@ -70,7 +71,8 @@ def serve(
             entered.add(job)
             note_in(current, f"{who} works {where}.")
         # Another job may have the same batch, or a worker may have died just after saving it.
-        if not ((record := records.get(order["key"])) and is_current(record, {})):
+        record = records.get(order["key"])
+        if not record or (origin and not origin.accepts(record)):
             with caught(errors):
                 data = performer.perform(order)
             if errors:

@@ -22,20 +22,28 @@ from samescore._suite.data.dataset import Dataset, Samples
 from samescore._suite.data.metrics import built_in_name, misfits
 from samescore._suite.data.rows import Rows, Values
 from samescore._suite.data.tasks import Wanted
+from samescore._suite.origin import file_of
 from samescore._suite.paths import near
+from samescore._suite.reads import Reads
 from samescore._suite.schema import TABLE_OPTIONS, Data, DatasetEntry
 from samescore._suite.template import BRACES
-from samescore._suite.wording import listed, located, spoken
+from samescore._suite.wording import LineOf, listed, located, no_line, spoken
 
 #: The keys, beside those of the questions, that say what is scored against what.
 _SCORING_KEYS = {"task", "input", "image", "choices", "target", "target_is", "extract", "by", "cluster"}
 
 
 def read_dataset(
-    name: str, entry: DatasetEntry, *, limit: int | None, own_models: bool, flags: bool = False
+    name: str,
+    entry: DatasetEntry,
+    *,
+    limit: int | None,
+    own_models: bool,
+    flags: bool = False,
+    line_of: LineOf = no_line,
 ) -> Dataset:
     """`own_models` says whether a user's own model runs on it. Of `limit` and the entry's, the lower holds."""
-    problems = _Problems(name, flags)
+    problems = _Problems(name, flags, line_of)
     labelled = _metrics(entry, problems, own_models)
     metrics = [metric for _, metric in labelled]
     names = set(map(built_in_name, metrics))
@@ -80,14 +88,14 @@ def read_dataset(
 
 
 class _Problems:
-    def __init__(self, name: str, flags: bool) -> None:
-        self._name, self._flags = name, flags
+    def __init__(self, name: str, flags: bool, line_of: LineOf) -> None:
+        self._name, self._flags, self._line_of = name, flags, line_of
         self._found: list[str] = []
 
     def add(self, key: str | None, sentence: str) -> None:
         """The readers' and the metrics' own errors say enough for flags."""
         keys = () if self._flags else ("datasets", self._name, *filter(None, [key]))
-        self._found.append(located(keys, sentence, flags=self._flags))
+        self._found.append(self._line_of(keys) + located(keys, sentence, flags=self._flags))
 
     def raise_any(self) -> None:
         if self._found:
@@ -114,7 +122,9 @@ class _Problems:
 def _metrics(entry: DatasetEntry, problems: _Problems, own_models: bool) -> list[tuple[str | None, Metric]]:
     labelled = []
     for spec in entry.metrics:
-        with problems.under("metrics"):
+        # A user's file runs here, and not again if this process becomes a worker.
+        file = file_of(spec)
+        with problems.under("metrics"), Reads.of(file).watched() if file else contextlib.nullcontext():
             labelled += resolve(spec)
     with problems.under("metrics"):
         Panel(labelled)
