@@ -3,6 +3,7 @@
 Nothing is downloaded. It exits with 1 if a target is missed, or if there is no GPU. Only `report` needs none.
 """
 
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ import samescore as ss
 from benchmarks import loops, race
 
 _TIMES_FASTER, _MOST_ADDED = 3, 0.02
+_COUNTED_BATCHES = 200
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 
@@ -63,19 +65,21 @@ def with_resnet(device: str, *, images: int, side: int, **options: int) -> loops
 
 
 def report() -> Iterator[str]:
-    """What a batch would ask of a GPU. For small batches, the time goes with these counts."""
+    """What a batch would ask of a GPU, on average and rounded up. For small batches, the time goes with this."""
     yield ""
     yield "| one batch on a device | samescore's operations | its waits | torchmetrics' operations | its waits |"
     yield "|---|---|---|---|---|"
     for workload in _workloads():
         batch, evaluator, peers = workload.batch(), ss.Evaluator(workload.specs), workload.peers()
         valueless = [tensor.to("meta") for tensor in batch]
-        with _Count() as ours:
-            evaluator.add(*valueless)
+        with _Count() as ours:  # Small batches are measured together, so one alone would say nothing.
+            for _ in range(_COUNTED_BATCHES):
+                evaluator.add(*valueless)
         with _Count() as theirs:
             for peer in peers:
                 peer.update(*batch)
-        yield f"| {workload.title} | {ours.operations} | {ours.waits} | {theirs.operations} | {theirs.waits} |"
+        mean = f"{math.ceil(ours.operations / _COUNTED_BATCHES)} | {math.ceil(ours.waits / _COUNTED_BATCHES)}"
+        yield f"| {workload.title} | {mean} | {theirs.operations} | {theirs.waits} |"
 
 
 class _Count(TorchDispatchMode):

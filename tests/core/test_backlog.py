@@ -13,6 +13,7 @@ CASES = [
     (CLASSES, SCORES, LABELS),
     ("accuracy, f1", SCORES.argmax(1), LABELS),
     ("mse, mae, pearson, spearman", SCORES[:, 0], SCORES[:, 1]),
+    ("auroc, average_precision(scores=probabilities)", random.random(600), LABELS % 2),
 ]
 
 
@@ -61,6 +62,16 @@ def test_a_number_that_is_not_finite_is_refused_at_once(bad):
     with pytest.raises(ss.InputError, match=r"target\[1\]"):
         evaluator.add(np.zeros(2), np.array([0, bad]))
     assert evaluator.compute()["mse"] == 1
+
+
+@pytest.mark.parametrize(("score", "label"), [(np.nan, 1), (1.5, 1), (-0.5, 1), (0.5, 2), (0.5, -1)])
+def test_a_bad_binary_score_or_label_is_refused_at_once(score, label):
+    evaluator = ss.Evaluator("auroc(scores=probabilities)")
+    for _ in range(3):
+        evaluator.add(np.array([0.2, 0.8]), np.array([0, 1]))
+    with pytest.raises(ss.InputError, match=r"\[1\]"):
+        evaluator.add(np.array([0.9, score]), np.array([0, label]))
+    assert evaluator.compute()["auroc"] == 1
 
 
 def test_padding_is_dropped_from_the_last_small_batch():

@@ -46,4 +46,5 @@ def test_without_a_gpu_they_fail_and_say_why(command):
 def test_the_count_finds_waits_in_torchmetrics_and_none_here():
     rows = [[int(cell) for cell in line.split("|")[2:-1]] for line in list(gpu.report())[3:]]
     assert [waits for _, waits, _, _ in rows] == [0] * 5
+    assert all(operations <= 4 for operations, *_ in rows[:4])
     assert any(waits for *_, waits in rows)

@@ -1,5 +1,7 @@
 """Every array metric's device code gives what the compiled kernels give, and never waits for the device."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -134,6 +136,53 @@ def test_a_bad_batch_is_reported_once_by_compute_and_changes_nothing(accelerator
     result = evaluator.compute()
     assert (result["accuracy"], result.count) == (0.75, 4)
     assert "1 batch was refused" in result.notes[0]
+
+
+@each_metric
+def test_batches_that_wait_for_each_other_score_as_they_would_alone(case, accelerator):
+    arguments = placed(arguments_of(case, tagged=False), accelerator)
+    joined, alone = ss.Evaluator(case.spec), ss.Evaluator(case.spec)
+    for _ in range(3):
+        with never_waiting(accelerator):
+            joined.add(**arguments)
+        alone.add(**arguments)
+        alone.state()
+    assert joined.compute().to_json() == alone.compute().to_json()
+
+
+@pytest.mark.parametrize("specs", ["f1(threshold=0.5), auroc", "mse, pearson, spearman"])
+def test_a_bad_batch_among_those_that_wait_is_named_and_left_out_alone(accelerator, specs):
+    random = np.random.default_rng(0)
+    batches = [(random.random(size), np.arange(size) % 2) for size in random.integers(3, 9, 150)]
+    batches[70][0][2] = batches[72][0][0] = np.nan
+    evaluator, expected = ss.Evaluator(specs), ss.Evaluator(specs)
+    for number, batch in enumerate(batches):
+        tensors = placed(list(batch), accelerator)
+        with never_waiting(accelerator):
+            evaluator.add(*tensors)
+        tensors[0].zero_(), tensors[1].zero_()
+        if number not in (70, 72):
+            expected.add(*batch)
+    assert len(evaluator._collector._waiting) == 3
+    with pytest.raises(ss.InputError, match=r"batch 71 .*prediction\[2\] is NaN"):
+        evaluator.compute()
+    result = evaluator.compute()
+    assert (dict(result), result.count) == (dict(expected.compute()), expected.compute().count)
+    assert "2 batches were refused" in result.notes[0]
+
+
+def test_waiting_batches_are_bounded_and_survive_a_lack_of_memory(accelerator, monkeypatch):
+    evaluator, batch = (
+        ss.Evaluator("accuracy"),
+        [torch.zeros(2**18, dtype=torch.int64, device=accelerator)] * 2,
+    )
+    for _ in range(9):
+        evaluator.add(*batch)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "concat", mock.Mock(side_effect=torch.OutOfMemoryError))
+        with pytest.raises(torch.OutOfMemoryError):
+            evaluator.add(*batch)
+    assert evaluator.compute().count == 9 * 2**18
 
 
 def test_masked_rows_may_hold_anything_and_buffers_may_be_overwritten(accelerator):

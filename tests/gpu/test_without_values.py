@@ -26,7 +26,9 @@ C10_REGISTER_GUARD_IMPL(CUDA, c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::CU
 def assert_queued(case, device, arguments):
     evaluator = ss.Evaluator(case.spec)
     with never_waiting(device):
-        evaluator.add(**arguments)
+        for _ in range(3):  # The later ones may wait in the backlog.
+            evaluator.add(**arguments)
+        evaluator._collector._catch_up()
     assert evaluator._collector._waiting, case
 
 

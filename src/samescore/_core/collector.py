@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from samescore._arrays import Array, has_float64, to_host_together
-from samescore._core.backlog import Backlog
+from samescore._core.backlog import Backlog, Call
 from samescore._core.batch import Batch, Check
 from samescore._core.ledger import Ledger
 from samescore._core.panel import Panel
@@ -24,12 +25,12 @@ _BYTES_PER_TENSOR = 1024  # A tensor's Python object and its smallest allocation
 class _Waiting:
     """A batch that was measured on an accelerator, and whose checks nobody has read yet."""
 
-    number: int
+    #: Several, if it was joined from a backlog. It then has neither a mask nor padding.
+    calls: list[Call]
     samples: Samples
     mask: Array | None
     real: int
     checks: list[Check]
-    origins: Sequence[int] | None
 
     def map(self, function: Any) -> "_Waiting":
         return replace(
@@ -43,6 +44,14 @@ class _Waiting:
         found: list[Array] = []
         self.map(found.append)
         return found
+
+    def apart(self) -> Iterator["_Waiting"]:
+        """A joined batch that has come to the host, call by call."""
+        start = 0
+        for call in self.calls:
+            rows = np.arange(start, start := start + call.size)
+            checks = [check.map(itemgetter(rows)) for check in self.checks]
+            yield _Waiting([call], self.samples.take(rows), None, call.size, checks)
 
 
 class Collector:
@@ -84,10 +93,10 @@ class Collector:
         try:
             batch = Batch(prediction, target, inputs)
             bare = ids is mask is weight is slices is None and (room is None or room >= batch.size)
-            if bare and batch.size and self._backlog.keep(batch):
+            if self._backlog.is_full:
+                self._catch_up()
+            if bare and batch.size and self._backlog.keep(batch, self._calls, origins):
                 self.position += batch.size
-                if self._backlog.is_full:
-                    self._catch_up()
                 return
             self._catch_up()
             if batch.device is not None and (
@@ -99,11 +108,10 @@ class Collector:
             mask = None if mask is None else read_mask(batch, mask)
             real = batch.size if room is None else min(batch.size, max(room, 0))
             if batch.device is not None and batch.size:
-                self._queue(batch, read_tags(batch, ids, weight, slices, None), mask, real, origins)
+                tags = read_tags(batch, ids, weight, slices, None)
+                self._queue([Call(self._calls, batch.size, origins)], batch, tags, mask, real)
             elif mask is None and real == batch.size > 0:
                 self._enter(self._measured(batch, read_tags(batch, ids, weight, slices, None)))
-                if bare:
-                    self._backlog.expect(batch)
             else:
                 rows = _kept_rows(mask, real)
                 with _renumbered(rows):
@@ -111,14 +119,15 @@ class Collector:
                     if len(rows):
                         self._enter(self._measured(batch.take(rows), tags))
                 self._ledger.masked += real - len(rows)
+            if bare and batch.size:
+                self._backlog.expect(batch)
         except Exception as error:
             if origins is not None and isinstance(error, RowError):
                 raise error.at(origins[error.row]) from None
             self._ledger.note_refusal(str(error) or type(error).__name__)
             raise
         self.position += batch.size
-        if self._waiting_bytes > _BUFFER_BYTES:
-            self._flush()
+        self._flush_if_full()
 
     def merge(self, ledger: Ledger) -> None:
         self.ledger().merge(ledger, "This evaluator", "the state")
@@ -150,17 +159,24 @@ class Collector:
         self._ledger.add(samples, keep=keep, size=self._size)
 
     def _catch_up(self) -> None:
-        if (batch := self._backlog.release()) is not None:
+        """If the device runs out of memory here, the backlog is still whole."""
+        if (batch := self._backlog.joined()) is None:
+            return
+        if batch.device is None:
             self._enter(self._measured(batch, Samples(batch.size, {})))
+        else:
+            self._queue(self._backlog.calls, batch, Samples(batch.size, {}), None, batch.size)
+        self._backlog.clear()
+        self._flush_if_full()
 
-    def _queue(
-        self, batch: Batch, tags: Samples, mask: Array | None, real: int, origins: Sequence[int] | None
-    ) -> None:
-        waiting = _Waiting(
-            self._calls, self._measured(batch, tags).owned(), mask, real, batch.checks, origins
-        )
+    def _queue(self, calls: list[Call], batch: Batch, tags: Samples, mask: Array | None, real: int) -> None:
+        waiting = _Waiting(calls, self._measured(batch, tags).owned(), mask, real, batch.checks)
         self._waiting.append(waiting)
         self._waiting_bytes += sum(_BYTES_PER_TENSOR + array.nbytes for array in waiting.arrays())
+
+    def _flush_if_full(self) -> None:
+        if self._waiting_bytes > _BUFFER_BYTES:
+            self._flush()
 
     def _flush(self) -> None:
         if not self._waiting:
@@ -169,17 +185,27 @@ class Collector:
         batches = [waiting.map(lambda _: next(arrived)) for waiting in self._waiting]
         self._waiting, self._waiting_bytes = [], 0
         for batch in batches:
-            try:
-                self._enter_late(batch)
-            except SameScoreError as error:
-                reason = f"In batch {batch.number:,} (counting calls of add from 1), {error}"
-                self._ledger.note_refusal(reason)
-                if batch.origins is not None and isinstance(error, RowError):
-                    late: SameScoreError = error.at(batch.origins[error.row])
-                else:
-                    kind = InputError if isinstance(error, InputError) else type(error)
-                    late = kind(f"{reason} That batch is left out from now on.")
-                self._late_error = self._late_error or late
+            self._enter_or_refuse(batch)
+
+    def _enter_or_refuse(self, batch: _Waiting) -> None:
+        try:
+            self._enter_late(batch)
+        except SameScoreError as error:
+            if len(batch.calls) == 1:
+                self._refuse_late(batch.calls[0], error)
+            else:
+                for part in batch.apart():
+                    self._enter_or_refuse(part)
+
+    def _refuse_late(self, call: Call, error: SameScoreError) -> None:
+        reason = f"In batch {call.number:,} (counting calls of add from 1), {error}"
+        self._ledger.note_refusal(reason)
+        if call.origins is not None and isinstance(error, RowError):
+            late: SameScoreError = error.at(call.origins[error.row])
+        else:
+            kind = InputError if isinstance(error, InputError) else type(error)
+            late = kind(f"{reason} That batch is left out from now on.")
+        self._late_error = self._late_error or late
 
     def _enter_late(self, batch: _Waiting) -> None:
         rows = _kept_rows(batch.mask, batch.real)

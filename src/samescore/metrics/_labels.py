@@ -117,6 +117,11 @@ class Reading:
             return self._is_plain and prediction.dtype.kind == target.dtype.kind == "i"
         return self._are_usual(prediction, target) and not has_nan(prediction.ravel())
 
+    def accepts_binary(self, scores: np.ndarray, target: np.ndarray) -> bool:
+        """Whether these are one score each, none of them NaN, for the labels 0 and 1."""
+        typed = scores.ndim == target.ndim == 1 and scores.dtype.kind == "f" and target.dtype.kind == "i"
+        return self._is_plain and typed and _all_below(target, 2) and not has_nan(scores.ravel())
+
     def _are_usual(self, scores: np.ndarray, labels: np.ndarray) -> bool:
         shaped = scores.ndim == 2 and labels.ndim == 1 and scores.shape[1] > 1
         typed = scores.dtype.kind == "f" and labels.dtype.kind == "i"

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 
 from samescore._arrays import Array, cast, kernel, namespace
+from samescore._core.backlog import Screen, Screened
 from samescore._core.batch import Batch
 from samescore._core.evidence import Resampled, Resampler, rows_of
 from samescore._core.metric import Probe, Score, undefined
@@ -151,11 +152,22 @@ class AveragePrecision(_Curve):
 
 
 @dataclass(frozen=True)
-class Ranked(Probe):
+class Ranked(Screened):
     """Scores that rank as the probabilities do, and targets: 1 and 0 for a binary problem, else class numbers."""
+
+    joinable_axes = 1  # A softmax sums.
 
     reading: Reading
     scores: ScoreType | None = None
+
+    @property
+    def screen(self) -> Screen:
+        return self._accepts
+
+    def _accepts(self, prediction: np.ndarray, target: np.ndarray) -> bool:
+        if not self.reading.accepts_binary(prediction, target):
+            return False
+        return self.scores != "probabilities" or bool(prediction.min() >= 0 and prediction.max() <= 1)
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         reading = self.reading
