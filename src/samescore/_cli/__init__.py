@@ -38,9 +38,12 @@ def application(wanted: Container[str] = COMMANDS) -> typer.Typer:
 def main() -> None:
     """Exits with 0 on success, 2 on bad input or usage, and 1 when work failed."""
     atexit.register(_skip_the_last_collections)
+    # No flag before the command takes a value, so the first word is the command.
+    command = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
+    if command == ["score"]:  # Searching its imports for garbage would be a tenth of a small job's time.
+        gc.set_threshold(200_000)
     try:
-        # No flag before the command takes a value, so the first word is the command.
-        application([word for word in sys.argv[1:] if not word.startswith("-")][:1])(prog_name="samescore")
+        application(command)(prog_name="samescore")
     except Exception as error:
         from samescore._cli.failures import report_failure
 

@@ -12,7 +12,6 @@ from typer import Argument, Option
 
 from samescore._cli import flags
 from samescore._cli.coco import CocoOutputs, for_files, wants_coco
-from samescore._files.naming import Column
 from samescore._cli.outputs import Outputs, Piece, Request, System
 from samescore._cli.ranks import Ranks, together
 from samescore._comm import World, check_peers
@@ -22,6 +21,7 @@ from samescore._core.panel import Panel
 from samescore._core.scorer import Scorer
 from samescore._errors import CoverageError, InputError, RowError
 from samescore._files import Options
+from samescore._files.naming import Column
 from samescore._loop.evaluator import Evaluator
 from samescore._loop.progress import progress_of
 from samescore._report.entry import Entry
