@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -57,7 +58,10 @@ def samescore(tmp_path, monkeypatch, capsys):
         capsys.readouterr()
         with pytest.raises(SystemExit) as ended, monkeypatch.context() as patch:
             patch.setattr(logging.root, "handlers", [])  # or pytest would take the notices
+            # An inline run collects its garbage after each model, which would walk all that the tests have loaded.
+            gc.freeze()
             main()
+        gc.unfreeze()
         os.environ.clear()
         os.environ.update(before)
         return Ran(ended.value.code, *capsys.readouterr())

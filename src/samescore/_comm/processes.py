@@ -21,7 +21,7 @@ def start_leader(argv: Sequence[str], **options: Any) -> Process:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """Linux can also end a process that watches no lifeline yet, or is stopped."""
+    """This covers the moment before a will is made. It ends the leader alone, and only on Linux."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
@@ -80,3 +80,7 @@ class Will:
     def revoke(self) -> None:
         with self._shell:
             self._shell.kill()
+
+
+def will_to_kill(leaders: Iterable[Process]) -> Will:
+    return Will(["kill", "-s", "KILL", "--", *(f"-{leader.pid}" for leader in leaders)])

@@ -21,6 +21,7 @@ from samescore._comm.processes import (
     signal_groups,
     start_leader,
     suspended_together,
+    will_to_kill,
 )
 from samescore._comm.sentinel import is_stopped
 from samescore._errors import InputError
@@ -57,10 +58,6 @@ def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -
     device = checked_request(device)
     running: list[Process] = []
     with _caught_signals() as signals, suspended_together(lambda: running), contextlib.ExitStack() as stack:
-        # The workers read the end of this pipe when this process is gone.
-        lifeline, held = os.pipe()
-        stack.callback(os.close, lifeline)
-        stack.callback(os.close, held)
         stack.callback(kill_groups, running)
         with contextlib.ExitStack() as sockets:
             pairs = [
@@ -74,15 +71,16 @@ def run_workers(argv: Sequence[str], count: int, *, threads: int, device: str) -
                 data, heartbeat = (
                     [kind[rank - 1][1]] if rank else [pair[0] for pair in kind] for kind in pairs
                 )
-                links = {"data": data, "heartbeat": heartbeat, "lifeline": lifeline, "device": device}
+                links = {"data": data, "heartbeat": heartbeat, "device": device}
                 place = {variables.RANK: str(rank), variables.SIZE: str(count), _LINKS: json.dumps(links)}
                 worker = start_leader(
                     argv,
                     env=os.environ | thread_environment(threads) | place,
                     stdin=subprocess.DEVNULL if rank else None,
-                    pass_fds=[*data, *heartbeat, lifeline],
+                    pass_fds=[*data, *heartbeat],
                 )
                 running.append(worker)
+        stack.callback(will_to_kill(running).revoke)
         return _supervise(running, signals)
 
 
@@ -92,16 +90,10 @@ def inherited() -> Links:
         raise InputError(f"{variables.RANK} is set, but samescore did not start this process. Unset it.")
     links = json.loads(os.environ.pop(_LINKS))
     del os.environ[variables.RANK], os.environ[variables.SIZE]
-    for descriptor in (*links["data"], *links["heartbeat"], links["lifeline"]):
+    for descriptor in (*links["data"], *links["heartbeat"]):
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_hold, args=(links["lifeline"],), name="samescore-lifeline", daemon=True).start()
     data, heartbeat = ([socket.socket(fileno=end) for end in links[kind]] for kind in ("data", "heartbeat"))
     return Links(data, heartbeat, links["device"])
-
-
-def _hold(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
 
 
 def _supervise(running: list[Process], signals: list[int]) -> int:

@@ -14,7 +14,14 @@ from samescore._cluster import log, visible_devices
 from samescore._cluster.devices import MASK, checked_request
 from samescore._cluster.hardware import has_driver
 from samescore._cluster.notices import say_once
-from samescore._comm.processes import Process, Will, kill_groups, start_leader, suspended_together
+from samescore._comm.processes import (
+    Process,
+    Will,
+    kill_groups,
+    start_leader,
+    suspended_together,
+    will_to_kill,
+)
 from samescore._comm.sentinel import is_stopped
 from samescore._errors import DeviceError, InputError
 from samescore._suite.executors.executor import Command, Executor, Standing, Worker
@@ -158,7 +165,7 @@ class _LocalWorker(Worker):
                 self.process = start_leader(
                     command.argv, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
                 )
-            self._will = Will(["kill", "-s", "KILL", "--", f"-{self.process.pid}"])
+            self._will = will_to_kill([self.process])
         except OSError as error:
             self._finish(Standing("died", f"could not be started: {error}."))
 
