@@ -21,12 +21,12 @@ from samescore._files.digests import digest
 from samescore._files.writing import atomically, writing_to
 from samescore._report.entry import Entry, numbers
 from samescore._report.predictions import Predictions
+from samescore._report.summary import SUMMARIES
 from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv, write_parquet
 
 FORMAT = 1
 RESULTS = "results.json"
 PAGE = "report.html"
-SUMMARIES = ("summary.json", "summary.csv", "summary.md")
 #: It also marks the folder as ours, so that the next run may have it even if this one is cut short.
 _LOCK = ".samescore.lock"
 #: The only paths that results.json may name, so that it cannot have any other file read or removed.

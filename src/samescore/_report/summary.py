@@ -15,10 +15,10 @@ from pathlib import Path
 from samescore._core.display import printable
 from samescore._core.result import strict_json
 from samescore._files.writing import atomically, spreadsheet_cell
-from samescore._report.folder import SUMMARIES
 from samescore._report.terminal import Fields, Screen, bounds_text, definitions, score_text, stages_text
 
 FORMAT = 1
+SUMMARIES = ("summary.json", "summary.csv", "summary.md")
 
 _HEADER = ("dataset", "version", "metric", "mode")
 _FAILED = "failed"
@@ -82,7 +82,8 @@ def write_summary(folder: Path, document: Fields) -> None:
 
 def _models(document: Fields) -> list[str]:
     parts = (part for kind in ("results", "groups", "failures") for part in document.get(kind, ()))
-    return list(dict.fromkeys(part["model"] for part in parts))
+    named = dict.fromkeys(part["model"] for part in parts)
+    return [model for model in document.get("planned", {}).get("models", named) if model in named]
 
 
 def _rows(document: Fields) -> list[_Row]:
@@ -116,6 +117,9 @@ def _rows(document: Fields) -> list[_Row]:
                 row = _enter(rows, (group["group"], group["version"], key, mode), group["model"], part, key)
                 row.failed.update(*(failed.get(name, ()) for name in group["datasets"]))
                 row.failed -= row.scores.keys()
+    for name, members in document.get("planned", {}).get("groups", {}).items():
+        if name not in groups and (models := {model for each in members for model in failed.get(each, ())}):
+            groups[name] = {(): _Row((name, "", "", ""), failed=models)}
     return [row for rows in (*datasets.values(), *groups.values()) for row in rows.values()]
 
 
