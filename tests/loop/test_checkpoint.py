@@ -66,6 +66,48 @@ def test_a_step_is_known_by_its_code_and_by_what_it_captures(run):
     assert [run(Scaled(), step=step)[1] for step in steps] == [6, 6, 0, 6, 6, 0]
 
 
+class Indirect(Scaled):
+    def __init__(self, gain=1.0, offsets=(0.0,), mean=0.0):
+        super().__init__()
+        self._gain, self.offsets, self.mean = gain, list(offsets), torch.tensor(mean)
+
+    @property
+    def gain(self):
+        return self._gain
+
+    def centred(self, x):
+        return x - self.mean
+
+    def forward(self, x):
+        return super().forward(self.centred(x)) * self.gain + self.offsets[0]
+
+
+def test_a_module_is_known_by_what_its_methods_read_and_by_its_hooks(run):
+    hooked = Indirect()
+    hooked.layer.register_forward_hook(lambda _, __, output: output * 0)
+    models = [Indirect(), Indirect(), Indirect(gain=2.0), Indirect(offsets=[1.0]), Indirect(mean=1.0), hooked]
+    assert [run(model)[1] for model in models] == [6, 0, 6, 6, 6, 6]
+
+
+def test_a_step_is_known_by_the_arrays_and_modules_that_it_captures(run):
+    def through(head, shift):
+        return lambda model, batch: (head(model(batch[0])) + shift, batch[1])
+
+    zero, one = torch.zeros(1), torch.ones(1)
+    heads = [torch.nn.PReLU(init=slope, dtype=torch.float64) for slope in (0.1, 0.1, 0.2, 0.1)]
+    steps = map(through, heads, [zero, zero, zero, one])
+    assert [run(Scaled(), step=step)[1] for step in steps] == [6, 0, 6, 6]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_is_known_by_its_code(tmp_path):
+    def score(slope):
+        model = torch.jit.script(torch.nn.LeakyReLU(slope))
+        return ss.evaluate(model, [(-8.0, 0.0)], "mae", checkpoint=tmp_path, progress=False)["mae"]
+
+    assert [score(0.5), score(0.25), score(0.5), len(list(tmp_path.rglob("*.safetensors")))] == [4, 2, 4, 2]
+
+
 def test_a_record_cut_off_half_way_is_redone(run, tmp_path):
     whole, _ = run(Scaled())
     first, second, third, *_ = sorted(tmp_path.rglob("*.safetensors"))

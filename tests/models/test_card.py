@@ -185,6 +185,16 @@ def test_a_scorers_model_counts_with_its_modules(folder):
     assert len(seen) == len(names) + 1
 
 
+def test_a_comet_checkpoint_counts_with_the_encoder_that_it_names(tmp_path):
+    listing = f"pretrained_model: {tmp_path}/encoder\n"
+    folder = write(tmp_path / "comet", {"hparams.yaml": listing, "checkpoints/model.ckpt": ""})
+    seen = set()
+    for tokenizer in ("{}", "[]"):
+        write(tmp_path / "encoder", {"config.json": "{}", "tokenizer.json": tokenizer})
+        seen.add(files_fingerprint(str(folder), download=False))
+    assert len(seen) == 2
+
+
 def test_a_comet_checkpoint_counts_with_its_settings(tmp_path):
     seen = set()
     for files in ({"hparams.yaml": "", "checkpoints/model.ckpt": ""}, {"hparams.yaml": "a"}):
@@ -257,3 +267,14 @@ def test_a_hub_model_is_fetched_once_follows_its_branch_and_outlasts_the_hub(fol
             assert read(True) == [later, later_commit, []]
         finally:
             hub.over.set()
+
+
+@pytest.mark.slow
+def test_a_cache_that_cannot_be_written_is_told_apart_from_a_wrong_name(tmp_path):
+    with serving(Hub()) as (address, _):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": address, "no_proxy": "*", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        environment |= {"HF_HOME": f"{__file__}/below", "XDG_CACHE_HOME": str(tmp_path)}
+        command = [sys.executable, "-c", READER, "True", "60"]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert "Set HF_HOME" in done.stderr

@@ -146,6 +146,13 @@ def test_a_failed_job_shows_its_cause_and_log_and_the_others_finish(project):
     assert project.run("--out", "out", "--json").out == unbroken
 
 
+def test_failures_leave_the_summarys_columns_in_order_and_its_groups_in_sight(project):
+    project.suite["models"] = {"lost": {"path": "code.py:Absent"}, "echo": {"path": "code.py:Echo"}}
+    Path("exit").touch()
+    header, *rows = (line.split() for line in project.run("--out", "out").out.split("\n\n")[0].splitlines())
+    assert (header[-2:], rows[-1]) == (["lost", "echo"], ["both", "failed", "failed"])
+
+
 def test_a_model_that_exits_with_status_0_has_failed(project):
     Path("exit").touch()
     ran = project.run("--json", "--out", "out")

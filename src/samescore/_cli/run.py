@@ -28,7 +28,17 @@ from samescore._suite.stages import StageName
 from samescore._suite.wording import LineOf, no_line
 
 #: What results.json has beyond what `--json` prints. Equal runs print the same bytes, so times are left out.
-_STORED_ONLY = ("run", "key", "infinite", "seconds", "leads", "plots", "samples", "higher_is_better")
+_STORED_ONLY = (
+    "run",
+    "key",
+    "infinite",
+    "planned",
+    "seconds",
+    "leads",
+    "plots",
+    "samples",
+    "higher_is_better",
+)
 
 
 def _text(help_text: str, metavar: str = "TEXT", *names: str) -> Any:

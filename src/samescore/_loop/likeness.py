@@ -1,21 +1,30 @@
 """What tells one torch module, or one step, from another that would give other outputs.
 
-A setting is a number or text that the code reads, or a tuple or dict of such. What the code itself assigns to, such
-as a counter, is none.
+A setting is a number or text that the code reads, a tuple, list or dict of such, or an array. What the code itself
+changes, such as a counter or a log, is none.
 """
 
+import contextlib
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
+import re
+import sys
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any
 
+import numpy as np
+
 from samescore._core.fingerprint import fingerprint
+from samescore._errors import InputError
+
+#: Code that has one of these among its names or instructions may be filling a list or an array.
+_FILLERS = frozenset({"append", "extend", "insert", "pop", "STORE_SUBSCR", "STORE_SLICE"})
 
 
 def module_likeness(module: Any, *, settings: bool) -> str:
-    """Its weights and buffers; with `settings`, also each layer's class and settings, and its own `forward`."""
+    """Its weights and buffers; with `settings`, also each layer's class, settings, hooks and own code."""
     module = getattr(module, "_orig_mod", module)  # torch.compile only wraps it.
     tensors = dict(module.state_dict()) | dict(module.named_buffers())
     parts = [fingerprint(name, *_tensor(value)) for name, value in tensors.items()]
@@ -38,7 +47,8 @@ def function_likeness(function: Any, above: tuple[Any, ...] = ()) -> Any:
         method = inspect.unwrap(getattr(function, "__func__", type(function).__call__))
         if not inspect.isfunction(method):
             return getattr(function, "__qualname__", type(function).__qualname__)
-        return [function_likeness(method), _settings(getattr(owner, "__dict__", {}), method.__code__)]
+        methods = _methods(type(owner), method)
+        return [*(function_likeness(each, above) for each in methods), _attributes(owner, methods)]
     codes = list(_nested(function.__code__))
     names = [name for code in codes for name in code.co_names if name in function.__globals__]
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
@@ -48,7 +58,7 @@ def function_likeness(function: Any, above: tuple[Any, ...] = ()) -> Any:
     above = (*above, function)
     return [
         [[code.co_code, code.co_names, list(filter(_is_setting, code.co_consts))] for code in codes],
-        _settings(captured, function.__code__),
+        _settings(captured, [function.__code__]),
         [
             function_likeness(each, above)
             for each in captured.values()
@@ -71,26 +81,89 @@ def _tensor(value: Any) -> tuple[Any, ...]:
 
 
 def _layer(layer: Any) -> Any:
-    forward = inspect.unwrap(type(layer).forward)
-    public = {name: value for name, value in vars(layer).items() if name[0] != "_"}
-    is_library = type(layer).__module__.startswith(("torch.", "transformers.", "timm."))
-    code = None if is_library else function_likeness(forward)
-    return [type(layer).__qualname__, _settings(public, getattr(forward, "__code__", None)), code]
+    kind, own = type(layer), vars(layer)
+    if isinstance(layer, sys.modules["torch"].jit.ScriptModule):
+        code = re.sub(r"___torch_mangle_\d+\.", "", getattr(layer, "code", ""))
+        return [
+            code,
+            _settings({name: getattr(layer, name, None) for name in re.findall(r"self\.(\w+)", code)}),
+        ]
+    added = [
+        *own.get("_forward_pre_hooks", {}).values(),
+        *own.get("_forward_hooks", {}).values(),
+        *filter(None, [own.get("forward")]),
+    ]
+    methods = _methods(kind, kind.forward)
+    return [
+        kind.__qualname__,
+        _attributes(layer, methods),
+        [function_likeness(each) for each in (*methods, *added) if not _is_librarys(each)],
+    ]
 
 
-def _settings(values: dict[Any, Any], code: CodeType | None = None) -> list[Any]:
-    assigned = _assigned(code) if code else frozenset()
-    return [[name, value] for name, value in values.items() if name not in assigned and _is_setting(value)]
+def _is_librarys(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(
+        ("torch.", "transformers.", "timm.", "accelerate.")
+    )
+
+
+def _methods(kind: type, first: Any) -> list[Any]:
+    """That method, and the class's other methods and properties that it names, however indirectly."""
+    found, waiting = [], [first]
+    while waiting:
+        method = inspect.unwrap(waiting.pop())
+        if inspect.isfunction(method) and method not in found:
+            found.append(method)
+            names = () if _is_librarys(method) else _names([method.__code__])
+            members = (vars(base)[name] for name in names for base in kind.__mro__ if name in vars(base))
+            waiting += (getattr(each, "fget", None) or getattr(each, "__func__", each) for each in members)
+    return found
+
+
+def _attributes(owner: Any, methods: Sequence[Any]) -> list[Any]:
+    """The public ones that are plain, and whichever the user's own methods name."""
+    named = _names([each.__code__ for each in methods if not _is_librarys(each)])
+    chosen = {
+        name: value
+        for name, value in getattr(owner, "__dict__", {}).items()
+        if name in named or (name[0] != "_" and _is_setting(value))
+    }
+    return _settings(chosen, [each.__code__ for each in methods])
+
+
+def _settings(values: dict[Any, Any], codes: Sequence[CodeType] = ()) -> list[Any]:
+    assigned = frozenset().union(*map(_assigned, codes))
+    may_fill = not _FILLERS.isdisjoint([*assigned, *_names(codes)])
+    torch, found = sys.modules.get("torch"), []
+    for name, value in values.items():
+        if name in assigned:
+            continue
+        if _is_setting(value) or (isinstance(value, list) and not may_fill and _is_setting(tuple(value))):
+            found.append([name, value])
+        elif torch and isinstance(value, torch.nn.Module):
+            found.append([name, module_likeness(value, settings=False)])
+        elif (
+            isinstance(value, (np.ndarray, torch.Tensor) if torch else np.ndarray)
+            and "STORE_SUBSCR" not in assigned
+        ):
+            with contextlib.suppress(InputError, NotImplementedError):  # A complex one, or one without data.
+                found.append([name, fingerprint(*_tensor(value))])
+    return found
 
 
 @functools.lru_cache(256)
 def _assigned(code: CodeType) -> frozenset[str]:
+    """The names that it stores to, and the instructions with which it stores into something."""
     return frozenset(
-        instruction.argval
+        instruction.opname if instruction.opname in _FILLERS else instruction.argval
         for each in _nested(code)
         for instruction in dis.get_instructions(each)
-        if instruction.opname in ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL")
+        if instruction.opname in ("STORE_ATTR", "STORE_DEREF", "STORE_GLOBAL", *_FILLERS)
     )
+
+
+def _names(codes: Sequence[CodeType]) -> dict[str, None]:
+    return dict.fromkeys(name for code in codes for each in _nested(code) for name in each.co_names)
 
 
 def _is_setting(value: Any) -> bool:

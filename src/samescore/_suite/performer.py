@@ -44,8 +44,7 @@ class Performer:
                 self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
             else:
                 self.device, self._work = _scoring(subject["scorer"], request, subject.get("pinned"))
-        if self._reads:
-            self._reads.digests(is_loading=True)
+        self._is_first = True
 
     def perform(self, order: dict[str, Any]) -> dict[str, Any]:
         """The data of the order's record."""
@@ -62,7 +61,11 @@ class Performer:
             "seconds": time.perf_counter() - start,
         }
         if self._origin and self._reads:
-            outputs |= {"origin": self._origin.fields(), "reads": self._reads.digests()}
+            outputs |= {
+                "origin": self._origin.fields(),
+                "reads": self._reads.digests(is_first=self._is_first),
+            }
+        self._is_first = False
         return outputs | {"made": made}
 
 

@@ -70,23 +70,29 @@ class Reads:
             _watching.pop()
             _imported.update(_users_modules(sys.modules.keys() - modules))
 
-    def digests(self, *, is_loading: bool = False) -> dict[str, str]:
-        """By path: of what was read since the last call, and earlier. What the code also writes is its own notes."""
+    def digests(self, *, is_first: bool) -> dict[str, str]:
+        """By path: of what was read since the last call, and earlier. What the code also writes is its own notes.
+
+        All that is read up to the end of a model's first batch counts as loaded, and is never forgotten.
+        """
         opened, self._opened = self._opened, {}
         found = self._loaded | self._remembered
         for path, stamp in opened.items():
             if path not in self._written and (digest := digest_of(path)):
                 is_as_read = _stamp(path) == stamp and found.get(path, digest) == digest
                 found[path] = digest if is_as_read else CHANGED
-                for series in self._series_of(path) - found.keys():
-                    found[series] = self._loaded[series] = digest_of(series) or ""
-        for path in _imported - found.keys():
-            found[path] = self._loaded[path] = digest_of(path) or ""
-        found = {path: digest for path, digest in found.items() if digest and path not in self._written}
-        self._loaded = {path: digest for path, digest in found.items() if is_loading or path in self._loaded}
+                self._keep(self._series_of(path), found)
+        self._keep(_imported, found)
+        found = {path: digest for path, digest in found.items() if path not in self._written}
+        self._loaded = {path: digest for path, digest in found.items() if is_first or path in self._loaded}
         later = (item for item in found.items() if item[0] not in self._loaded)
         self._remembered = dict(islice(later, _MOST_REMEMBERED))
         return found
+
+    def _keep(self, paths: set[str], found: dict[str, str]) -> None:
+        for path in paths - found.keys():
+            if digest := digest_of(path):
+                found[path] = self._loaded[path] = digest
 
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         path = os.path.abspath(os.fsdecode(arguments[0] or "."))  # noqa: PTH100 (a link may be pointed elsewhere)
@@ -162,8 +168,8 @@ def _is_users(path: str) -> bool:
 
 @functools.cache
 def _foreign() -> tuple[str, ...]:
-    python = [sys.prefix, sys.base_prefix, site.getusersitepackages(), Path(__file__).parents[1]]
-    caches = [cache_folder().parent, *(os.environ.get(name) for name in ("HF_HOME", "HF_HUB_CACHE"))]
+    python = [sys.prefix, sys.base_prefix, site.getusersitepackages(), str(Path(__file__).parents[1])]
+    caches = [str(cache_folder().parent), *(os.environ.get(name) for name in ("HF_HOME", "HF_HUB_CACHE"))]
     folders = [Path(each).absolute() for each in (*_SYSTEM, *python, *caches) if each]
     # A project may lie in such a place, as in a container's /usr/src/app.
     return tuple(f"{each}{os.sep}" for each in folders if not Path.cwd().is_relative_to(each))

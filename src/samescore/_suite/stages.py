@@ -134,7 +134,10 @@ class Stages:
         ]
         tallied = [each for pair in ready if (each := self._tally(pair))]
         entries = [each.entry for each in tallied]
-        more = {"groups": groups_of(self.work.suite.groups, tallied), "failures": self._failures()}
+        suite = self.work.suite
+        more: dict[str, Any] = {"groups": groups_of(suite.groups, tallied), "failures": self._failures()}
+        if more["failures"]:  # The results alone then no longer tell the summary's columns and groups.
+            more["planned"] = {"models": list(suite.models), "groups": suite.groups}
         if not saves:
             return document_of([entry.fields() for entry in entries], **more, run=self._facts())
         for name, dataset in self.work.datasets.items():

@@ -122,7 +122,7 @@ def _grouped(members: Sequence[Tallied]) -> dict[str, Any]:
         "count": whole.count,
         "pooled": numbers(whole),
         "mean": {key: _mean([each[key] for each in scores]) for key in shared},
-        "notes": whole.notes,
+        "notes": whole.notes + ([] if shared else ["Its datasets share no metric, so it has no score."]),
     }
 
 
