@@ -61,7 +61,7 @@ voc(iou_thresholds=(0.5, 0.75), area_ranges=((0, 1024), (1024, None)))
 """
 #: The JSON objects whose keys are not ours, but result keys, columns, values, options or libraries.
 _KEYED = "scores|intervals|interval_methods|signatures|details|higher_is_better|leads|comparisons|pooled|mean"
-_KEYED += r"|slices|slices\.\*|options|versions|counts"
+_KEYED += r"|slices|slices\.\*|options|versions|counts|planned\.groups"
 _OPERATORS = ["__call__", "__getitem__", "__iter__", "__len__"]
 
 
