@@ -26,7 +26,7 @@ _DIGITS = 36
 _LOW = 0xFFFFFFFF
 _MAGNITUDE = 0x7FFFFFFFFFFFFFFF
 _BLOCK = 2048  # A block stays in the L1 cache, and 2^11 slices of up to 51 bits fit an int64.
-_FEW = 2**12  # So few values are not worth compiling a further kernel for.
+_FEW = 2**14  # So few values are not worth compiling a further kernel for.
 _ONE = np.empty((0, 0))  # Stands for a factor that is left out.
 
 #: A number that is taken at its exact value.
@@ -72,7 +72,8 @@ class ExactSums:
         """Add the unrounded products of two or three arrays of the shape (terms, width)."""
         self._extend(2 * _DIGITS * len(factors))
         first, second, third = [*map(_columns, factors), _ONE][:3]
-        _add_products(self.digits, self.special, first, second, third)
+        scratch = np.empty((4, min(_BLOCK, first.shape[1]))), np.zeros(4, np.int64)
+        _add_products(self.digits, self.special, first, second, third, *scratch)
 
     def add_digits(self, digits: np.ndarray) -> None:
         """Add finite sums, given by their digits."""
@@ -145,7 +146,7 @@ def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[n
 
 def _error_digits(squared: bool, x: np.ndarray, y: np.ndarray, errors: np.ndarray) -> np.ndarray | None:
     digits = np.zeros((1, 2 * _DIGITS), np.int64)
-    return digits if _add_errors(digits, x, y, squared, errors) else None
+    return digits if _add_errors(digits, np.zeros(1), x, y, squared, errors) else None
 
 
 def add_moments(sums: list[ExactSums], x: np.ndarray, y: np.ndarray) -> None:
@@ -170,6 +171,8 @@ def rounded_correlation(covariance: Exact, first: Exact, second: Exact) -> float
     if not first or not second:
         return math.nan
     (a, b), (c, d), (e, f) = (number.as_integer_ratio() for number in (covariance, first, second))
+    if c < 0 or e < 0:
+        raise ValueError("a sum of squares is negative")
     below = b * b * c * e
     size = rounded_root(min(a * a * d * f, below), below)
     return size if a >= 0 else -size
@@ -185,8 +188,8 @@ def rounded_root(above: int, below: int) -> float:
 
 
 def _are_few_counts(values: np.ndarray) -> bool:
-    """Whether these floats are small integers, as TER's edits and lengths are with one reference."""
-    if not (0 < values.size <= _FEW and float(values.item(0)).is_integer()):
+    """Whether these are rows of small integers, as TER's edits and lengths are with one reference."""
+    if not (len(values) < values.size <= _FEW and float(values.item(0)).is_integer()):
         return False
     return bool((np.trunc(values) == values).all() and float(abs(values).max()) < 2**40)
 
@@ -263,11 +266,15 @@ def _add_moments(digits: np.ndarray, special: np.ndarray, first: np.ndarray, sec
 
 @kernel
 def _add_products(
-    digits: np.ndarray, special: np.ndarray, first: np.ndarray, second: np.ndarray, third: np.ndarray
+    digits: np.ndarray,
+    special: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    third: np.ndarray,
+    scratch: np.ndarray,
+    exponents: np.ndarray,
 ) -> None:
     width, count = first.shape
-    scratch = np.empty((4, _BLOCK))
-    exponents = np.zeros(4, np.int64)
     for column in range(width):
         for start in range(0, count, _BLOCK):
             x, y = first[column, start : start + _BLOCK], second[column, start : start + _BLOCK]
@@ -319,12 +326,14 @@ def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, expon
 
 
 @kernel
-def _add_errors(digits: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray) -> bool:
+def _add_errors(
+    digits: np.ndarray, special: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray
+) -> bool:
     """`_add_floats`, with the terms worked out in the same loop, so that slicing hides in the wait for memory.
 
     Returns whether all were finite.
     """
-    exponent, special = 0, np.zeros(1)
+    exponent = 0
     for start in range(0, len(errors), _BLOCK):
         block, left, right = (
             errors[start : start + _BLOCK],

@@ -101,7 +101,8 @@ class _Ratio(Classifier, Resampled):
             above, below = ratios, occurs
         elif self.average == "weighted":
             above, below = ratios * margins.support, margins.support
-        return np.array([*map(math.fsum, above.tolist())]) / np.where(below.any(1), below.sum(1), math.nan)
+        sums = [*map(math.fsum, above.tolist())]
+        return np.asarray(sums / np.where(below.any(1), below.sum(1), math.nan))
 
 
 @dataclass(frozen=True, kw_only=True)

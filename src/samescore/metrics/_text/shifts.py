@@ -27,6 +27,8 @@ _OUTSIDE = 2**29
 
 # The columns of `rows`. Cell (i, j) is in the band if LOW <= j < HIGH, and lies at BASE + j in a table.
 _LOW, _HIGH, _BASE = range(3)
+# The columns of `candidates`.
+_START, _MIDDLE, _STOP, _RANK = range(4)
 
 
 def shifts_and_edits(hypotheses: Segments, references: Segments, owners: Integers) -> Integers:
@@ -84,7 +86,8 @@ def _search_all(
                 break
             best, lowest = -1, distance
             for candidate in range(tried, trials):
-                start, middle, stop, rank = candidates[candidate]
+                start, middle = candidates[candidate, _START], candidates[candidate, _MIDDLE]
+                stop, rank = candidates[candidate, _STOP], candidates[candidate, _RANK]
                 _retreat(hypothesis, reference, rows, known, stop, backward)
                 known = min(known, stop)
                 _swap(hypothesis, start, middle, stop, shifted)
@@ -92,11 +95,15 @@ def _search_all(
                 cost, base = _OUTSIDE, rows[stop, _BASE]
                 for cell in range(base + rows[stop, _LOW], base + rows[stop, _HIGH]):
                     cost = min(cost, trial[uint64(cell)] + backward[uint64(cell)])
-                if cost < lowest or (cost == lowest and best >= 0 and rank < candidates[best, -1]):
+                if cost < lowest or (cost == lowest and best >= 0 and rank < candidates[best, _RANK]):
                     best, lowest = candidate, cost
             if best < 0:
                 break
-            changed, middle, stop, _ = candidates[best]
+            changed, middle, stop = (
+                candidates[best, _START],
+                candidates[best, _MIDDLE],
+                candidates[best, _STOP],
+            )
             _swap(hypothesis, changed, middle, stop, shifted)
             for i in range(changed, stop):
                 hypothesis[i] = shifted[i]
@@ -140,8 +147,8 @@ def _propose(
                     else:
                         start, middle, stop = i, end, target if target > end else min(n, target + length)
                     rank = (i - length * n) * (n + 1) + target
-                    for place, value in enumerate((start, middle, stop, rank)):
-                        candidates[count, place] = value
+                    candidates[count, _START], candidates[count, _MIDDLE] = start, middle
+                    candidates[count, _STOP], candidates[count, _RANK] = stop, rank
                     count += 1
                     if count == len(candidates):
                         return count
