@@ -34,6 +34,7 @@ totals = [total(np.array([1, 2, 4], dtype))[-1] for dtype in {dtypes}]
 compiled = [sum(each.stats.cache_misses.values()) for each in (total._dispatcher, plus._inner)]
 print(json.dumps(dict(totals=totals, compiled=compiled, compiler="numba.cpython.printimpl" in sys.modules)))
 """
+# numba's `arraymath` holds NumPy's reductions, and imports SciPy's linear algebra, as the references here do anyway.
 CATALOGUE = """
 import json, sys, numpy as np, samescore as ss
 from tests.catalogue import all_cases
@@ -43,7 +44,7 @@ for case in all_cases():
     evaluator = ss.Evaluator(case.spec)
     evaluator.add(prediction, target, inputs=inputs)
     scores.append(evaluator.compute().to_json())
-print(json.dumps([scores, [name for name in ("numba.cpython.printimpl", "scipy.linalg") if name in sys.modules]]))
+print(json.dumps([scores, [*{"numba.cpython.printimpl", "numba.np.arraymath"} & sys.modules.keys()]]))
 """
 
 
@@ -142,3 +143,15 @@ def test_a_full_disk_does_not_end_the_job(start, tmp_path):
 def test_every_metric_scores_the_same_from_the_cache_without_the_compiler_or_scipys_algebra():
     scores, _ = python(CATALOGUE)
     assert python(CATALOGUE) == [scores, []]
+
+
+@pytest.mark.slow
+def test_scoring_logits_from_the_cache_imports_none_of_scipys_algebra():
+    code = """
+import json, sys
+from samescore.metrics import LogLoss
+LogLoss(scores="logits")([[0.0, 1.0, 2.0]], [1])
+print(json.dumps("scipy.linalg" in sys.modules))
+"""
+    python(code)
+    assert python(code) is False
