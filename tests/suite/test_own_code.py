@@ -144,6 +144,14 @@ def test_a_scorer_that_is_edited_during_the_run_is_refused(samescore):
     assert (ran.status, "have changed since this run began" in ran.out) == (1, True)
 
 
+def test_a_scorer_must_return_the_same_keys_for_every_batch(samescore):
+    code = SCORER.replace("[self.points] * len(prediction)", "dict.fromkeys('ab'[: int(target[0])], [1.0])")
+    write({"m.py": "def model(batch): return [0.]", "s.py": code})
+    suite(["m.py:model"], ["s.py:Judge"])
+    ran = samescore("run", "suite.yaml", "--executor", "inline", "--out", "out")
+    assert (ran.status, "the keys a for one batch, and a, b for another" in ran.out) == (1, True)
+
+
 def test_a_users_metric_is_computed_afresh_and_may_be_infinite(samescore):
     metric = """
 import samescore as ss
@@ -185,6 +193,14 @@ def test_an_output_that_is_no_text_is_neither_scored_nor_saved(samescore, output
     flags = ["--model", "m.py:model", "--data", "d.csv", "--task", "generation", "--target", "y"]
     ran = samescore("run", *flags, "--executor", "inline", "--out", "out")
     assert (ran.status, Path("out/batches").exists()) == (2, False)
+
+
+def test_a_model_that_changes_the_working_folder_does_so_for_itself_alone(samescore):
+    reader = "def model(batch): return [float(Path('w').read_text())]\nfrom pathlib import Path\n"
+    write({"a/m.py": f"{reader}import os; os.chdir('a')", "a/w": "1", "m.py": reader, "w": "2"})
+    suite(["a/m.py:model", "m.py:model"])
+    results = samescore("run", "suite.yaml", "--executor", "inline", "--out", "out", "--json").results
+    assert ([each["scores"]["mean"] for each in results], Path("out/results.json").exists()) == ([1, 2], True)
 
 
 def test_a_problem_in_the_data_names_the_suites_line(samescore):

@@ -117,7 +117,8 @@ def _rows(document: Fields) -> list[_Row]:
                 row = _enter(rows, (group["group"], group["version"], key, mode), group["model"], part, key)
                 row.failed.update(*(failed.get(name, ()) for name in group["datasets"]))
                 row.failed -= row.scores.keys()
-    for name, members in document.get("planned", {}).get("groups", {}).items():
+    for group in document.get("planned", {}).get("groups", ()):
+        name, members = group["group"], group["datasets"]
         if name not in groups and (models := {model for each in members for model in failed.get(each, ())}):
             groups[name] = {(): _Row((name, "", "", ""), failed=models)}
     return [row for rows in (*datasets.values(), *groups.values()) for row in rows.values()]

@@ -46,6 +46,7 @@ class Reads:
         self._written: set[str] = set()
         self._loaded: dict[str, str] = {}
         self._remembered: dict[str, str] = {}
+        self._working_folder: Path | None = None
 
     @staticmethod
     def of(file: str | Path) -> "Reads":
@@ -61,14 +62,20 @@ class Reads:
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
+        """Where the code changes the working folder, that holds for it alone, as in a process of its own."""
         _install()
-        modules = set(sys.modules)
+        modules, ours = set(sys.modules), Path.cwd()
+        if self._working_folder:
+            os.chdir(self._working_folder)
         _watching.append(self)
         try:
             yield
         finally:
             _watching.pop()
             _imported.update(_users_modules(sys.modules.keys() - modules))
+            if (theirs := Path.cwd()) != ours:
+                self._working_folder = theirs
+                os.chdir(ours)
 
     def digests(self, *, is_first: bool) -> dict[str, str]:
         """By path: of what was read since the last call, and earlier. What the code also writes is its own notes.

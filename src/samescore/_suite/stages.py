@@ -12,7 +12,6 @@ from samescore._report.entry import Entry
 from samescore._report.folder import (
     FORMAT,
     PAGE,
-    SUMMARIES,
     discard_results,
     document_of,
     with_infinities,
@@ -20,7 +19,7 @@ from samescore._report.folder import (
 )
 from samescore._report.leads import add_leads
 from samescore._report.provenance import library_versions, run_facts
-from samescore._report.summary import write_summary
+from samescore._report.summary import SUMMARIES, write_summary
 from samescore._report.table import Column, arrow_table, write_parquet
 from samescore._report.uncertainty import Uncertainty
 from samescore._suite.bookkeeping import failure_of
@@ -137,7 +136,8 @@ class Stages:
         suite = self.work.suite
         more: dict[str, Any] = {"groups": groups_of(suite.groups, tallied), "failures": self._failures()}
         if more["failures"]:  # The results alone then no longer tell the summary's columns and groups.
-            more["planned"] = {"models": list(suite.models), "groups": suite.groups}
+            groups = [{"group": name, "datasets": datasets} for name, datasets in suite.groups.items()]
+            more["planned"] = {"models": list(suite.models), "groups": groups}
         if not saves:
             return document_of([entry.fields() for entry in entries], **more, run=self._facts())
         for name, dataset in self.work.datasets.items():

@@ -15,6 +15,7 @@ from samescore._core.ledger import Settled
 from samescore._core.panel import Panel
 from samescore._core.pooling import pooled
 from samescore._core.samples import Samples
+from samescore._errors import InputError
 from samescore._report.entry import Entry, numbers
 from samescore._report.provenance import timed
 from samescore._report.uncertainty import Uncertainty
@@ -36,10 +37,7 @@ def tally(pair: Pair, uncertainty: Uncertainty, *, keeps_samples: bool) -> Talli
     with timed(seconds, "score"):
         panel = Panel(graded.metrics)
         for place, job in pair.scoring.items():
-            samples = Samples.join([Samples.decode(record["samples"]) for record in job.records()])
-            panel.replay(
-                panel.members[place], samples.take(np.argsort(np.concatenate(job.batches))).statistics
-            )
+            panel.replay(panel.members[place], _scored(job).statistics)
         keep = keeps_samples or uncertainty.keeps(dataset.size)
         collector = Collector(panel, keep_samples=keep)
         ids = np.arange(dataset.size) if keep else None
@@ -100,6 +98,17 @@ def results_key(work: Work, uncertainty: Uncertainty) -> str:
 def made(jobs: Iterable[Job], fact: str) -> list[Any]:
     """One fact of how each finished batch was made."""
     return [record.data["made"][fact] for job in jobs for record in job.done.values()]
+
+
+def _scored(job: Job) -> Samples:
+    """A scorer's saved scores, in the order of the dataset."""
+    parts = [Samples.decode(record["samples"]) for record in job.records()]
+    if len(keys := {", ".join(sorted(part.statistics)) for part in parts}) > 1:
+        one, other, *_ = sorted(keys)
+        raise InputError(
+            f"{job.scorer} returned the keys {one} for one batch, and {other} for another. Return the same for all."
+        )
+    return Samples.join(parts).take(np.argsort(np.concatenate(job.batches)))
 
 
 def _grouped(members: Sequence[Tallied]) -> dict[str, Any]:
