@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+import samescore as ss
 from tests.ranks import clean_environment
 from tests.suite.project import BATCHES
 from tests.suite.waiting import are_gone, until
@@ -189,12 +190,23 @@ def test_a_work_folder_of_format_1_resumes_without_a_model_call(samescore):
     """The fixture was written by the first release, and must never be written again."""
     shutil.copytree(Path(__file__).with_name("format-1"), ".", dirs_exist_ok=True)
     stored = json.loads(Path("out/results.json").read_text())["results"]
-    Path("forbid").touch()
+    batches = {path: path.read_bytes() for path in Path("out/batches").rglob("*.*")}
+    assert samescore("report", "out").status == 0
     for _ in range(2):
         ran = samescore("run", "suite.yaml", "--out", "out", "--json", "--executor", "inline")
-        assert [each["scores"] for each in ran.results] == [each["scores"] for each in stored]
-        assert samescore("report", "out").status == 0
+        # Another machine's log may differ in the last bit.
+        assert [each["scores"] for each in ran.results] == [
+            pytest.approx(each["scores"], 1e-14) for each in stored
+        ]
         Path("out/results.json").unlink()
+    assert {path: path.read_bytes() for path in Path("out/batches").rglob("*.*")} == batches
+
+
+def test_a_checkpoint_of_format_1_resumes_without_a_model_call(tmp_path):
+    shutil.copytree(Path(__file__).with_name("format-1") / "checkpoint", tmp_path, dirs_exist_ok=True)
+    options = {"checkpoint": tmp_path, "checkpoint_key": "doubles", "batch_size": 2, "progress": False}
+    result = ss.evaluate(pytest.fail, [(1.0, 1.0), (2.0, 2.0), (3.0, 3.0)], "mae", **options)
+    assert result["mae"] == (1 + 2 + 3) / 3
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ class Client:
                     )
                 self._not_before = max(self._not_before, time.monotonic() + seconds)
             if attempt < spec.retries:
-                log.info("%s %s. Trying again.", url, problem)
+                log.warning("%s %s. Trying again.", url, problem)
         tries = f"{spec.retries + 1} times" if spec.retries else "once"
         raise SameScoreError(f"{url} {problem}. It was tried {tries}.")
 

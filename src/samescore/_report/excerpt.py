@@ -94,7 +94,7 @@ def _beside(tables: Sequence[Table], role: str) -> dict[str, Any]:
     for table in tables:
         for title, column in table.by_role(role).items():
             found.setdefault(title, {})[table.model] = table.data[column.name]
-    shown = {}
+    shown: dict[str, Any] = {}
     for title, by_model in found.items():
         first, *others = by_model.values()
         alike = all(first.equals(each) for each in others)

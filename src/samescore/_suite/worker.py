@@ -115,7 +115,8 @@ def _notices_to(spool: Spool, name: str) -> Iterator[None]:
 
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            spool.tell(name, {"notice": record.getMessage()})
+            if record.levelno >= logging.WARNING:  # The executor and the progress name the device already.
+                spool.tell(name, {"notice": record.getMessage()})
 
     def show(message: Warning | str, *details: Any) -> None:
         if isinstance(message, RuntimeWarning) and str(message).startswith(GPU_UNUSED):
