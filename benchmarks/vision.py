@@ -20,12 +20,13 @@ def races() -> Iterator[Race]:
     maps = _label_maps(region=50, patch=7)
     yield miou("ten 1024 x 2048 int64 tensors of regions", maps)
     yield miou("the same with random pixels", _label_maps(region=1, patch=1))
-    # MMEval has separate code for NumPy, which is much faster than that for torch.
-    yield miou("the regions as NumPy arrays", [(x.numpy(), y.numpy()) for x, y in maps])
+    # MMEval has separate code for NumPy, which is much faster than that for torch. 12 times that would be less
+    # than the time to read the arrays.
+    yield miou("the regions as NumPy arrays", [(x.numpy(), y.numpy()) for x, y in maps], target=None)
     yield ssim()
 
 
-def miou(title: str, batches: Batches) -> Race:
+def miou(title: str, batches: Batches, target: float | None = 12) -> Race:
     def with_mmeval() -> list[float]:
         metric = mmeval.MeanIoU(num_classes=_CLASSES, ignore_index=_IGNORED)
         for prediction, labels in batches:
@@ -40,7 +41,7 @@ def miou(title: str, batches: Batches) -> Race:
         f"mIoU, {title}",
         lambda: _ours(f"miou(num_classes={_CLASSES}, ignore_index={_IGNORED})", batches)[:1],
         {"MMEval": with_mmeval, "torchmetrics": with_torchmetrics},
-        target=12,
+        target=target,
         inputs=batches,
         tolerance=1e-6,
     )
