@@ -56,11 +56,12 @@ def samescore(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["samescore", *arguments])
         monkeypatch.setattr("samescore._comm.world._session", None)
         capsys.readouterr()
-        with pytest.raises(SystemExit) as ended, monkeypatch.context() as patch:
+        # An inline run collects its garbage after each model, which would walk all that the tests have loaded.
+        gc.freeze()
+        with monkeypatch.context() as patch:
             patch.setattr(logging.root, "handlers", [])  # or pytest would take the notices
-            # An inline run collects its garbage after each model, which would walk all that the tests have loaded.
-            gc.freeze()
-            main()
+            with pytest.raises(SystemExit) as ended:
+                main()
         gc.unfreeze()
         os.environ.clear()
         os.environ.update(before)
