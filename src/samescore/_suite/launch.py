@@ -173,11 +173,13 @@ def _ending_in_order() -> Iterator[None]:
 
     try:
         with contextlib.ExitStack() as stack:
-            for name in (
-                ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
-            ):
-                if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-                    stack.callback(signal.signal, number, signal.signal(number, end))
+            if threading.current_thread() is threading.main_thread():
+                for name in ("SIGTERM", "SIGHUP"):
+                    if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+                        stack.callback(signal.signal, number, signal.signal(number, end))
+                # A script's background job starts with it ignored, but `kill -INT` should end that too.
+                if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+                    stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, end))
             yield
     except _Signalled as signalled:
         sys.exit(128 + signalled.args[0])
