@@ -70,7 +70,8 @@ def obstacle():
 @contextlib.contextmanager
 def cluster(settings=""):
     """Yields the variables that point Slurm's commands at the cluster. `settings` go into its slurm.conf."""
-    with tempfile.TemporaryDirectory(prefix="slurm-") as name, contextlib.ExitStack() as stack:
+    # Not in TMPDIR, which tests move: each job has a socket here, and a socket's path has at most 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="slurm-", dir="/tmp") as name, contextlib.ExitStack() as stack:
         folder = Path(name)
         _configure(folder)
         with (folder / "slurm.conf").open("a") as file:
