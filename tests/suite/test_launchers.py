@@ -74,6 +74,7 @@ def test_slurm_jobs_that_are_requeued_or_vanish_lose_only_their_batch(project, c
     assert not list(Path().glob("samescore-*"))
 
 
+@pytest.mark.timeout(1500)  # Four runs of both models, on CPUs that other tests share.
 def test_a_real_model_and_scorer_give_the_same_bits_on_every_executor(samescore, data, cluster, monkeypatch):
     import sacrebleu
     from pyarrow import parquet
