@@ -113,7 +113,6 @@ def evaluate(
                 )
                 collector = Collector(panels[name], keep_samples=keep_samples)
                 records: list[Any] | None = None if predictions is None else []
-                restate = getattr(data, "_restate", None)
                 jobs.append(
                     Job(
                         name,
@@ -122,7 +121,6 @@ def evaluate(
                         collector,
                         keep_samples is True,
                         records,
-                        restate,
                         saved and saved.of_dataset(name, own_step),
                     )
                 )

@@ -9,7 +9,7 @@ import numpy as np
 from samescore._arrays import length_of
 from samescore._comm import Communicator, check_peers
 from samescore._core.collector import Collector
-from samescore._errors import CoverageError, InputError, RowError, suggestion
+from samescore._errors import CoverageError, InputError, suggestion
 from samescore._loop.checkpoint import Checkpoint
 from samescore._loop.collation import await_collectives, moved
 from samescore._loop.feed import Indexed, Loaded, Streamed
@@ -33,8 +33,6 @@ class Job:
     numbered: bool
     #: Where predictions are put aside, if they are to be saved.
     records: list[Record] | None
-    #: Turns an error about a sample's index into one about its place, if the dataset knows a better one.
-    restate: Callable[[RowError], InputError] | None
     checkpoint: Checkpoint | None
     #: How many of the dataset's items had outputs on this rank.
     answered: int = 0
@@ -54,8 +52,7 @@ class Job:
                     advance()
             self.collector.checked_ledger()
         except (CoverageError, InputError) as error:
-            restated = self.restate(error) if self.restate and isinstance(error, RowError) else error
-            raise in_dataset(self.name, restated) from None
+            raise in_dataset(self.name, error) from None
 
     def part(self, batch_size: int) -> Part:
         terms = {

@@ -8,10 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from samescore._arrays import take
-from samescore._comm import exchange, resolve
-from samescore._core.codec import pack, unpack
-from samescore._loop.evaluate import patience
-from samescore._loop.predictions import Record
 from samescore.metrics._rowwise import ScoreType
 
 
@@ -57,19 +53,3 @@ def in_order(parts: Sequence[Any], rows: Sequence[Any] | None) -> Any:
     alike = all(isinstance(part, np.ndarray) and part.shape[1:] == parts[0].shape[1:] for part in parts)
     whole = np.concatenate(parts) if alike else list(chain.from_iterable(parts))
     return whole if rows is None else take(whole, np.argsort(np.concatenate(rows)))
-
-
-def gathered(records: Sequence[Record]) -> Any:
-    """All ranks' predictions on rank 0, and None elsewhere. Every rank must call it."""
-    comm, everything = resolve(None), list(records)
-
-    def combine(messages: list[bytes]) -> bytes:
-        everything.extend(record for message in messages[1:] for record in unpack("predictions", message))
-        return b""
-
-    exchange(
-        comm, lambda: pack("predictions", everything if comm.rank else []), combine, deadline=patience(comm)
-    )
-    if comm.rank:
-        return None
-    return in_order([each["prediction"] for each in everything], [each["place"] for each in everything])
