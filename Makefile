@@ -47,7 +47,7 @@ test-frameworks:
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --constraint constraints.txt --editable . \
 	  paddlepaddle==3.3.1 tensorflow-cpu==2.22.0 setuptools pytest pytest-timeout
-	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/launch/test_communicators.py
+	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/comm/launch/test_communicators.py
 
 # COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
 test-upstream: $(VENV)/.development .venv-lm-eval/.ready

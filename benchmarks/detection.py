@@ -17,13 +17,13 @@ import numpy as np
 from pycocotools import coco, cocoeval
 
 from benchmarks.race import Contender, Race
-from samescore._files.coco import read_annotations, read_detections
+from samescore._files.formats.coco import read_annotations, read_detections
 from samescore.metrics import Coco
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "coco"
 _STRIDE = 1_000_000  # Above every image id of COCO.
 
-Records = list[dict[str, Any]]
+BatchCache = list[dict[str, Any]]
 
 
 def races() -> Iterator[Race]:
@@ -40,11 +40,11 @@ def races() -> Iterator[Race]:
     yield race("COCO masks, 1,000 images", "hotcoco", None)
 
 
-def _repeated(iou_type: str, times: int) -> tuple[Records, dict[str, Any]]:
+def _repeated(iou_type: str, times: int) -> tuple[BatchCache, dict[str, Any]]:
     results = json.loads((DATA / f"instances_val2014_fake{iou_type}100_results.json").read_text())
     annotations = json.loads((DATA / "instances_val2014_100.json").read_text())
 
-    def copies(records: Records, key: str) -> Records:
+    def copies(records: BatchCache, key: str) -> BatchCache:
         return [each | {key: each[key] + copy * _STRIDE} for copy in range(times) for each in records]
 
     objects = [each | {"id": id} for id, each in enumerate(copies(annotations["annotations"], "image_id"), 1)]
@@ -52,7 +52,7 @@ def _repeated(iou_type: str, times: int) -> tuple[Records, dict[str, Any]]:
     return copies(results, "image_id"), annotations | {"images": images, "annotations": objects}
 
 
-def _padded(results: Records, annotations: dict[str, Any]) -> Records:
+def _padded(results: BatchCache, annotations: dict[str, Any]) -> BatchCache:
     """Further detections with low scores: shifted copies of the targets, half of them under a wrong label."""
     random, objects = np.random.default_rng(0), annotations["annotations"]
     labels = [each["id"] for each in annotations["categories"]]
@@ -73,7 +73,7 @@ def _padded(results: Records, annotations: dict[str, Any]) -> Records:
 
 
 def _racing(
-    iou_type: Any, results: Records, annotations: dict[str, Any]
+    iou_type: Any, results: BatchCache, annotations: dict[str, Any]
 ) -> Callable[[str, str, float | None], Race]:
     """Makes a race from its title, its peer's name and its target."""
     metric = Coco(iou_type=iou_type, box_format="xywh")

@@ -26,12 +26,12 @@ import samescore as ss
 from samescore import integrations
 from samescore._cli import application
 from samescore._cluster.place import Place
-from samescore._core.inference import Comparison, Interval
-from samescore._core.tally import TallyTotal
-from samescore._core.totals import MaxTotal, MinTotal, RowsTotal, SumTotal
+from samescore._results.intervals import Comparison, Interval
 from samescore._specs import catalogue, resolve
+from samescore._stats.tally import TallyTotal
+from samescore._stats.totals import MaxTotal, MinTotal, RowsTotal, SumTotal
+from samescore._suite.config.schema import Section, Suite
 from samescore._suite.executors.settings import SlurmSettings
-from samescore._suite.schema import Section, Suite
 from tests.docs import outputs
 from tests.docs.blocks import ROOT
 

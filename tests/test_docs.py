@@ -18,8 +18,8 @@ import yaml
 
 from samescore._cli import application
 from samescore._specs import catalogue
-from samescore._suite.file import load_suite
-from samescore._suite.planning import Work
+from samescore._suite.config.file import load_suite
+from samescore._suite.plan import Work
 from tests import metric_table
 from tests.cli.conftest import samescore  # noqa: F401
 from tests.docs import stand_ins

@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from samescore import metrics, scorers
     from samescore._cluster.place import detect
     from samescore._comm import Communicator, World, init
-    from samescore._core.metric import Metric
-    from samescore._core.result import Result, compare
-    from samescore._core.scorer import Scorer
-    from samescore._core.state import State
-    from samescore._core.statistics import Max, Min, Rows, Sum, Tally
+    from samescore._engine.metric import Metric
+    from samescore._engine.scorer import Scorer
+    from samescore._engine.state import State
     from samescore._loop.evaluate import evaluate
     from samescore._loop.evaluator import Evaluator
     from samescore._loop.sampler import ShardSampler
+    from samescore._results.result import Result, compare
+    from samescore._stats.statistics import Max, Min, Rows, Sum, Tally
 else:
     __getattr__, __dir__ = exports(__name__)
 

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from samescore import metrics as built_in
-from samescore._core.metric import Metric
-from samescore._core.options import NAMED_VALUES
+from samescore._engine.metric import Metric
+from samescore._engine.options import NAMED_VALUES
 from samescore._errors import InputError, suggestion
-from samescore._models.source import REFERENCE, load_object
+from samescore._models.python.source import REFERENCE, load_object
 
 MetricLike: TypeAlias = Metric | str
 Metrics: TypeAlias = MetricLike | Iterable["Metrics"] | Mapping[str, MetricLike]
@@ -100,7 +100,7 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
 
 def look_up(name: str) -> Any:
     if name == "accuracy_norm":  # It serves multiple choice in suites, and is not in the catalogue.
-        from samescore.metrics._choices import AccuracyNorm
+        from samescore.metrics._classification.choices import AccuracyNorm
 
         return AccuracyNorm
     # A class is nearly always named as its spec is, which spares importing all the other families.

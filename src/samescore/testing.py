@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import adopt, is_array, take, to_host
-from samescore._core.metric import Metric
-from samescore._core.result import Result
-from samescore._core.state import State
+from samescore._engine.metric import Metric
+from samescore._engine.state import State
 from samescore._errors import InputError
 from samescore._loop.evaluator import Evaluator
+from samescore._results.result import Result
 from samescore._specs import resolve
 
 __all__ = ["check_metric"]

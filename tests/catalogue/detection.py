@@ -1,5 +1,5 @@
 from tests.catalogue import Case
-from tests.detection import scenes
+from tests.metrics.detection import scenes
 
 #: Between the ratios of small whole numbers, as MMEval compares overlaps in float32.
 THRESHOLDS = [0.3001, 0.5001, 0.8001]

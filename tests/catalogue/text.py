@@ -6,7 +6,7 @@ import sacrebleu
 from rouge_score.rouge_scorer import RougeScorer
 
 from tests.catalogue import Case
-from tests.text.corpora import ENGLISH, awkward_corpus, streams
+from tests.metrics.text.corpora import ENGLISH, awkward_corpus, streams
 
 N = 40
 

@@ -117,7 +117,7 @@ def test_one_process_on_the_cpu_loads_no_torch_and_says_what_auto_chose():
     code = (
         "import sys; from samescore import _comm; _comm.choose_device('cpu'); _comm.init(device='cpu');"
         "_comm.resolve(None); assert 'torch' not in sys.modules; sys.modules['torch'] = None;"
-        "import samescore._comm.start as start; start._shut_down(); print(_comm.choose_device('auto'))"
+        "import samescore._comm.startup.start as start; start._shut_down(); print(_comm.choose_device('auto'))"
     )
     env = clean_environment(CUDA_VISIBLE_DEVICES="")
     done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True, timeout=60)

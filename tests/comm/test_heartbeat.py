@@ -1,5 +1,5 @@
 """Lost ranks are named, and living ones are not. Most of this is independent of the transport, and so runs on
-sockets, which start ten times faster. tests/launch repeats the main cases on gloo and MPI."""
+sockets, which start ten times faster. tests/comm/launch repeats the main cases on gloo and MPI."""
 
 import ctypes
 import math
@@ -105,8 +105,8 @@ def never_come():
     exchange(comm, bytes, b"".join, deadline=1)
 
 
-def sentinel_of_this_rank():
-    return current_session().heartbeat._sentinel.pid
+def watchdog_of_this_rank():
+    return current_session().heartbeat._watchdog.pid
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +118,7 @@ def runs(tmp_path_factory):
         "suspended": (suspend_the_job, {"folder": str(tmp_path_factory.mktemp("suspended"))}),
         **{("early", rank): (leave_early, {"early": rank}) for rank in (0, 1)},
         "absent": (never_come, {}),
-        "sentinel": (sentinel_of_this_rank, {}),
+        "watchdog": (watchdog_of_this_rank, {}),
     }
     for victim, how, when, _ in LOSSES:
         jobs[victim, how, when] = lose, {"victim": victim, "how": how, "when": when, "ignore": [victim]}
@@ -168,5 +168,5 @@ def test_a_living_rank_that_never_comes_is_named_at_the_deadline(runs):
         assert error.startswith("RankError: Gave up after 1 s of waiting for rank 2. ")
 
 
-def test_no_sentinel_outlives_its_rank(runs):
-    assert not any(Path(f"/proc/{pid}").exists() for pid in runs["sentinel"].result().values)
+def test_no_watchdog_outlives_its_rank(runs):
+    assert not any(Path(f"/proc/{pid}").exists() for pid in runs["watchdog"].result().values)

@@ -8,7 +8,8 @@ from unittest import mock
 import psutil
 import pytest
 
-from samescore._comm import current_world, exchange, init, rendezvous, resolve, start
+from samescore._comm import current_world, exchange, init, resolve
+from samescore._comm.startup import rendezvous, start
 from samescore._errors import DeviceError, InputError, RankError
 from tests.comm import cases
 from tests.ranks import clean_environment, free_port, run_ranks

@@ -12,9 +12,9 @@ import pytest
 import samescore as ss
 from benchmarks import scale
 from benchmarks.simulation import simulate
-from samescore._comm import sentinel
 from samescore._comm.failure import Failure
-from samescore._comm.roster import StoreRoster
+from samescore._comm.liveness import watchdog
+from samescore._comm.liveness.barrier import StoreBarrier
 from samescore._comm.transports import arrays
 
 
@@ -78,7 +78,7 @@ def test_the_hub_tells_of_many_exits_in_one_line():
     ends, (own, *peers) = [pair[0] for pair in pairs], [pair[1].detach() for pair in pairs]
     for rank in range(2, size):
         ends[rank].sendall(json.dumps(["gone", [rank], "has exited", {"world": 1}]).encode() + b"\n")
-    hub = sentinel._Sentinel(os.getppid(), 0, 60, 60, own, peers)
+    hub = watchdog._Watchdog(os.getppid(), 0, 60, 60, own, peers)
     thread = threading.Thread(target=hub.run)
     thread.start()
     try:
@@ -106,15 +106,15 @@ def test_a_rank_that_polls_a_store_reads_a_count_and_not_all_names():
     size, store, read = 100_000, dist.HashStore(), []
     store.set("samescore/1/0", str(size - 2))
     store.set("samescore/1/0/names", "".join(f"{rank} " for rank in range(2, size)))
-    first, second = (StoreRoster(Store(), rank, range(size)) for rank in range(2))
+    first, second = (StoreBarrier(Store(), rank, range(size)) for rank in range(2))
     attendance = first.open("0")
     first.sign("0", None)
     second.open("0")
     second.sign("0", Failure(1, "OSError", "disk full"))
     while not attendance.everyone:
         assert attendance.changed.wait(60)
-    for roster in (first, second):
-        roster.close("0")
+    for barrier in (first, second):
+        barrier.close("0")
     assert attendance.failure == Failure(1, "OSError", "disk full")
     assert max(map(len, read)) < 100
 

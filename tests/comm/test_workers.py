@@ -116,7 +116,7 @@ def test_no_process_outlives_the_parent(number, expected):
     )
     parent.stdout.readline()
     family = psutil.Process(parent.pid).children(recursive=True)
-    assert len(family) == 10  # each worker, its sentinel and its child; and the will
+    assert len(family) == 10  # each worker, its watchdog and its child; and the will
     os.kill(parent.pid, number)
     assert finish(parent)[0] == expected
     assert_all_end(family)

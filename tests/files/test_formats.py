@@ -15,7 +15,7 @@ from pyarrow import parquet
 
 from samescore._errors import InputError
 from samescore._files import Field, Options, open_lines, open_table, read, read_whole, source
-from samescore._files.naming import Column
+from samescore._files.columns.naming import Column
 from tests.files.reading import column, columns
 
 KINDS = {"text": "text", "label": "labels", "score": "numbers"}

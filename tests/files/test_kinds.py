@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from samescore._errors import InputError
-from samescore._files import Field, fields, open_table, read, read_whole, source, stream
+from samescore._files import Field, open_table, read, read_whole, source, stream
+from samescore._files.columns import fields
 from tests.files.reading import column, columns, plain
 
 pytestmark = pytest.mark.usefixtures("any_size")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hypothesis import strategies as st
 
 import samescore as ss
-from samescore._core.options import annotations_of, spec_of
+from samescore._engine.options import annotations_of, spec_of
 from samescore._specs import Spec, catalogue, parse, resolve
 from tests.fuzz.budget import fuzz
 from tests.fuzz.mutation import NUMBERS, edited

@@ -14,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors.numpy import load, save
 
 import samescore as ss
-from samescore._core import codec
+from samescore._store import codec
 from tests.fuzz.budget import fuzz
 from tests.fuzz.mutation import ODD_VALUES, changed, changes, edited
 
@@ -87,7 +87,7 @@ def evaluator_for(case, filled=True, **more):
 
 @functools.cache
 def payload_of(case):
-    return codec.pack("state", evaluator_for(case).state()._ledger.encode())
+    return codec.pack("state", evaluator_for(case).state()._eval_state.encode())
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def use(path, payload, case):
         state = ss.State.load(path)
         evaluator = evaluator_for(case, filled=case[1] in ("totals", "samples"))
         evaluator.merge(state)
-        codec.pack("state", evaluator.state()._ledger.encode())
+        codec.pack("state", evaluator.state()._eval_state.encode())
         result = evaluator.compute()
         assert 0 < result.count <= state.count + 4
         json.loads(result.to_json())

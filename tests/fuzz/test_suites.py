@@ -9,9 +9,9 @@ import yaml
 from hypothesis import strategies as st
 
 from samescore._errors import InputError
-from samescore._suite.file import load_suite, resolved_yaml
-from samescore._suite.template import Template
-from samescore._suite.tree import read_tree
+from samescore._suite.config.file import load_suite, resolved_yaml
+from samescore._suite.config.template import Template
+from samescore._suite.config.tree import read_tree
 from tests.fuzz.budget import fuzz
 from tests.fuzz.mutation import ODD_VALUES, changed, changes, edited
 

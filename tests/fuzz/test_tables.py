@@ -16,7 +16,7 @@ from hypothesis.extra import numpy as arrays
 
 from samescore._errors import InputError
 from samescore._files import Field, Options, open_lines, open_table, read, read_whole, source
-from samescore._files.coco import read_annotations, read_detections
+from samescore._files.formats.coco import read_annotations, read_detections
 from tests.files.reading import column, columns, plain
 from tests.files.test_formats import FILES, npy, parquet_of
 from tests.fuzz.budget import fuzz

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 import samescore as ss
 from samescore._comm import resolve
-from samescore._loop import feed, placement
+from samescore._loop import loader, placement
 from tests.comm import cases
 from tests.gpu.devices import never_waiting, slowly, taken_for_a_gpu
 from tests.ranks import run_ranks
@@ -64,7 +64,7 @@ def pinning(device, monkeypatch):
         return copy
 
     loop = importlib.import_module("samescore._loop.evaluate")
-    monkeypatch.setattr(loop, "Loading", lambda *given: replace(feed.Loading(*given), pin=True))
+    monkeypatch.setattr(loop, "Loading", lambda *given: replace(loader.Loading(*given), pin=True))
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: hasattr(tensor, "pinned"))
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)

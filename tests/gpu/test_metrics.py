@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import samescore as ss
-from samescore._core import collector
+from samescore._engine import accumulator
 from tests.catalogue import all_cases
 from tests.gpu.devices import arguments_of, changed, never_waiting, placed, slowly, taken_for_a_gpu
 
@@ -33,7 +33,7 @@ def on_device(case, arguments, device):
     with taken_for_a_gpu(device):
         with never_waiting(device):
             evaluator.add(**arguments)
-        assert evaluator._collector._waiting
+        assert evaluator._accumulator._waiting
         return evaluator.compute()
 
 
@@ -163,7 +163,7 @@ def test_a_bad_batch_among_those_that_wait_is_named_and_left_out_alone(accelerat
         tensors[0].zero_(), tensors[1].zero_()
         if number not in (70, 72):
             expected.add(*batch)
-    assert len(evaluator._collector._waiting) == 3
+    assert len(evaluator._accumulator._waiting) == 3
     with pytest.raises(ss.InputError, match=r"batch 71 .*prediction\[2\] is NaN"):
         evaluator.compute()
     result = evaluator.compute()
@@ -198,20 +198,20 @@ def test_masked_rows_may_hold_anything_and_buffers_may_be_overwritten(accelerato
 
 
 def test_the_buffer_is_bounded_and_padding_is_dropped(accelerator, monkeypatch):
-    monkeypatch.setattr(collector, "_BUFFER_BYTES", 20_000)
+    monkeypatch.setattr(accumulator, "_BUFFER_BYTES", 20_000)
     evaluator = ss.Evaluator("mean", size=199, padding="interleaved", shard=(1, 2))
     for start in range(0, 100, 2):
         evaluator.add(torch.arange(start, start + 2, device=accelerator))
-        assert len(evaluator._collector._waiting) < 20
+        assert len(evaluator._accumulator._waiting) < 20
     assert evaluator.compute(local=True) == {"mean": 49}
 
 
 def test_a_device_without_float64_hands_those_metrics_to_the_host(accelerator, monkeypatch):
-    monkeypatch.setattr("samescore._core.panel.has_float64", lambda device: False)
+    monkeypatch.setattr("samescore._engine.metric_set.has_float64", lambda device: False)
     evaluator = ss.Evaluator("accuracy, log_loss(scores=probabilities)")
     evaluator.add(
         torch.tensor([[0.5, 0.5], [0.25, 0.75]], device=accelerator), torch.tensor([0, 0], device=accelerator)
     )
-    (waiting,) = evaluator._collector._waiting
+    (waiting,) = evaluator._accumulator._waiting
     assert not any(array.dtype == torch.float64 for array in waiting.arrays())
     assert evaluator.compute() == {"accuracy": 0.5, "log_loss": pytest.approx(1.5 * np.log(2))}

@@ -26,10 +26,10 @@ C10_REGISTER_GUARD_IMPL(CUDA, c10::impl::NoOpDeviceGuardImpl<c10::DeviceType::CU
 def assert_queued(case, device, arguments):
     evaluator = ss.Evaluator(case.spec)
     with never_waiting(device):
-        for _ in range(3):  # The later ones may wait in the backlog.
+        for _ in range(3):  # The later ones may wait in the batch buffer.
             evaluator.add(**arguments)
-        evaluator._collector._catch_up()
-    assert evaluator._collector._waiting, case
+        evaluator._accumulator._catch_up()
+    assert evaluator._accumulator._waiting, case
 
 
 def add_with_the_rest_on(others, case, device):
@@ -75,11 +75,11 @@ def add_all_on_fake_cuda(library):
 
     ctypes.CDLL(library)
     with FakeTensorMode(allow_non_fake_inputs=True):
-        probe = torch.zeros(3, device="cuda:1")
-        assert probe[1:].device.index == 1  # Without the guard, this raises for a reason of its own.
+        measurement = torch.zeros(3, device="cuda:1")
+        assert measurement[1:].device.index == 1  # Without the guard, this raises for a reason of its own.
         for stranger in ("cpu", "cuda:0"):
             with pytest.raises(RuntimeError, match=r"two (different )?devices"):
-                probe + torch.zeros(3, device=stranger)
+                measurement + torch.zeros(3, device=stranger)
         for case in CASES:
             add_with_the_rest_on(["cuda:1", "cuda:0", None], case, "cuda:1")
 

@@ -90,7 +90,7 @@ def pip(*arguments):
 def _interpreter():
     """This Python, unless it lies where the user cannot go, as pyenv's does in root's home. Then the system's."""
     for python in (Path(sys.executable).resolve(), "/usr/bin/python3"):
-        probe = [*_DEMOTE, python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
-        if subprocess.run(probe, cwd="/", capture_output=True).returncode == 0:
+        measurement = [*_DEMOTE, python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"]
+        if subprocess.run(measurement, cwd="/", capture_output=True).returncode == 0:
             return python
     pytest.fail("An unprivileged user can run no Python 3.11 or newer here. Install the system's python3.")

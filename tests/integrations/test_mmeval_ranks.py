@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from samescore.integrations import mmeval
+from tests.comm.launch.conftest import launch  # noqa: F401 (A fixture.)
 from tests.integrations import test_mmeval_classes as cases
 from tests.integrations.running import example, refusal, run_example
 from tests.integrations.test_mmeval import Echo
-from tests.launch.conftest import launch  # noqa: F401 (A fixture.)
 from tests.ranks import command, read_outcomes, run_ranks
 
 pytestmark = pytest.mark.slow

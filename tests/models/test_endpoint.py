@@ -12,9 +12,9 @@ import traceback
 import pytest
 
 from samescore._errors import InputError, RowError, SameScoreError
-from samescore._models import client
+from samescore._models.endpoint import client
 from samescore._models.loading import open_model
-from samescore._models.questions import Questions
+from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from tests.models.server import Reply, serving
 
@@ -43,7 +43,7 @@ def prompt_of(request):
 
 
 def asking(*prompts, **settings):
-    return Questions(task="generation", size=len(prompts), prompts=list(prompts), **settings)
+    return ModelInput(task="generation", size=len(prompts), prompts=list(prompts), **settings)
 
 
 def in_turn(*replies):
@@ -51,11 +51,11 @@ def in_turn(*replies):
 
 
 def test_a_chat_request_holds_the_turns_the_settings_and_the_key():
-    questions = asking(
+    model_input = asking(
         "2+2", system="Add.", shots=[[["1+1", "2"]]], temperature=0.5, top_p=0.9, seeds=[7], max_new_tokens=9
     )
     with endpoint(lambda _: said("4")) as (model, requests):
-        assert model(questions).prediction == ["4"]
+        assert model(model_input).prediction == ["4"]
     (request,) = requests
     turns = [("system", "Add."), ("user", "1+1"), ("assistant", "2"), ("user", "2+2")]
     assert (request.path, request.headers["Authorization"]) == ("/v1/chat/completions", f"Bearer {KEY}")
@@ -84,11 +84,11 @@ def test_stop_strings_hold_even_if_the_server_passes_them_over():
 
 
 def test_as_many_requests_are_in_flight_as_allowed_and_the_answers_keep_their_order():
-    meeting, flying, counts = threading.Barrier(3, timeout=30), set(), []
+    collective, flying, counts = threading.Barrier(3, timeout=30), set(), []
 
     def answer(request):
         flying.add(prompt := prompt_of(request))
-        meeting.wait()
+        collective.wait()
         counts.append(len(flying))
         flying.remove(prompt)
         return said(prompt.upper())
@@ -243,7 +243,7 @@ def echoing(start):
     return answer
 
 
-CHOOSING = Questions(
+CHOOSING = ModelInput(
     task="multiple_choice",
     size=2,
     prompts=["Pick one:", "Or"],
@@ -255,7 +255,7 @@ CHOOSING = Questions(
 def test_likelihoods_come_from_the_echo_of_the_prompt(start):
     with endpoint(echoing(start)) as (model, _):
         assert model(CHOOSING).prediction == [[-2, -6, -4], [-4, -3]]
-        answers = model(Questions(task="perplexity", size=2, texts=[["a bb ccc"], [""]]))
+        answers = model(ModelInput(task="perplexity", size=2, texts=[["a bb ccc"], [""]]))
     assert [losses.tolist() for losses in answers.prediction] == [[1, 3, 4] if start else [3, 4], []]
     assert list(answers.remarks.values()) == ([] if start else [[True, False]])
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from samescore._errors import InputError, RowError
-from samescore._models.card import read_card
 from samescore._models.loading import open_model
-from samescore._models.questions import Questions
+from samescore._models.model_info import read_model_info
+from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from tests.models import tiny
 
@@ -27,13 +27,13 @@ def pictures(tmp_path):
             path := tmp_path / f"{mode}.png"
         )
         images.append([str(path), hashlib.sha256(path.read_bytes()).hexdigest()])
-    return Questions(task="classification", size=len(images), images=images)
+    return ModelInput(task="classification", size=len(images), images=images)
 
 
-def in_rgb(questions):
+def in_rgb(model_input):
     from PIL import Image
 
-    return [Image.open(path).convert("RGB") for path, _ in questions.images]
+    return [Image.open(path).convert("RGB") for path, _ in model_input.images]
 
 
 @pytest.mark.slow
@@ -51,7 +51,7 @@ def in_rgb(questions):
 )
 def test_texts_and_pairs_give_the_logits_of_each_alone(kind, settings, limit, texts, tmp_path):
     module, tokenizer = tiny.build(tmp_path, kind, **HEAD, **settings)
-    answers = tiny.opened(tmp_path)(Questions(task="classification", size=3, texts=texts))
+    answers = tiny.opened(tmp_path)(ModelInput(task="classification", size=3, texts=texts))
     for row, logits in zip(texts, answers.prediction, strict=True):
         tokens = tokenizer(*([text] for text in row), truncation=True, max_length=limit, return_tensors="pt")
         assert logits.tolist() == pytest.approx(module(**tokens).logits[0].tolist(), abs=1e-4)
@@ -64,9 +64,9 @@ def test_a_model_with_parts_missing_or_replaced_is_refused(tmp_path):
     with pytest.raises(InputError, match="has only 64 positions"):
         tiny.opened(tmp_path, max_length=65)
     with pytest.raises(RowError, match=r"input\[1\] is empty"):
-        tiny.opened(tmp_path)(Questions(task="regression", size=2, texts=[["a"], [""]]))
+        tiny.opened(tmp_path)(ModelInput(task="regression", size=2, texts=[["a"], [""]]))
 
-    pinned = read_card(ModelSpec(path=str(tmp_path)), download=False).spec
+    pinned = read_model_info(ModelSpec(path=str(tmp_path)), download=False).spec
     module.classifier.bias.data += 1
     module.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="have changed since this run began"):
@@ -115,7 +115,7 @@ def test_a_timm_checkpoint_gives_timms_own_logits(pictures):
     module = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     expected = module(torch.stack([prepare(image) for image in in_rgb(pictures)])).detach()
-    card = read_card(ModelSpec(path=name), download=True)
-    card.check("classification", images=True)
-    assert len(card.labels) == 1000
-    np.testing.assert_allclose(open_model(card.spec, "cpu")(pictures).prediction, expected, atol=1e-4)
+    model_info = read_model_info(ModelSpec(path=name), download=True)
+    model_info.check("classification", images=True)
+    assert len(model_info.labels) == 1000
+    np.testing.assert_allclose(open_model(model_info.spec, "cpu")(pictures).prediction, expected, atol=1e-4)

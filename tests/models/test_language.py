@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from samescore._errors import DeviceError, InputError, RowError
-from samescore._models.questions import Questions
+from samescore._models.requests import ModelInput
 from tests.models import tiny
 
 pytestmark = pytest.mark.slow
@@ -25,7 +25,7 @@ KINDS = [
     ("t5", SEQ2SEQ),
     ("bart", SEQ2SEQ),
 ]
-CHOOSING = Questions(
+CHOOSING = ModelInput(
     task="multiple_choice",
     size=3,
     prompts=["Which one?", "A", "Pick a letter:"],
@@ -35,7 +35,7 @@ PROMPTS = ["A prompt that is longer than the rest", "Hi", "Жук"]
 
 
 def writing(*prompts, **settings):
-    return Questions(
+    return ModelInput(
         task="generation", size=len(prompts), prompts=list(prompts), **{"max_new_tokens": 12} | settings
     )
 
@@ -51,7 +51,7 @@ def gpt2(tmp_path_factory):
 
 
 def test_every_architecture_whose_options_share_a_pass_is_tested():
-    from samescore._models import forward
+    from samescore._models.hf import forward
 
     assert set(BRANCHING) == forward.BRANCHING
 
@@ -71,7 +71,7 @@ def test_each_option_has_the_likelihood_of_a_plain_pass(kind, settings, tmp_path
         for prompt, options in zip(CHOOSING.prompts, CHOOSING.choices, strict=True)
     ]
     assert model(CHOOSING).prediction == expected
-    monkeypatch.setattr("samescore._models.forward._LOGITS_ON_CPU", 5 * len(tokenizer))
+    monkeypatch.setattr("samescore._models.hf.forward._LOGITS_ON_CPU", 5 * len(tokenizer))
     assert model(CHOOSING).prediction == expected
 
 
@@ -79,7 +79,7 @@ def test_what_options_share_is_computed_once_and_logits_come_in_bounded_parts(gp
     import torch
 
     seen = {torch.nn.Embedding: [], torch.nn.Linear: []}  # GPT-2's only Linear is its head.
-    monkeypatch.setattr("samescore._models.forward._LOGITS_ON_CPU", 5 * len(gpt2[1]))
+    monkeypatch.setattr("samescore._models.hf.forward._LOGITS_ON_CPU", 5 * len(gpt2[1]))
 
     def note(layer, _, output):
         if type(layer) in seen:
@@ -100,27 +100,29 @@ def test_a_model_that_does_not_show_its_head_is_read_from_all_its_logits(gpt2, m
 
 def test_a_long_prompt_loses_its_start_and_an_option_is_never_cut(gpt2):
     module, tokenizer, model = gpt2
-    questions = Questions(task="multiple_choice", size=2, prompts=["abc" * 40, ""], choices=[["yes"], ["no"]])
-    answers = model(questions)
+    model_input = ModelInput(
+        task="multiple_choice", size=2, prompts=["abc" * 40, ""], choices=[["yes"], ["no"]]
+    )
+    answers = model(model_input)
     long = tiny.plain_scores(module, ids(tokenizer, "abc" * 40)[-(tiny.LIMIT - 3) :], ids(tokenizer, " yes"))
     bare = tiny.plain_scores(module, [tokenizer.bos_token_id], ids(tokenizer, " no"))
     assert np.ravel(answers.prediction) == pytest.approx([sum(long), sum(bare)], abs=1e-4)
     assert list(answers.remarks.values()) == [[True, False]]
     with pytest.raises(RowError, match=r"choices\[1\] has 71 tokens in option 2, but the model sees only 64"):
-        model(replace(questions, choices=[["a"], ["a", "b" * 70]]))
+        model(replace(model_input, choices=[["a"], ["a", "b" * 70]]))
     with pytest.raises(RowError, match=r"choices\[0\] has no tokens in option 1"):
-        model(replace(questions, choices=[[""], ["a"]], answer_separator=""))
+        model(replace(model_input, choices=[[""], ["a"]], answer_separator=""))
 
 
 @pytest.mark.parametrize(("window", "stride"), [(None, None), (8, 8), (8, 3), (5, 1)])
 def test_a_sliding_window_scores_every_token_once(gpt2, window, stride):
     module, tokenizer, model = gpt2
     texts = ["The quick brown fox jumps over the lazy dog. " * (1 if window else 3), "", "a"]
-    questions = Questions(
+    model_input = ModelInput(
         task="perplexity", size=3, texts=[[text] for text in texts], window=window, stride=stride
     )
     window, stride = window or tiny.LIMIT, stride or tiny.LIMIT // 2
-    for text, losses in zip(texts, model(questions).prediction, strict=True):
+    for text, losses in zip(texts, model(model_input).prediction, strict=True):
         tokens, expected = [tokenizer.bos_token_id, *ids(tokenizer, text)], []
         for place in range(1, len(tokens)):
             end = min(len(text), window + stride * max(0, math.ceil((place - window) / stride)))
@@ -132,16 +134,16 @@ def test_a_sliding_window_scores_every_token_once(gpt2, window, stride):
 @pytest.mark.parametrize(
     ("questions", "complaint"),
     [
-        (Questions(task="perplexity", size=1, texts=[["a"]], window=65), "sees only 64"),
-        (Questions(task="perplexity", size=1, texts=[["a"]], window=4, stride=5), "would pass some over"),
-        (Questions(task="classification", size=1, texts=[["a"]]), "cannot do classification of text"),
+        (ModelInput(task="perplexity", size=1, texts=[["a"]], window=65), "sees only 64"),
+        (ModelInput(task="perplexity", size=1, texts=[["a"]], window=4, stride=5), "would pass some over"),
+        (ModelInput(task="classification", size=1, texts=[["a"]]), "cannot do classification of text"),
         (writing("a", max_new_tokens=64), "max_new_tokens is 64"),
         (writing("a", "\ud83d"), r"input\[1\] holds the lone surrogate"),
     ],
 )
-def test_what_a_model_cannot_do_is_refused(gpt2, questions, complaint):
+def test_what_a_model_cannot_do_is_refused(gpt2, model_input, complaint):
     with pytest.raises(InputError, match=complaint):
-        gpt2[2](questions)
+        gpt2[2](model_input)
 
 
 @pytest.mark.parametrize(
@@ -185,10 +187,10 @@ def test_a_sample_depends_on_its_seed_and_not_on_its_batch_or_on_earlier_calls(g
     import torch
 
     model, state = gpt2[2], torch.get_rng_state()
-    questions = writing(*PROMPTS, PROMPTS[0], temperature=1.5, top_p=0.9, seeds=[1, 2, 3, 2**63 + 5])
-    together = model(questions).prediction
-    assert [model(questions.take([row])).prediction[0] for row in range(4)] == together
-    assert model(questions.take([3, 1])).prediction == [together[3], together[1]]
+    model_input = writing(*PROMPTS, PROMPTS[0], temperature=1.5, top_p=0.9, seeds=[1, 2, 3, 2**63 + 5])
+    together = model(model_input).prediction
+    assert [model(model_input.take([row])).prediction[0] for row in range(4)] == together
+    assert model(model_input.take([3, 1])).prediction == [together[3], together[1]]
     assert together[0] != together[3]
     assert torch.equal(state, torch.get_rng_state())
 
@@ -197,7 +199,7 @@ def test_tokens_are_drawn_in_the_shares_that_transformers_gives_them():
     import torch
     from transformers import TemperatureLogitsWarper, TopPLogitsWarper
 
-    from samescore._models.generation import draw
+    from samescore._models.hf.generation import draw
 
     logits = torch.randn(1, 20, generator=torch.Generator().manual_seed(0))
     expected = TopPLogitsWarper(0.8)(None, TemperatureLogitsWarper(0.7)(None, logits)).softmax(1)[0]
@@ -231,9 +233,9 @@ def test_a_nan_is_never_an_answer(tmp_path):
     module, tokenizer = tiny.build(tmp_path, "llama")
     module.get_input_embeddings().weight.data[ids(tokenizer, "A")] = math.nan
     module.save_pretrained(tmp_path)
-    for questions in (writing("b", "A"), CHOOSING):
+    for model_input in (writing("b", "A"), CHOOSING):
         with pytest.raises(RowError, match=r"\[1\] gives NaN"):
-            tiny.opened(tmp_path)(questions)
+            tiny.opened(tmp_path)(model_input)
 
 
 def test_half_precision_stays_close(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from samescore._errors import InputError
-from samescore._models.questions import Questions
+from samescore._models.requests import ModelInput
 from tests.models import tiny
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -30,7 +30,7 @@ print(json.dumps(ask("loglikelihood_rolling", texts) if texts else [each[0] for 
 
 def piqa(data, count):
     rows = [json.loads(line) for line in (data / "piqa/valid.jsonl").read_text().splitlines()[:count]]
-    return Questions(
+    return ModelInput(
         task="multiple_choice",
         size=count,
         prompts=[f"Question: {row['goal']}\nAnswer:" for row in rows],
@@ -38,13 +38,13 @@ def piqa(data, count):
     )
 
 
-def pairs_of(questions):
-    rows = zip(questions.prompts, questions.choices, strict=True)
+def pairs_of(model_input):
+    rows = zip(model_input.prompts, model_input.choices, strict=True)
     return [(prompt, f" {option}") for prompt, options in rows for option in options]
 
 
-def likelihoods(name, questions):
-    return [each for options in tiny.opened(name)(questions).prediction for each in options]
+def likelihoods(name, model_input):
+    return [each for options in tiny.opened(name)(model_input).prediction for each in options]
 
 
 def lm_eval(name, pairs=(), texts=()):
@@ -57,21 +57,21 @@ def test_piqa_has_the_likelihoods_of_a_plain_loop(data):
     import transformers
 
     module = transformers.AutoModelForCausalLM.from_pretrained(GPT2)
-    encode, questions = transformers.AutoTokenizer.from_pretrained(GPT2).encode, piqa(data, 12)
+    encode, model_input = transformers.AutoTokenizer.from_pretrained(GPT2).encode, piqa(data, 12)
     expected = [
         sum(tiny.plain_scores(module, encode(prompt), encode(prompt + option)[len(encode(prompt)) :]))
-        for prompt, option in pairs_of(questions)
+        for prompt, option in pairs_of(model_input)
     ]
-    assert likelihoods(GPT2, questions) == pytest.approx(expected, abs=1e-3)
+    assert likelihoods(GPT2, model_input) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.upstream
 @pytest.mark.parametrize(("name", "count"), [(GPT2, 200), (SMOL, 12), (T5, 12)])
 def test_piqa_has_lm_evals_likelihoods(data, name, count):
-    questions = piqa(data, count)
-    questions.prompts[0] += " \n"
-    questions.prompts[1] = ""
-    ours, theirs = likelihoods(name, questions), lm_eval(name, pairs_of(questions))
+    model_input = piqa(data, count)
+    model_input.prompts[0] += " \n"
+    model_input.prompts[1] = ""
+    ours, theirs = likelihoods(name, model_input), lm_eval(name, pairs_of(model_input))
     print("largest difference:", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)))
     assert ours == pytest.approx(theirs, abs=1e-3)
 
@@ -79,8 +79,8 @@ def test_piqa_has_lm_evals_likelihoods(data, name, count):
 @pytest.mark.upstream
 def test_windows_that_do_not_overlap_give_lm_evals_perplexity(data):
     texts = [[line] for line in (data / "wmt24/en-de/source.txt").read_text().splitlines()[1:7]]
-    questions = Questions(task="perplexity", size=len(texts), texts=texts, window=32, stride=32)
-    ours = [-losses.sum(dtype=float) for losses in tiny.opened(GPT2)(questions).prediction]
+    model_input = ModelInput(task="perplexity", size=len(texts), texts=texts, window=32, stride=32)
+    ours = [-losses.sum(dtype=float) for losses in tiny.opened(GPT2)(model_input).prediction]
     assert ours == pytest.approx(lm_eval(GPT2, texts=texts), abs=1e-3)
 
 
@@ -122,7 +122,7 @@ def served(tmp_path_factory):
 @pytest.mark.parametrize("chat", [None, False])
 def test_a_served_model_writes_what_its_weights_write(served, chat, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-    questions = Questions(
+    model_input = ModelInput(
         task="generation",
         size=3,
         prompts=["What is the capital of France?", "Count from one to twenty: one, two,", "2 + 2 ="],
@@ -130,8 +130,8 @@ def test_a_served_model_writes_what_its_weights_write(served, chat, monkeypatch)
         stop=["."],
     )
     remote = tiny.opened(SMOL, url=served, chat=chat, concurrency=2)
-    answers = remote(questions)
-    assert answers == tiny.opened(SMOL, chat=chat)(questions)
+    answers = remote(model_input)
+    assert answers == tiny.opened(SMOL, chat=chat)(model_input)
     assert chat is False or answers.prediction[0].endswith("Paris")
     with pytest.raises(InputError, match="echo and logprobs"):
-        remote(Questions(task="multiple_choice", size=1, prompts=["2 + 2 ="], choices=[["4", "5"]]))
+        remote(ModelInput(task="multiple_choice", size=1, prompts=["2 + 2 ="], choices=[["4", "5"]]))

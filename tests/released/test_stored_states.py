@@ -19,7 +19,7 @@ import samescore as ss
 HERE = Path(__file__).parent
 FORMAT_1 = HERE / "format-1"
 
-#: For each case: the metric, and the keys under which a state stores its statistics. A key is a probe's class name
+#: For each case: the metric, and the keys under which a state stores its statistics. A key is a measurement's class name
 #: and fields, so changing one changes the stored format.
 CASES = {
     "accuracy-1": ("accuracy", ["Hits(reading=Reading)"]),

@@ -15,7 +15,7 @@ from samescore._report.folder import TABLE, table_name, write_folder
 from samescore._report.page import page_of
 from samescore._report.predictions import Predictions
 from tests.catalogue import all_cases
-from tests.detection.test_files import small, written
+from tests.metrics.detection.test_files import small, written
 from tests.report.folders import HOSTILE, csv_rows, document, logits_for, table, write_csv, write_lines
 
 LABELS = ["--prediction", "p", "--target", "t", "--metrics", "accuracy"]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binomtest
 
-from samescore._report.boards import boards_of
-from samescore._report.excerpt import Table, excerpt_of
+from samescore._report.leaderboard import boards_of
+from samescore._report.sample_selection import Table, select_samples
 from samescore._report.stored import Column, read_document
 from tests.report.folders import FORMAT_1, document, write_csv
 
@@ -133,7 +133,7 @@ def test_a_page_without_room_for_all_keeps_the_worst_and_the_disputed():
     easy = int(loss.argmin())
     theirs = ours.set_column(1, "prediction", [["other" if row == easy else "same" for row in range(5000)]])
     shuffled = theirs.take(np.arange(5000)[::-1])
-    found = excerpt_of([Table("ours", columns, ours), Table("theirs", columns, shuffled)], room=10_000)
+    found = select_samples([Table("ours", columns, ours), Table("theirs", columns, shuffled)], room=10_000)
     kept = list(map(int, found["ids"]))
     assert len(kept) < 1000
     assert {easy, *np.argsort(-loss)[:50].tolist()} <= set(kept)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import samescore as ss
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore.metrics._text.references import References
 from samescore.scorers import BertScore, Comet, Similarity
 from tests.ranks import run_ranks

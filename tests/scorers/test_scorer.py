@@ -193,7 +193,7 @@ def test_a_scorer_runs_where_evaluate_was_asked_to(monkeypatch):
             return [self.loaded == "cpu"] * len(prediction)
 
     monkeypatch.setattr(
-        "samescore._core.scorer.choose_device", lambda request: request.replace("auto", "cuda:0")
+        "samescore._engine.scorer.choose_device", lambda request: request.replace("auto", "cuda:0")
     )
     assert ss.evaluate(lambda x: x, [1], Where(), device="cpu", progress=False)["where"] == 1
     assert Where().device == "cuda:0"

@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 
 import samescore as ss
-from samescore._core.codec import pack, unpack
 from samescore._errors import InputError, RowError
 from samescore._specs import resolve
+from samescore._store.codec import pack, unpack
+from samescore._suite.config.file import parse_suite
 from samescore._suite.data import read_dataset
-from samescore._suite.file import parse_suite
 from tests.ranks import ROOT
 
 OWN_METRIC = f"{ROOT}/examples/word_list.py:Optimism"
@@ -423,7 +423,7 @@ def test_reading_a_suite_imports_nothing_heavy():
     script = f"""
 import sys
 from samescore._suite.data import read_dataset
-from samescore._suite.file import load_suite
+from samescore._suite.config.file import load_suite
 for name, entry in load_suite({str(ROOT / "examples/suite.yaml")!r}).datasets.items():
     entry = entry.model_copy(update={{"metrics": ["bleu", "bertscore"]}} if name == "written" else {{}})
     read_dataset(name, entry, limit=None, own_models=True).check_labels("m", ["NEGATIVE", "POSITIVE"])

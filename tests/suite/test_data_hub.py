@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from samescore import InputError
+from samescore._suite.config.schema import Hub
 from samescore._suite.data.hub import saved_split
-from samescore._suite.schema import Hub
 from tests.suite.test_data import dataset, rows
 
 pytestmark = pytest.mark.slow

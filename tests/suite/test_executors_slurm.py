@@ -19,7 +19,7 @@ from samescore._suite.executors.executor import Command
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._suite.executors.slurm import SlurmExecutor
 from samescore._suite.executors.slurm_commands import ask
-from tests.launch import slurm
+from tests.comm.launch import slurm
 from tests.suite.waiting import are_gone, end_of, until, words_in
 
 PARTITIONS = """

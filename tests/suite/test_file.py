@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from samescore import InputError
 from samescore._models.spec import ModelSpec
 from samescore._specs import resolve
-from samescore._suite.file import load_suite, parse_suite, resolved_yaml
-from samescore._suite.schema import DatasetEntry, ModelEntry
+from samescore._suite.config.file import load_suite, parse_suite, resolved_yaml
+from samescore._suite.config.schema import DatasetEntry, ModelEntry
 from tests.ranks import ROOT
 
 GENERATION = """\

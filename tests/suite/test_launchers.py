@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.launch.conftest import cluster, launch
+from tests.comm.launch.conftest import cluster, launch
 from tests.ranks import clean_environment
 from tests.suite.project import BATCHES
 from tests.suite.waiting import until

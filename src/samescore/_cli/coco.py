@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from samescore._cli.outputs import Piece, Request, System
-from samescore._core.metric import BuiltIn, Metric, name_of
-from samescore._core.version import Version
+from samescore._engine.metric import BuiltIn, Metric, name_of
 from samescore._errors import InputError, RowError, suggestion
-from samescore._files.coco import Detections, read_annotations, read_detections
+from samescore._files.formats.coco import Detections, read_annotations, read_detections
+from samescore._store.data_version import Version
 from samescore.metrics._detection._base import DetectionMetric
 
 

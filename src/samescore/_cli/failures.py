@@ -5,9 +5,9 @@ import sys
 import traceback
 
 from samescore._comm import current_world
-from samescore._core.display import printable
-from samescore._core.frames import user_frames
+from samescore._engine.tracebacks import user_frames
 from samescore._errors import RankError, SameScoreError, StorageError
+from samescore._results.display import printable
 
 
 def report_failure(error: Exception) -> int:

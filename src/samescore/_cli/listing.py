@@ -8,7 +8,7 @@ import typer
 
 from samescore._cli import flags
 from samescore._cli.guide import GUIDES
-from samescore._core.options import annotations_of, describe, spell
+from samescore._engine.options import annotations_of, describe, spell
 from samescore._report.terminal import Screen
 from samescore._specs import catalogue, look_up
 

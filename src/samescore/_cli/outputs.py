@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import take
-from samescore._core.metric import BuiltIn, Metric
-from samescore._core.plan import Plan
-from samescore._core.scorer import Scorer
-from samescore._core.version import Version
+from samescore._engine.metric import BuiltIn, Metric
+from samescore._engine.scorer import Scorer
 from samescore._errors import InputError, RowError
 from samescore._files import Chunk, Field, Kind, Options, read, stream
-from samescore._files.naming import Column, Tables
+from samescore._files.columns.naming import Column, Tables
+from samescore._loop.plan import Plan
+from samescore._store.data_version import Version
 from samescore.metrics import Perplexity
-from samescore.metrics._labels import Classifier
-from samescore.metrics._retrieval import _Retrieval
+from samescore.metrics._classification.labels import Classifier
+from samescore.metrics._retrieval.ranked import _Retrieval
 from samescore.metrics._text.metric import TextMetric
 from samescore.metrics._text.references import References
 

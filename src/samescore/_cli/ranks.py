@@ -15,13 +15,13 @@ from samescore._cluster import detect
 from samescore._cluster.cpus import fix_threads
 from samescore._cluster.devices import checked_request
 from samescore._comm import World, exchange, init, resolve, run_workers
-from samescore._core.display import printable
 from samescore._errors import InputError
 from samescore._loop.evaluate import patience
 from samescore._report.entry import Entry, to_json
 from samescore._report.folder import check_folder, claimed, write_folder
 from samescore._report.provenance import gpu_name, library_versions, run_facts
 from samescore._report.terminal import show
+from samescore._results.display import printable
 
 Value = TypeVar("Value")
 

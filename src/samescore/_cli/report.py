@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from samescore._core.display import printable
+from samescore._results.display import printable
 
 
 def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that --out wrote.")]) -> None:

@@ -12,20 +12,20 @@ from typer import Argument, Option
 from samescore._cli import flags
 from samescore._cli.failures import complain
 from samescore._cluster.cpus import fix_threads
-from samescore._core.display import printable
 from samescore._errors import InputError
-from samescore._models.questions import Task
+from samescore._models.requests import Task
 from samescore._report.folder import with_infinities
 from samescore._report.summary import show_summary
 from samescore._report.terminal import show
 from samescore._report.uncertainty import Uncertainty
-from samescore._suite.file import load_with_lines, parse_suite
+from samescore._results.display import printable
+from samescore._suite.config.file import load_with_lines, parse_suite
+from samescore._suite.config.schema import Suite
+from samescore._suite.config.wording import LineOf, no_line
 from samescore._suite.launch import ExecutorName, Outcome, Request, launch
-from samescore._suite.planning import Work
+from samescore._suite.plan import Work
 from samescore._suite.preview import show_preview
-from samescore._suite.schema import Suite
 from samescore._suite.stages import StageName
-from samescore._suite.wording import LineOf, no_line
 
 #: What results.json has beyond what `--json` prints. Equal runs print the same bytes, so times are left out.
 _STORED_ONLY = (

@@ -16,19 +16,19 @@ from samescore._cli.outputs import Outputs, Piece, Request, System
 from samescore._cli.ranks import Ranks, together
 from samescore._comm import World, check_peers
 from samescore._comm import resolve as resolve_comm
-from samescore._core.metric import Metric
-from samescore._core.panel import Panel
-from samescore._core.scorer import Scorer
+from samescore._engine.metric import Metric
+from samescore._engine.metric_set import MetricSet
+from samescore._engine.scorer import Scorer
 from samescore._errors import CoverageError, InputError, RowError
 from samescore._files import Options
-from samescore._files.naming import Column
+from samescore._files.columns.naming import Column
 from samescore._loop.evaluator import Evaluator
 from samescore._loop.progress import progress_of
 from samescore._report.entry import Entry
-from samescore._report.leads import add_leads
 from samescore._report.predictions import Predictions
 from samescore._report.provenance import timed
 from samescore._report.uncertainty import MOST_SAMPLES, Uncertainty
+from samescore._report.winner_tests import add_winner_tests
 from samescore._specs import resolve
 
 _MOST_HELD_BYTES = 128 << 20
@@ -108,7 +108,7 @@ def score(
 
         def prepare() -> _Job:
             labelled = [(label, for_files(metric)) for label, metric in resolve(metrics)]
-            Panel(labelled)
+            MetricSet(labelled)
             request = Request(
                 outputs=[renamed[path] for path in paths],
                 references=[renamed[path] for path in references or []],
@@ -171,7 +171,7 @@ class _Job:
                 self._require_same_targets(self.baseline)
                 scored[0][1].add_comparisons(entries, entries[list(paths).index(self.baseline)])
             elif self.saves:
-                add_leads(entries, scored[0][1])
+                add_winner_tests(entries, scored[0][1])
         return entries
 
     def _score(self, path: str, name: str, world: World) -> tuple[Entry, Uncertainty]:

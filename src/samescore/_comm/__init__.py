@@ -4,8 +4,8 @@ from samescore._cluster import thread_environment
 from samescore._comm.communicator import Communicator
 from samescore._comm.exchange import check_peers, exchange, has_heartbeat
 from samescore._comm.resolve import resolve
-from samescore._comm.start import init
-from samescore._comm.workers import run_workers
+from samescore._comm.startup.start import init
+from samescore._comm.startup.workers import run_workers
 from samescore._comm.world import World, choose_device, current_world
 
 __all__ = [

@@ -4,9 +4,9 @@ import contextlib
 import zlib
 from collections.abc import Callable
 
+from samescore._comm.collective import Collective, history_of
 from samescore._comm.communicator import Communicator
 from samescore._comm.failure import Failure
-from samescore._comm.meeting import Meeting, history_of
 from samescore._errors import InputError
 
 _OK, _FAILED, _SHARED, _DEFLATED = b"\0", b"\1", b"\2", b"\3"
@@ -38,26 +38,26 @@ def exchange(
     """
     if comm.size == 1:
         return combine([contribute()])
-    with Meeting(comm, deadline) as meeting:
+    with Collective(comm, deadline) as collective:
         try:
-            with meeting.at_work():
+            with collective.at_work():
                 message = _OK + contribute()
         except Exception as error:
-            meeting.blame_peer_for(error)
-            failure = Failure.of(error, meeting.own_number)
-            if not meeting.excuse(failure):
+            collective.blame_peer_for(error)
+            failure = Failure.of(error, collective.own_number)
+            if not collective.excuse(failure):
                 # This rank's own error says more than any that the attempt to pass it on may meet.
                 with contextlib.suppress(Exception):
-                    _converse(meeting, _FAILED + failure.encode().encode(), combine)
+                    _converse(collective, _FAILED + failure.encode().encode(), combine)
             raise
-        meeting.attend()
-        return _converse(meeting, message, combine)
+        collective.attend()
+        return _converse(collective, message, combine)
 
 
 def check_peers(comm: Communicator) -> None:
     """Inside `contribute`, raise `RankError` if a peer has failed, died or frozen. Nearly free."""
-    if comm.size > 1 and (meetings := history_of(comm).open):
-        meetings[-1].check()
+    if comm.size > 1 and (collectives := history_of(comm).open):
+        collectives[-1].check()
 
 
 def has_heartbeat(comm: Communicator) -> bool:
@@ -65,17 +65,17 @@ def has_heartbeat(comm: Communicator) -> bool:
     return comm.size == 1 or history_of(comm).watched
 
 
-def _converse(meeting: Meeting, message: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
-    messages = meeting.gather(message)
-    if meeting.comm.rank == 0:
+def _converse(collective: Collective, message: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
+    messages = collective.gather(message)
+    if collective.comm.rank == 0:
         try:
-            reply = _reply(messages, meeting.comm.size, combine)
+            reply = _reply(messages, collective.comm.size, combine)
         except Exception as error:
-            meeting.broadcast(_SHARED + Failure.of(error, meeting.own_number).encode().encode())
+            collective.broadcast(_SHARED + Failure.of(error, collective.own_number).encode().encode())
             raise
-        meeting.broadcast(_DEFLATED + zlib.compress(reply, 1) if len(reply) in _WORTH_DEFLATING else reply)
+        collective.broadcast(_DEFLATED + zlib.compress(reply, 1) if len(reply) in _WORTH_DEFLATING else reply)
     else:
-        reply = meeting.broadcast(None)
+        reply = collective.broadcast(None)
         if reply[:1] == _DEFLATED:
             reply = zlib.decompress(reply[1:])
     status, body = reply[:1], reply[1:]

@@ -8,7 +8,7 @@ from samescore._cluster import Launch, detect_seat
 from samescore._cluster.devices import checked_request
 from samescore._cluster.hardware import announce, pick_device
 from samescore._comm.communicator import Transport
-from samescore._comm.heartbeat import Heartbeat
+from samescore._comm.liveness.heartbeat import Heartbeat
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,9 +32,9 @@ A field's kind fixes its type in every chunk:
 `Field.survey()` says how a whole column is spelled, for a caller that has to choose a kind.
 """
 
-from samescore._files.columns import Survey
-from samescore._files.fields import Field, Kind, read_whole
-from samescore._files.formats import open_lines, open_table
+from samescore._files.columns.conversion import Survey
+from samescore._files.columns.fields import Field, Kind, read_whole
+from samescore._files.formats.opening import open_lines, open_table
 from samescore._files.stream import Chunk, read, stream
 from samescore._files.table import Options, Table
 

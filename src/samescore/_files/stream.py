@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samescore._errors import InputError, RowError
-from samescore._files.cells import CellError, shown
-from samescore._files.fields import Field, convert, no_rows
-from samescore._files.shortcuts import narrowed, to_list
+from samescore._files.columns.cells import CellError, shown
+from samescore._files.columns.fast_paths import narrowed, to_list
+from samescore._files.columns.fields import Field, convert, no_rows
 from samescore._files.table import BLOCK_CELLS, Block, Column, Table, counted
 
 _FIRST_IDS = 1000

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from samescore._errors import InputError, suggestion
-from samescore._files.cells import Notation, shown
+from samescore._files.columns.cells import Notation, shown
 from samescore._files.source import Source
 
 # A list of Python values, a NumPy array or an Arrow array. The others are faster forms of the list.

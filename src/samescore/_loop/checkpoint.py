@@ -9,27 +9,27 @@ from typing import Any, Self
 import numpy as np
 
 from samescore._arrays import adopt, is_array, to_host
-from samescore._core.fingerprint import fingerprint
-from samescore._core.records import Records
 from samescore._errors import InputError
-from samescore._files.writing import writing_to
-from samescore._loop.feed import Loaded
-from samescore._loop.likeness import function_likeness, module_likeness
+from samescore._loop.loader import Loaded
+from samescore._loop.model_hash import function_hash, module_hash
 from samescore._loop.placement import Placed
+from samescore._store.batch_cache import BatchCache
+from samescore._store.fingerprint import fingerprint
+from samescore._store.writing import writing_to
 
 Arguments = dict[str, Any] | None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    records: Records
+    records: BatchCache
     #: Of all but the batch.
     key: str
     #: Whether the user's own key vouches for the step.
     is_vouched_for: bool
 
     def of_dataset(self, name: str | None, step: Callable[..., Any] | None) -> Self:
-        code = None if self.is_vouched_for or step is None else function_likeness(step)
+        code = None if self.is_vouched_for or step is None else function_hash(step)
         return replace(self, key=fingerprint(self.key, name, code))
 
     def recall(self, loaded: Loaded, run: Callable[[], Arguments]) -> Arguments:
@@ -61,8 +61,8 @@ def checkpoint_of(
     path = Path(folder).expanduser()
     with writing_to(path):
         path.mkdir(parents=True, exist_ok=True)
-    model = module_likeness(ready.model, settings=key is None) if ready.is_module else None
-    return Checkpoint(Records(path), fingerprint(model, key), key is not None)
+    model = module_hash(ready.model, settings=key is None) if ready.is_module else None
+    return Checkpoint(BatchCache(path), fingerprint(model, key), key is not None)
 
 
 def _stored(value: Any, name: str) -> Any:

@@ -8,20 +8,20 @@ from typing import Any
 
 from samescore._comm import Communicator, has_heartbeat
 from samescore._comm import resolve as resolve_comm
-from samescore._core.collector import Collector
-from samescore._core.panel import Panel
-from samescore._core.result import Result
+from samescore._engine.accumulator import Accumulator
+from samescore._engine.metric_set import MetricSet
 from samescore._errors import CoverageError, InputError
-from samescore._files.writing import check_table_path, write_table
 from samescore._loop.checkpoint import checkpoint_of
 from samescore._loop.collation import collated, stack, stack_pairs
 from samescore._loop.evaluator import DEADLINE
-from samescore._loop.feed import Collate, Loading, feed_of
+from samescore._loop.gather import Part, gather
 from samescore._loop.job import Job, Step
+from samescore._loop.loader import Collate, Loading, feed_of
 from samescore._loop.placement import placed, scorers_on
-from samescore._loop.reunion import Part, reunite
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
+from samescore._results.result import Result
 from samescore._specs import Metrics, resolve
+from samescore._store.writing import check_table_path, write_table
 
 
 def evaluate(
@@ -95,7 +95,7 @@ def evaluate(
         if predictions is not None and communicator.rank == 0:
             check_table_path(predictions)
         datasets = _named(dataset)
-        panels = _panels(metrics, datasets)
+        metric_sets = _metric_sets(metrics, datasets)
         with placed(model, device, lockstep=lockstep) as ready, scorers_on(device):
             alone = not lockstep and own.of == communicator.size
             saved = checkpoint_of(checkpoint, checkpoint_key, ready, alone=alone)
@@ -111,14 +111,14 @@ def evaluate(
                 how = Loading(
                     batch_size, make_batch, own, lockstep, loader_workers, ready.device.startswith("cuda")
                 )
-                collector = Collector(panels[name], keep_samples=keep_samples)
+                accumulator = Accumulator(metric_sets[name], keep_samples=keep_samples)
                 records: list[Any] | None = None if predictions is None else []
                 jobs.append(
                     Job(
                         name,
                         feed_of(data, own_lengths, how),
                         own_step,
-                        collector,
+                        accumulator,
                         keep_samples is True,
                         records,
                         saved and saved.of_dataset(name, own_step),
@@ -129,7 +129,7 @@ def evaluate(
                 parts[job.name] = job.part(batch_size)
 
     save = None if predictions is None else partial(write_table, predictions)
-    return reunite(communicator, own, parts, deadline=patience(communicator), work=work, save=save)
+    return gather(communicator, own, parts, deadline=patience(communicator), work=work, save=save)
 
 
 def patience(comm: Communicator) -> float:
@@ -145,11 +145,13 @@ def _named(dataset: Any) -> Mapping[str | None, Any]:
     return dataset
 
 
-def _panels(metrics: Any, datasets: Mapping[str | None, Any]) -> dict[str | None, Panel]:
+def _metric_sets(metrics: Any, datasets: Mapping[str | None, Any]) -> dict[str | None, MetricSet]:
     """A mapping of metrics renames them, unless its keys are those of the datasets."""
     if isinstance(metrics, Mapping) and not datasets.keys().isdisjoint(metrics):
-        return {name: Panel(resolve(_for_dataset(metrics, "metrics", name, datasets))) for name in datasets}
-    return dict.fromkeys(datasets, Panel(resolve(metrics)))
+        return {
+            name: MetricSet(resolve(_for_dataset(metrics, "metrics", name, datasets))) for name in datasets
+        }
+    return dict.fromkeys(datasets, MetricSet(resolve(metrics)))
 
 
 def _for_dataset(option: Any, argument: str, name: str | None, datasets: Mapping[str | None, Any]) -> Any:

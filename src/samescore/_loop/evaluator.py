@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from samescore._comm import resolve as resolve_comm
-from samescore._core.collector import Collector
-from samescore._core.panel import Panel
-from samescore._core.result import Result
-from samescore._core.state import State, ledger_of
+from samescore._engine.accumulator import Accumulator
+from samescore._engine.metric_set import MetricSet
+from samescore._engine.state import State, eval_state_of
 from samescore._errors import InputError
-from samescore._loop.reunion import Part, Parts, reunite
+from samescore._loop.gather import Part, Parts, gather
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
+from samescore._results.result import Result
+from samescore._results.scoring import result_of
 from samescore._specs import Metrics, resolve
 
 DEADLINE = 1800
@@ -62,7 +63,7 @@ class Evaluator:
             raise InputError(f"deadline is {deadline!r}, but it must be a positive number of seconds.")
         if comm is not None:
             resolve_comm(comm)  # A bad one is better refused before the evaluation than after it.
-        self._panel = Panel(resolve(metrics))
+        self._metric_set = MetricSet(resolve(metrics))
         self._size = None if size is None else int(size)
         self._padded = padding is not None
         self._keep_samples = keep_samples
@@ -97,7 +98,7 @@ class Evaluator:
             inputs: Further columns that a metric reads.
         """
         room = self._room() if self._padded else None
-        self._collector.add(prediction, target, ids, mask, weight, slices, inputs, room=room)
+        self._accumulator.add(prediction, target, ids, mask, weight, slices, inputs, room=room)
 
     def compute(self, *, local: bool = False, samples: Literal["first", "all"] = "first") -> Result:
         """The scores over all ranks, each of which must call this. It changes nothing, so it can be repeated.
@@ -109,28 +110,30 @@ class Evaluator:
         if samples not in ("first", "all"):
             raise InputError(f'samples is {samples!r}, but it must be "first" or "all".')
         if local:
-            return self._panel.result(self._collector.checked_ledger().settle())
+            return result_of(self._metric_set, self._accumulator.checked_state().settle())
         comm = resolve_comm(self._comm)
-        parts: Parts = {None: Part(self._collector, self._size, self._padded, {"samples argument": samples})}
+        parts: Parts = {
+            None: Part(self._accumulator, self._size, self._padded, {"samples argument": samples})
+        }
         shard = shard_or_rank(self._shard, comm)
-        return reunite(comm, shard, parts, deadline=self._deadline, samples_to_all=samples == "all")
+        return gather(comm, shard, parts, deadline=self._deadline, samples_to_all=samples == "all")
 
     def reset(self) -> None:
         """Forget all samples."""
-        self._collector = Collector(self._panel, keep_samples=self._keep_samples, size=self._size)
+        self._accumulator = Accumulator(self._metric_set, keep_samples=self._keep_samples, size=self._size)
         self._real_rows: int | None = None
 
     def state(self) -> State:
         """A snapshot of what this rank has added and merged."""
-        return State(self._collector.ledger().copy())
+        return State(self._accumulator.eval_state().copy())
 
     def merge(self, state: State) -> None:
         """Take in the samples of a state, as if this rank had added them."""
-        self._collector.merge(ledger_of(state))
+        self._accumulator.merge(eval_state_of(state))
 
     def _room(self) -> int:
         """How many rows remain before the padding. Row k of shard i of n is number i + k n of the sampler's list."""
         if self._real_rows is None:
             shard = self._shard or shard_or_rank(None, resolve_comm(self._comm))
             self._real_rows = len(range(shard.number, self._size or 0, shard.of))
-        return self._real_rows - self._collector.position
+        return self._real_rows - self._accumulator.position

@@ -8,15 +8,15 @@ import numpy as np
 
 from samescore._arrays import length_of
 from samescore._comm import Communicator, check_peers
-from samescore._core.collector import Collector
+from samescore._engine.accumulator import Accumulator
 from samescore._errors import CoverageError, InputError, suggestion
 from samescore._loop.checkpoint import Checkpoint
 from samescore._loop.collation import await_collectives, moved
-from samescore._loop.feed import Indexed, Loaded, Streamed
+from samescore._loop.gather import Items, Part, in_dataset
+from samescore._loop.loader import Indexed, Loaded, Streamed
 from samescore._loop.placement import Placed
-from samescore._loop.predictions import Record, record_of
+from samescore._loop.predictions import SavedBatch, record_of
 from samescore._loop.progress import progress_of
-from samescore._loop.reunion import Items, Part, in_dataset
 
 Step = Callable[[Any, Any], Any]
 
@@ -28,11 +28,11 @@ class Job:
     name: str | None
     feed: Indexed | Streamed
     step: Step | None
-    collector: Collector
+    accumulator: Accumulator
     #: Whether a sample's index is its id, where the step gives none.
     numbered: bool
     #: Where predictions are put aside, if they are to be saved.
-    records: list[Record] | None
+    records: list[SavedBatch] | None
     checkpoint: Checkpoint | None
     #: How many of the dataset's items had outputs on this rank.
     answered: int = 0
@@ -50,7 +50,7 @@ class Job:
                     elif (arguments := self._arguments(ready, loaded)) is not None:
                         self._add(arguments, loaded.indices)
                     advance()
-            self.collector.checked_ledger()
+            self.accumulator.checked_state()
         except (CoverageError, InputError) as error:
             raise in_dataset(self.name, error) from None
 
@@ -61,7 +61,7 @@ class Job:
             **self.feed.terms,
         }
         items = Items(self.feed.length, self.answered, self.feed.checksum)
-        return Part(self.collector, terms=terms, records=self.records or [], items=items)
+        return Part(self.accumulator, terms=terms, records=self.records or [], items=items)
 
     def _arguments(self, ready: Placed, loaded: Loaded) -> dict[str, Any] | None:
         def run() -> dict[str, Any] | None:
@@ -97,7 +97,7 @@ class Job:
                     "The step's rows are not the batch's items, so keep_samples=True needs its ids."
                 )
             arguments["ids"] = np.array(indices)
-        self.collector.add(**arguments, origins=origins)
+        self.accumulator.add(**arguments, origins=origins)
         if self.records is not None:
             self.records.append(record_of(arguments, origins))
 

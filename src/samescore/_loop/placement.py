@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from samescore._comm import choose_device, current_world
-from samescore._core.scorer import requested_device
+from samescore._engine.scorer import requested_device
 
 
 @dataclass(frozen=True)

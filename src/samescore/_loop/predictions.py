@@ -7,20 +7,20 @@ import numpy as np
 
 from samescore._arrays import as_array, take, to_host
 from samescore._errors import InputError
-from samescore._models.plain import plain
+from samescore._models.python.plain import plain
 
 #: One batch as plain data: `place`, `id`, `prediction` and `target`, each with one entry for each sample.
-Record = dict[str, Any]
+SavedBatch = dict[str, Any]
 
 
-def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> Record:
+def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> SavedBatch:
     """From the arguments of an `add` that succeeded. Rows that are not the dataset's items go in order of id."""
     ids = arguments["ids"] if arguments["ids"] is not None else indices
     if ids is None:
         raise InputError("The step's rows are not the batch's items, so predictions= needs its ids.")
     size = len(ids)
     kept = np.arange(size) if arguments["mask"] is None else np.flatnonzero(_vector(arguments["mask"]))
-    record: Record = {
+    record: SavedBatch = {
         "place": np.zeros(size, np.int64) if indices is None else np.array(indices),
         "id": _vector(ids),
     }
@@ -29,7 +29,7 @@ def record_of(arguments: Mapping[str, Any], indices: Sequence[int] | None) -> Re
     return {name: take(column, kept) for name, column in record.items()}
 
 
-def table_of(datasets: Mapping[str | None, Iterable[Record]]) -> dict[str, list[Any]]:
+def table_of(datasets: Mapping[str | None, Iterable[SavedBatch]]) -> dict[str, list[Any]]:
     """All records as columns. Of the rows with one id, the first in the dataset stays."""
     table: dict[str, list[Any]] = {"dataset": [], "id": [], "prediction": [], "target": []}
     for name, records in datasets.items():

@@ -7,8 +7,8 @@ import numpy as np
 
 from samescore._arrays import as_array, kind, to_host
 from samescore._comm import resolve
-from samescore._core.plan import Plan
 from samescore._errors import InputError
+from samescore._loop.plan import Plan
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
 
 

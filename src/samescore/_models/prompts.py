@@ -4,29 +4,29 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from samescore._errors import RowError
-from samescore._models.questions import Questions
+from samescore._models.requests import ModelInput
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def as_text(questions: Questions, row: int) -> str:
+def as_text(model_input: ModelInput, row: int) -> str:
     """
-    >>> as_text(Questions(task="generation", size=1, system="Add.", shots=[[["1+1=", "2"]]], prompts=["2+2="]), 0)
+    >>> as_text(ModelInput(task="generation", size=1, system="Add.", shots=[[["1+1=", "2"]]], prompts=["2+2="]), 0)
     'Add.\\n\\n1+1= 2\\n\\n2+2='
     """
-    assert questions.prompts is not None
-    parts = [questions.system] if questions.system else []
-    parts += map(questions.answer_separator.join, questions.shots[row] if questions.shots else ())
-    return questions.shot_separator.join([*parts, questions.prompts[row]])
+    assert model_input.prompts is not None
+    parts = [model_input.system] if model_input.system else []
+    parts += map(model_input.answer_separator.join, model_input.shots[row] if model_input.shots else ())
+    return model_input.shot_separator.join([*parts, model_input.prompts[row]])
 
 
-def as_chat(questions: Questions, row: int) -> list[dict[str, str]]:
+def as_chat(model_input: ModelInput, row: int) -> list[dict[str, str]]:
     """Each example is a turn of the user's and one of the assistant's."""
-    assert questions.prompts is not None
-    turns = [("system", questions.system)] if questions.system else []
-    for prompt, answer in questions.shots[row] if questions.shots else ():
+    assert model_input.prompts is not None
+    turns = [("system", model_input.system)] if model_input.system else []
+    for prompt, answer in model_input.shots[row] if model_input.shots else ():
         turns += ("user", prompt), ("assistant", answer)
-    return [{"role": role, "content": text} for role, text in [*turns, ("user", questions.prompts[row])]]
+    return [{"role": role, "content": text} for role, text in [*turns, ("user", model_input.prompts[row])]]
 
 
 def split_options(prompt: str, separator: str, options: Iterable[str]) -> tuple[str, list[str]]:
@@ -47,10 +47,10 @@ def before_stop(text: str, stop: Iterable[str]) -> str:
     return text[: min((text.index(each) for each in stop if each and each in text), default=len(text))]
 
 
-def refuse_surrogates(questions: Questions) -> None:
-    for row in range(questions.size):
-        texts = [as_text(questions, row)] if questions.prompts else []
-        for lists in (questions.texts, questions.choices):
+def refuse_surrogates(model_input: ModelInput) -> None:
+    for row in range(model_input.size):
+        texts = [as_text(model_input, row)] if model_input.prompts else []
+        for lists in (model_input.texts, model_input.choices):
             texts += lists[row] if lists else ()
         if half := _SURROGATE.search("".join(texts)):
             problem = f"holds the lone surrogate U+{ord(half[0]):04X}, which no tokenizer reads."
@@ -61,5 +61,5 @@ def applying(remarks: Mapping[str, Sequence[bool]]) -> dict[str, list[bool]]:
     return {remark: list(flags) for remark, flags in remarks.items() if any(flags)}
 
 
-def unfinished_remark(questions: Questions) -> str:
-    return f"reached max_new_tokens ({questions.max_new_tokens:,}) before their answer ended"
+def unfinished_remark(model_input: ModelInput) -> str:
+    return f"reached max_new_tokens ({model_input.max_new_tokens:,}) before their answer ended"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from samescore._models.source import REFERENCE
+from samescore._models.python.source import REFERENCE
 
 
 @dataclass(frozen=True, kw_only=True)

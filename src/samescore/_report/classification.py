@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.batch import Batch
-from samescore._core.metric import Metric
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Metric
 from samescore._errors import InputError
 from samescore._report.predictions import Predictions
-from samescore.metrics._agreement import Confusion
-from samescore.metrics._labels import Classifier
-from samescore.metrics._ranking import Auroc, Ranked, sweep
+from samescore.metrics._classification.agreement import Confusion
+from samescore.metrics._classification.labels import Classifier
+from samescore.metrics._classification.ranking import Auroc, Ranked, sweep
 from samescore.metrics._uncertainty.calibration import Ece, Reliability
 
 _LARGEST_MATRIX = 24

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from samescore._core.inference import Comparison, Interval
-from samescore._core.result import Result, strict_json
 from samescore._report.predictions import Predictions
+from samescore._results.intervals import Comparison, Interval
+from samescore._results.result import Result, strict_json
 
 Intervals = dict[str, Interval]
 

@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.metric import BuiltIn, Metric
-from samescore._core.result import strict_json
+from samescore._engine.metric import BuiltIn, Metric
 from samescore._errors import InputError
-from samescore._files.digests import digest
-from samescore._files.writing import atomically, writing_to
 from samescore._report.entry import Entry, numbers
 from samescore._report.predictions import Predictions
 from samescore._report.summary import SUMMARIES
 from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv, write_parquet
+from samescore._results.result import strict_json
+from samescore._store.digests import digest
+from samescore._store.writing import atomically, writing_to
 
 FORMAT = 1
 RESULTS = "results.json"
@@ -143,7 +143,7 @@ def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
     }
     if entry.predictions is None:
         return fields
-    metrics = [member.metric for member in result._kept("--out").panel.members]
+    metrics = [member.metric for member in result._kept("--out").metric_set.members]
     plots, derived = _derived(entry.predictions, metrics)
     columns = columns_of(result, entry.predictions, derived)
     roles = [

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from samescore._errors import InputError
-from samescore._files.digests import digest
 from samescore._report.folder import FORMAT, RESULTS, TABLE
 from samescore._report.table import Role, encodable
+from samescore._store.digests import digest
 
 if TYPE_CHECKING:
     import pyarrow as pa

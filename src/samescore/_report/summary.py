@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samescore._core.display import printable
-from samescore._core.result import strict_json
-from samescore._files.writing import atomically, spreadsheet_cell
 from samescore._report.terminal import Fields, Screen, bounds_text, definitions, score_text, stages_text
+from samescore._results.display import printable
+from samescore._results.result import strict_json
+from samescore._store.writing import atomically, spreadsheet_cell
 
 FORMAT = 1
 SUMMARIES = ("summary.json", "summary.csv", "summary.md")

@@ -10,9 +10,9 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from samescore._core.result import Result
-from samescore._files.writing import atomically, spreadsheet_cell
 from samescore._report.predictions import Predictions
+from samescore._results.result import Result
+from samescore._store.writing import atomically, spreadsheet_cell
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,12 +38,12 @@ class Column:
 
 def columns_of(result: Result, given: Predictions, derived: Mapping[str, Any]) -> dict[str, Column]:
     """The columns by name. `derived` has further labels and scores, worked out from the predictions."""
-    evidence = result._kept("--out")
+    kept_samples = result._kept("--out")
     # Without the slices and weights, so that none can hide a score of the same name.
-    bare = replace(evidence.everything, ids=None, slices={}, weight=None)
-    scores = replace(evidence, everything=bare).per_sample()
-    assert evidence.everything.ids is not None
-    order = evidence.everything.ids.searchsorted(given.ids)
+    bare = replace(kept_samples.everything, ids=None, slices={}, weight=None)
+    scores = replace(kept_samples, everything=bare).per_sample()
+    assert kept_samples.everything.ids is not None
+    order = kept_samples.everything.ids.searchsorted(given.ids)
     columns = [
         Column("id", "id", given.ids),
         *(Column(title, "slice", values) for title, values in given.slices.items()),

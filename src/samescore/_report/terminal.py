@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.display import printable, rounded_text
 from samescore._files.table import counted
+from samescore._results.display import printable, rounded_text
 
 #: A result or a slice as it is in JSON, where None stands for NaN.
 Fields = Mapping[str, Any]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from samescore._core.inference import holm
-from samescore._core.result import Result, compare
-from samescore._core.statistics import Sum
 from samescore._report.entry import Entry, Intervals, numbers
+from samescore._results.intervals import holm
+from samescore._results.result import Result, compare
+from samescore._stats.statistics import Sum
 
 #: Unless intervals were asked for, the bootstrap is skipped above these: samples in all, numbers that one metric
 #: keeps as rows or keys, and values of a slice column.
@@ -81,15 +81,15 @@ class Uncertainty:
         return {
             key: result.interval(key, resamples=self.resamples, seed=self.seed, cluster=self.cluster)
             for key in keys
-            if key in result and (result._evidence is not None or result._is_proportion(key))
+            if key in result and (result._kept_samples is not None or result._is_proportion(key))
         }
 
     def _is_quick(self, result: Result, key: str) -> bool:
         if self.wanted or (self.cluster is None and result._is_proportion(key)):
             return True
-        if result._evidence is None or result.count > MOST_SAMPLES:
+        if result._kept_samples is None or result.count > MOST_SAMPLES:
             return False
-        statistics = result._member(key).own(result._evidence.everything.statistics).values()
+        statistics = result._member(key).own(result._kept_samples.everything.statistics).values()
         held = (
             column.size
             for each in statistics

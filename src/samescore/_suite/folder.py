@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from samescore._cluster import log
-from samescore._core.fingerprint import fingerprint
-from samescore._core.records import Records
-from samescore._files.digests import digest
-from samescore._files.writing import atomically, writing_to
 from samescore._report.folder import FORMAT, RESULTS, TABLE, claimed
+from samescore._store.batch_cache import BatchCache
+from samescore._store.digests import digest
+from samescore._store.fingerprint import fingerprint
+from samescore._store.writing import atomically, writing_to
 from samescore._suite.jobs import Job, Workload
-from samescore._suite.spool import Spool
+from samescore._suite.workers.queue import WorkQueue
 
 _SCRATCH = ".queues"
 
@@ -28,7 +28,7 @@ class WorkFolder:
         #: As the user gave it, for messages. Workers get absolute paths.
         self.path = path
         self.is_kept = is_kept
-        self.records = Records(path.absolute())
+        self.records = BatchCache(path.absolute())
         self.logs = path.absolute() / "logs"
         #: Of this run alone, so that a worker left over from a killed run finds nothing to take.
         self.scratch = path.absolute() / _SCRATCH / uuid.uuid4().hex
@@ -46,26 +46,26 @@ class WorkFolder:
     def predictions_of(self, model: str, dataset: str) -> Path:
         return self.path / "predictions" / f"{file_name(model, dataset)}.parquet"
 
-    def spool_for(self, workload: Workload, threads: int) -> Spool:
+    def queue_for(self, workload: Workload, threads: int) -> WorkQueue:
         """A queue of all that the workload has left."""
-        spool = Spool(self.scratch / uuid.uuid4().hex[:8])
+        queue = WorkQueue(self.scratch / uuid.uuid4().hex[:8])
         with writing_to(self.logs):
             self.logs.mkdir(exist_ok=True)
-        brief = {
+        config = {
             "subject": workload.subject,
             "threads": threads,
             "folder": str(self.records.folder),
             "logs": [str(self.log_of(job)) for job in workload.jobs],
         }
-        spool.fill(brief, (workload.order(*place) for place in workload.left()))
-        return spool
+        queue.fill(config, (workload.work_item(*place) for place in workload.left()))
+        return queue
 
     def check_room(self) -> None:
         """Raise if the disk is full: a worker that finds it so may be unable to say it."""
-        probe = self.scratch / "probe"
-        with atomically(probe) as file:
+        measurement = self.scratch / "probe"
+        with atomically(measurement) as file:
             file.write(bytes(2**16))
-        probe.unlink()
+        measurement.unlink()
 
     def write_text(self, name: str, text: str) -> None:
         with contextlib.suppress(OSError):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from samescore._core.fingerprint import fingerprint
-from samescore._core.plan import Plan
-from samescore._core.records import Record, Records
 from samescore._errors import InputError, RowError
-from samescore._suite.origin import Origin
+from samescore._loop.plan import Plan
+from samescore._store.batch_cache import BatchCache, SavedBatch
+from samescore._store.fingerprint import fingerprint
+from samescore._suite.code_dependencies.origin import Origin
 
 Stage = Literal["predict", "score"]
 
@@ -39,7 +39,7 @@ class Job:
     scorer: str | None = None
     keys: list[str] = field(default_factory=list)
     #: By the number of the batch.
-    done: dict[int, Record] = field(default_factory=dict)
+    done: dict[int, SavedBatch] = field(default_factory=dict)
     failure: Failure | None = None
 
     @property
@@ -55,7 +55,7 @@ class Job:
     def is_open(self) -> bool:
         return not (self.failure or self.is_complete)
 
-    def look_up(self, maker: str, origin: Origin | None, records: Records | None) -> None:
+    def look_up(self, maker: str, origin: Origin | None, records: BatchCache | None) -> None:
         """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
         found = enumerate(map(records.get, self.keys) if records else ())
@@ -93,7 +93,7 @@ class Workload:
             if job.is_open:
                 yield from ((place, number) for number in range(len(job.batches)) if number not in job.done)
 
-    def order(self, place: int, number: int) -> dict[str, Any]:
+    def work_item(self, place: int, number: int) -> dict[str, Any]:
         """A batch as a worker gets it."""
         job = self.jobs[place]
         return {"job": place, "batch": number, "key": job.keys[number], **job.content(job.batches[number])}

@@ -16,15 +16,15 @@ from samescore._comm import choose_device, init, resolve
 from samescore._errors import InputError, RankError
 from samescore._report.folder import RESULTS, check_folder
 from samescore._report.uncertainty import Uncertainty
-from samescore._suite.coordinator import Coordinator
 from samescore._suite.executors.executor import Executor
 from samescore._suite.folder import work_folder
 from samescore._suite.jobs import Failure
-from samescore._suite.planning import Work
+from samescore._suite.plan import Work
 from samescore._suite.preview import preview
-from samescore._suite.ranks import Ranks
+from samescore._suite.scoring import made
 from samescore._suite.stages import Runner, StageName, Stages
-from samescore._suite.tally import made
+from samescore._suite.workers.coordinator import Coordinator
+from samescore._suite.workers.ranks import Ranks
 
 ExecutorName = Literal["local", "inline", "slurm"]
 
@@ -55,8 +55,8 @@ def launch(prepare: Callable[[], Work], request: Request) -> Outcome | None:
         raise InputError(
             f"--stage {request.stage} needs --out, the folder through which stages pass their work."
         )
-    seat = detect()
-    if seat.size == 1:
+    place = detect()
+    if place.size == 1:
         if request.executor != "inline":
             return _lead(prepare, request, None, request.executor or "local")
         if (request.workers or 1) > 1:
@@ -75,7 +75,9 @@ def launch(prepare: Callable[[], Work], request: Request) -> Outcome | None:
             ("--executor", request.executor == "slurm"),
         ):
             if is_given:
-                raise InputError(f"{seat.launcher} has started {seat.size} ranks already. Leave out {flag}.")
+                raise InputError(
+                    f"{place.launcher} has started {place.size} ranks already. Leave out {flag}."
+                )
         return _lead(prepare, request, ranks, world.launcher)
     finally:
         if isinstance(sys.exception(), Exception | None):

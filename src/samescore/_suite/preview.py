@@ -4,29 +4,29 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from samescore._core.metric import name_of
-from samescore._core.records import Records
-from samescore._core.scorer import Scorer
+from samescore._engine.metric import name_of
+from samescore._engine.scorer import Scorer
 from samescore._report.terminal import Screen
 from samescore._report.uncertainty import Uncertainty
+from samescore._store.batch_cache import BatchCache
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Job
-from samescore._suite.planning import Work, scorer_batch_size, scorers_of
-from samescore._suite.tally import results_key
+from samescore._suite.plan import Work, scorer_batch_size, scorers_of
+from samescore._suite.scoring import results_key
 
 
 def preview(
     work: Work, out: Path | None, describe: Callable[[int], str], uncertainty: Uncertainty
 ) -> list[dict[str, Any]]:
     """It writes and downloads nothing. `describe` says where a worker with so many GPUs would run."""
-    records = Records(out) if out else None
+    records = BatchCache(out) if out else None
     work.plan_predicting(records)
     work.plan_scoring(records)
     document = WorkFolder(out, is_kept=True).results(results_key(work, uncertainty)) if out else None
     scored = {(each["model"], each["dataset"]) for each in document["results"]} if document else set()
     jobs = []
     for pair in work.pairs:
-        dataset, spec = pair.dataset, pair.card.spec
+        dataset, spec = pair.dataset, pair.model_info.spec
         names = [label or name_of(metric) for label, metric in dataset.metrics]
         common = {"model": pair.model, "dataset": dataset.name, "samples": dataset.size}
         device = "endpoint" if spec.kind == "endpoint" else describe(spec.gpus)

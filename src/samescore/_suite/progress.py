@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from samescore._core.display import printable
+from samescore._results.display import printable
 from samescore._suite.jobs import Job
 
 _SECONDS_BETWEEN_LINES = 30

@@ -17,20 +17,20 @@ from samescore._report.folder import (
     with_infinities,
     write_folder,
 )
-from samescore._report.leads import add_leads
 from samescore._report.provenance import library_versions, run_facts
 from samescore._report.summary import SUMMARIES, write_summary
 from samescore._report.table import Column, arrow_table, write_parquet
 from samescore._report.uncertainty import Uncertainty
-from samescore._suite.bookkeeping import failure_of
-from samescore._suite.file import resolved_yaml
+from samescore._report.winner_tests import add_winner_tests
+from samescore._suite.config.file import resolved_yaml
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Failure, Job, Workload
-from samescore._suite.logs import Echo, note_in
-from samescore._suite.performer import caught
-from samescore._suite.planning import Pair, Work
+from samescore._suite.plan import Pair, Work
 from samescore._suite.progress import progress_of
-from samescore._suite.tally import Tallied, groups_of, made, results_key, tally
+from samescore._suite.scoring import ScoredPair, groups_of, made, results_key, tally
+from samescore._suite.workers.batch_runner import caught
+from samescore._suite.workers.bookkeeping import failure_of
+from samescore._suite.workers.logs import Echo, note_in
 
 StageName = Literal["predict", "score", "report"]
 
@@ -142,10 +142,10 @@ class Stages:
             return document_of([entry.fields() for entry in entries], **more, run=self._facts())
         for name, dataset in self.work.datasets.items():
             rivals: list[Entry] = [entry for entry in entries if entry.dataset == name]
-            add_leads(rivals, replace(self.uncertainty, cluster=dataset.cluster))
+            add_winner_tests(rivals, replace(self.uncertainty, cluster=dataset.cluster))
         return write_folder(self.folder.path, entries, self._facts(), **more, key=key)
 
-    def _tally(self, pair: Pair) -> Tallied | None:
+    def _tally(self, pair: Pair) -> ScoredPair | None:
         errors: list[dict[str, Any]] = []
         with caught(errors):
             try:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore._errors import CoverageError, InputError
 from samescore._loop.evaluator import Evaluator
 
@@ -53,7 +53,7 @@ class Unpadded(Evaluator, ABC):
                 )
             fill = None
         room = None if fill is None else fill.real
-        self._collector.add(prediction, target, ids, mask, weight, slices, inputs, room=room)
+        self._accumulator.add(prediction, target, ids, mask, weight, slices, inputs, room=room)
 
 
 def refuse_dropping(dropped: int | None) -> None:

@@ -3,10 +3,10 @@
 from typing import Any, Literal
 
 from samescore._comm import resolve
-from samescore._core.result import Result
 from samescore._errors import CoverageError, InputError
 from samescore._loop.evaluator import DEADLINE
 from samescore._loop.sampler import ShardSampler
+from samescore._results.result import Result
 from samescore._specs import Metrics
 from samescore.integrations._libraries import library
 from samescore.integrations._padding import Fill, Unpadded, refuse_dropping
@@ -69,7 +69,7 @@ class LoaderEvaluator(Unpadded):
     def compute(self, *, local: bool = False, samples: Literal["first", "all"] = "first") -> Result:
         """As `Evaluator.compute`. A note tells of a loop that was left early."""
         result = super().compute(local=local, samples=samples)
-        if self._collector.position and not self._is_complete:
+        if self._accumulator.position and not self._is_complete:
             result.notes.append("The loader's last batch was not added, so this is the score of a part.")
         return result
 

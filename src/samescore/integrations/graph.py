@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import as_array, kind, to_host
-from samescore._core.result import Result
 from samescore._errors import DeviceError, InputError
 from samescore._loop.evaluate import evaluate
 from samescore._loop.shard import is_count
+from samescore._results.result import Result
 from samescore._specs import Metrics
 from samescore.integrations._libraries import library
 

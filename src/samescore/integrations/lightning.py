@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from samescore._comm import resolve as resolve_comm
-from samescore._core.result import Result
 from samescore._errors import InputError
 from samescore._loop.sampler import ShardSampler
+from samescore._results.result import Result
 from samescore._specs import Metrics, resolve
 from samescore.integrations._libraries import library
 from samescore.integrations._padding import Fill, Unpadded, arguments_of, refuse_dropping

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import is_text, listed
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, snake_case
-from samescore._core.statistics import Rows, Statistic
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, snake_case
 from samescore._errors import InputError
+from samescore._stats.statistics import Rows, Statistic
 from samescore.integrations._libraries import library
 
 _torchmetrics = library("torchmetrics", extra="torchmetrics")
@@ -80,7 +80,7 @@ class TorchMetric(BuiltIn):
     def _keys(self) -> Sequence[str]:
         return list(self._metric) if isinstance(self._metric, _torchmetrics.MetricCollection) else [self.name]
 
-    def _probes(self) -> Sequence[Probe]:
+    def _measurements(self) -> Sequence[Measurement]:
         return [_Arguments(self.inputs or ())]
 
     def _scores(self, totals: Mapping[str, Any]) -> Mapping[str, Score]:
@@ -110,7 +110,7 @@ class TorchMetric(BuiltIn):
 
 
 @dataclass(frozen=True)
-class _Arguments(Probe):
+class _Arguments(Measurement):
     """What `update` takes, in the dtypes in which it came. Text is kept as JSON, so references stay together."""
 
     inputs: tuple[str, ...] = ()

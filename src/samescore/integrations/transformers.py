@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from samescore._core.result import Result
 from samescore._errors import InputError
+from samescore._results.result import Result
 from samescore._specs import Metrics, resolve
 from samescore.integrations._libraries import library
 from samescore.integrations._padding import arguments_of

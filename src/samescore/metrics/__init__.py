@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 from samescore._lazy import exports
 
 if TYPE_CHECKING:
-    from samescore.metrics._accuracy import Accuracy
-    from samescore.metrics._agreement import Confusion, Kappa, Mcc
-    from samescore.metrics._correlation import R2, Kendall, Pearson, Spearman
+    from samescore.metrics._classification.accuracy import Accuracy
+    from samescore.metrics._classification.agreement import Confusion, Kappa, Mcc
+    from samescore.metrics._classification.f1 import F1, Precision, Recall
+    from samescore.metrics._classification.likelihood import LogLoss, Perplexity
+    from samescore.metrics._classification.ranking import Auroc, AveragePrecision
     from samescore.metrics._detection import Coco, ProposalRecall, Voc
-    from samescore.metrics._f1 import F1, Precision, Recall
-    from samescore.metrics._likelihood import LogLoss, Perplexity
-    from samescore.metrics._ranking import Auroc, AveragePrecision
-    from samescore.metrics._regression import Mae, Mean, Mse, Rmse
-    from samescore.metrics._retrieval import Mrr, Ndcg, RetrievalMap, RetrievalRecall
+    from samescore.metrics._regression.correlation import R2, Kendall, Pearson, Spearman
+    from samescore.metrics._regression.errors import Mae, Mean, Mse, Rmse
+    from samescore.metrics._retrieval.ranked import Mrr, Ndcg, RetrievalMap, RetrievalRecall
     from samescore.metrics._text import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
     from samescore.metrics._uncertainty import Brier, Ece, Ood, OodThreshold, Temperature
     from samescore.metrics._vision import (

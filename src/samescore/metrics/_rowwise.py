@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 
 from samescore._arrays import Array, cast, kernel, namespace
-from samescore._core.batch import Batch
-from samescore._core.threads import in_parts
+from samescore._engine.batch import Batch
 from samescore._errors import InputError
+from samescore._stats.threads import in_parts
 
 ScoreType = Literal["logits", "probabilities"]
 

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from samescore._arrays import listed
 from samescore._comm import choose_device
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, identity_of, undefined
-from samescore._core.scorer import Scorer, opened_once
-from samescore._core.statistics import Statistic, Sum
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, identity_of, undefined
+from samescore._engine.scorer import Scorer, opened_once
 from samescore._errors import DeviceError, InputError, RowError, install
+from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._text.references import References
 
 Flags = NDArray[np.bool_]
@@ -53,7 +53,7 @@ class TextScorer(BuiltIn, Scorer):
             raise InputError(f"{self.name}: batch_size is {self.batch_size}, but it must be 1 or more.")
 
     def __init_subclass__(cls) -> None:
-        if vars(cls).keys() & {"load", "score"}:  # The probe would pass over a user's own.
+        if vars(cls).keys() & {"load", "score"}:  # The measurement would pass over a user's own.
             for method in ("measure", "value"):
                 setattr(cls, method, vars(cls).get(method, getattr(Scorer, method)))
 
@@ -104,8 +104,8 @@ class TextScorer(BuiltIn, Scorer):
     def _notes(self) -> list[str]:
         return []
 
-    def _probes(self) -> Sequence[Probe]:
-        return [_ModelProbe(self)]
+    def _measurements(self) -> Sequence[Measurement]:
+        return [_ModelMeasurement(self)]
 
     def _many_scores(
         self, sums: Mapping[str, Floats], weights: Floats, *, alone: bool
@@ -135,7 +135,7 @@ class TextScorer(BuiltIn, Scorer):
 
 
 @dataclass(frozen=True)
-class _ModelProbe(Probe):
+class _ModelMeasurement(Measurement):
     scorer: TextScorer
 
     @property

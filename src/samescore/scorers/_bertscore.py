@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore._errors import InputError
 from samescore.scorers._base import Scored, TextScorer, predictions, references
 

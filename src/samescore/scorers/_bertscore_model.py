@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from samescore._models.hub import located, opening
+from samescore._models.hf.hub import located, opening
 from samescore.metrics._text.references import References
 from samescore.scorers._base import Floats, Scored
 from samescore.scorers._encoder import Encoded, Encoder, Memory, open_encoder

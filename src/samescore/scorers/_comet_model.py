@@ -12,7 +12,7 @@ import yaml
 from torch import Tensor, nn
 
 from samescore._errors import InputError
-from samescore._models.hub import find, located, opening, require
+from samescore._models.hf.hub import find, located, opening, require
 from samescore.metrics._text.references import References
 from samescore.scorers._base import Flags, Floats
 from samescore.scorers._comet_settings import REFERENCE_BASED, REFERENCE_FREE, UNIFIED, Settings, settings_of

@@ -11,8 +11,8 @@ import transformers
 from torch import Tensor
 
 from samescore._errors import InputError
-from samescore._models.hub import offline
-from samescore._models.passes import by_length, spare_tokens
+from samescore._models.hf.hub import offline
+from samescore._models.hf.passes import by_length, spare_tokens
 from samescore.scorers._base import Flags
 
 Tokens = list[int]

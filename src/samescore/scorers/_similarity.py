@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore.scorers._base import Scored, TextScorer, any_of_sample, predictions, references
 
 if TYPE_CHECKING:

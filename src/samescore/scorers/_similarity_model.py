@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from samescore._errors import InputError
-from samescore._models.hub import find, located, opening, read_json, require
+from samescore._models.hf.hub import find, located, opening, read_json, require
 from samescore.scorers._encoder import Encoded, Encoder, Memory, Padded, open_encoder
 
 Step = Callable[[Tensor], Tensor]

@@ -11,12 +11,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from samescore._core.display import printable, rounded_text
-from samescore._files.writing import atomically
-from samescore._report.boards import LEVEL, Board, boards_of, group_boards_of, verdict
-from samescore._report.excerpt import Table, excerpt_of
 from samescore._report.folder import PAGE
+from samescore._report.leaderboard import LEVEL, Board, boards_of, group_boards_of, verdict
+from samescore._report.sample_selection import Table, select_samples
 from samescore._report.stored import Matrix, read_document, read_table
+from samescore._results.display import printable, rounded_text
+from samescore._store.writing import atomically
 
 #: The characters that the samples of all datasets may take together. A browser reads so many in a blink.
 _ROOM = 8_000_000
@@ -64,7 +64,7 @@ def _excerpt(folder: Path, board: Board, room: int) -> dict[str, Any] | None:
         for each in board.results
         if each.samples
     ]
-    return excerpt_of(tables, room) if tables else None
+    return select_samples(tables, room) if tables else None
 
 
 def _environment() -> jinja2.Environment:

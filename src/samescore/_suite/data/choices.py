@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from samescore._errors import RowError
-from samescore._files.cells import CellError, Notation, is_empty, refusal, shown, text
+from samescore._files.columns.cells import CellError, Notation, is_empty, refusal, shown, text
 
 _MEANINGS = {
     "index": "an index from 0",

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError, RowError
 from samescore._files import Chunk
-from samescore._files.cells import shown
-from samescore._models.questions import Questions, Task
+from samescore._files.columns.cells import shown
+from samescore._models.requests import ModelInput, Task
 from samescore._report.predictions import Predictions
+from samescore._suite.config.schema import DatasetEntry
+from samescore._suite.config.wording import spoken
 from samescore._suite.data import head
 from samescore._suite.data.choices import padded_scores
 from samescore._suite.data.metrics import misfits
 from samescore._suite.data.prompts import extracted
-from samescore._suite.schema import DatasetEntry
-from samescore._suite.wording import spoken
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,7 @@ class Graded:
 class Samples:
     """The rows within the limit, as their task reads them."""
 
-    questions: Questions
+    model_input: ModelInput
     target: Any = None
     #: What the per-sample table shows of the questions, by title.
     titled: dict[str, list[Any]] = field(default_factory=dict)
@@ -85,14 +85,14 @@ class Dataset:
     def has_images(self) -> bool:
         return self._entry.image is not None
 
-    def questions(self, *, own: bool) -> Questions:
+    def model_input(self, *, own: bool) -> ModelInput:
         """`own` adds every column, for a user's own model."""
         if own:
             assert self._columns is not None, "The dataset was read without own_models."
-            return dataclasses.replace(self._samples.questions, columns=self._columns)
+            return dataclasses.replace(self._samples.model_input, columns=self._columns)
         if self._samples.unreadable:
             raise InputError(self._samples.unreadable)
-        return self._samples.questions
+        return self._samples.model_input
 
     def check_labels(self, model_name: str, labels: list[str] | None) -> None:
         """Refuse a model whose head does not fit the targets or the metrics."""
@@ -101,12 +101,12 @@ class Dataset:
 
     def graded(self, prediction: Any, *, model_name: str, labels: list[str] | None) -> Graded:
         """`prediction` is for all samples, in order. `labels` are those of the model's head, if it has one."""
-        questions, titled = self._samples.questions, dict(self._samples.titled)
+        model_input, titled = self._samples.model_input, dict(self._samples.titled)
         notes: list[str] = []
         with self._restating():
             metrics, target = self._fitted(model_name, labels)
-            if questions.choices is not None:
-                prediction = padded_scores(prediction, questions.choices)
+            if model_input.choices is not None:
+                prediction = padded_scores(prediction, model_input.choices)
             if self.task == "generation":
                 outputs = _strings(prediction)
                 prediction = [output.strip() for output in outputs]
@@ -142,7 +142,7 @@ class Dataset:
 
     def _fitted(self, model_name: str, labels: list[str] | None) -> tuple[list[Metric], Any]:
         metrics, target = [metric for _, metric in self.metrics], self._samples.target
-        if (choices := self._samples.questions.choices) is not None:
+        if (choices := self._samples.model_input.choices) is not None:
             places = [str(place) for place in range(max(map(len, choices)))]
             return [head.for_logits(model_name, places, metric) for metric in metrics], target
         if labels is None or self.task not in ("classification", "regression"):

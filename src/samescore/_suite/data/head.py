@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.metric import BuiltIn, Metric
-from samescore._core.options import spell
+from samescore._engine.metric import BuiltIn, Metric
+from samescore._engine.options import spell
 from samescore._errors import InputError, RowError
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from samescore._errors import InputError, install
-from samescore._files.digests import cache_folder, digests
-from samescore._files.writing import atomically
-from samescore._suite.schema import Hub
+from samescore._store.digests import cache_folder, digests
+from samescore._store.writing import atomically
+from samescore._suite.config.schema import Hub
 
 _FORMAT = 1
 _ROWS_AT_ONCE = 256

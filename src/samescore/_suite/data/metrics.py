@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from samescore._core.metric import BuiltIn, Metric
-from samescore._core.scorer import Scorer
-from samescore._suite.schema import DatasetEntry
+from samescore._engine.metric import BuiltIn, Metric
+from samescore._engine.scorer import Scorer
+from samescore._suite.config.schema import DatasetEntry
 
 _LABELS = ["accuracy", "precision", "recall", "f1", "mcc", "kappa", "confusion"]
 _SCORES = ["auroc", "average_precision", "log_loss", "ece", "brier", "temperature", "mrr", "ndcg"]

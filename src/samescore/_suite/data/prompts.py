@@ -7,12 +7,12 @@ from itertools import islice
 from typing import Any
 
 from samescore._errors import InputError, RowError
-from samescore._files.cells import is_empty, shown, text
+from samescore._files.columns.cells import is_empty, shown, text
+from samescore._suite.config.schema import DatasetEntry
+from samescore._suite.config.template import Template
 from samescore._suite.data import choices
 from samescore._suite.data.draws import shuffled
 from samescore._suite.data.rows import Values
-from samescore._suite.schema import DatasetEntry
-from samescore._suite.template import Template
 
 
 @dataclass(frozen=True)

@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.metric import Metric
-from samescore._core.panel import Panel
-from samescore._core.version import Version
+from samescore._engine.metric import Metric
+from samescore._engine.metric_set import MetricSet
 from samescore._errors import InputError
 from samescore._files import Field
-from samescore._files.cells import text
-from samescore._files.digests import digests
+from samescore._files.columns.cells import text
 from samescore._specs import resolve
+from samescore._store.data_version import Version
+from samescore._store.digests import digests
+from samescore._suite.code_dependencies.origin import file_of
+from samescore._suite.code_dependencies.reads import Reads
+from samescore._suite.config.paths import near
+from samescore._suite.config.schema import TABLE_OPTIONS, Data, DatasetEntry
+from samescore._suite.config.template import BRACES
+from samescore._suite.config.wording import LineOf, listed, located, no_line, spoken
 from samescore._suite.data import hub, prompts, tasks
 from samescore._suite.data.dataset import Dataset, Samples
 from samescore._suite.data.metrics import built_in_name, misfits
 from samescore._suite.data.rows import Rows, Values
 from samescore._suite.data.tasks import Wanted
-from samescore._suite.origin import file_of
-from samescore._suite.paths import near
-from samescore._suite.reads import Reads
-from samescore._suite.schema import TABLE_OPTIONS, Data, DatasetEntry
-from samescore._suite.template import BRACES
-from samescore._suite.wording import LineOf, listed, located, no_line, spoken
 
 #: The keys, beside those of the questions, that say what is scored against what.
 _SCORING_KEYS = {"task", "input", "image", "choices", "target", "target_is", "extract", "by", "cluster"}
@@ -127,7 +127,7 @@ def _metrics(entry: DatasetEntry, problems: _Problems, own_models: bool) -> list
         with problems.under("metrics"), Reads.of(file).watched() if file else contextlib.nullcontext():
             labelled += resolve(spec)
     with problems.under("metrics"):
-        Panel(labelled)
+        MetricSet(labelled)
     for problem in misfits([metric for _, metric in labelled], entry, own_models=own_models):
         problems.add("metrics", problem)
     return labelled
@@ -204,10 +204,10 @@ def _examples(entry: DatasetEntry, rows: Rows, problems: _Problems) -> tuple[Row
 
 def _every_column(entry: DatasetEntry, rows: Rows, samples: Samples) -> dict[str, list[Any]]:
     """As plain data, and with whole paths for the images."""
-    questions = samples.questions
-    columns = {name: _plain(column[: questions.size]) for name, column in rows.whole().items()}
-    if entry.image and questions.images:
-        columns[rows.key_in_whole(entry.image, columns) or "image"] = [path for path, _ in questions.images]
+    model_input = samples.model_input
+    columns = {name: _plain(column[: model_input.size]) for name, column in rows.whole().items()}
+    if entry.image and model_input.images:
+        columns[rows.key_in_whole(entry.image, columns) or "image"] = [path for path, _ in model_input.images]
     return columns
 
 
@@ -227,9 +227,9 @@ def _inputs(
         key: each for key, each in columns.items() if None in names and key not in ("prediction", "target")
     }
     if "source" in values.fields:
-        inputs["source"] = values.converted("source", text)[: samples.questions.size]
-    if samples.questions.choices and names & {None, "accuracy_norm"}:
-        inputs["choices"] = samples.questions.choices
+        inputs["source"] = values.converted("source", text)[: samples.model_input.size]
+    if samples.model_input.choices and names & {None, "accuracy_norm"}:
+        inputs["choices"] = samples.model_input.choices
     return inputs
 
 
@@ -244,15 +244,15 @@ def _plain(value: Any) -> Any:
 
 
 def _version(entry: DatasetEntry, samples: Samples, columns: Mapping[str, list[Any]] | None) -> str:
-    questions, settings = samples.questions, tasks.settings_of(entry)
+    model_input, settings = samples.model_input, tasks.settings_of(entry)
     if entry.extract and entry.extract.prediction:
         settings["extract"] = entry.extract.prediction
     version = Version(entry.task, *([json.dumps(settings)] if settings else []))
-    asked: list[Any] = [*zip(*questions.texts or [], strict=True)]
-    asked += filter(None, [questions.prompts, _image_digests(samples)])
+    asked: list[Any] = [*zip(*model_input.texts or [], strict=True)]
+    asked += filter(None, [model_input.prompts, _image_digests(samples)])
     if not asked:
         asked = list((columns or {}).values())
-    for column in (samples.target, *asked, questions.shots, questions.choices, questions.seeds):
+    for column in (samples.target, *asked, model_input.shots, model_input.choices, model_input.seeds):
         if column is not None:
             version.add(column)
     return str(version)
@@ -263,12 +263,12 @@ def _digest(entry: DatasetEntry, rows: Rows, samples: Samples) -> str:
     files = digests([table.source.path for table in rows.tables])
     keys = entry.model_dump(mode="json", include=_SCORING_KEYS | set(TABLE_OPTIONS))
     target = samples.target.tolist() if isinstance(samples.target, np.ndarray) else samples.target
-    parts = [files, keys, rows.homes, samples.questions.size, target, _image_digests(samples)]
+    parts = [files, keys, rows.homes, samples.model_input.size, target, _image_digests(samples)]
     return hashlib.sha256(json.dumps(parts, default=np.ndarray.tolist).encode()).hexdigest()
 
 
 def _image_digests(samples: Samples) -> list[str]:
-    return [digest for _, digest in samples.questions.images or ()]
+    return [digest for _, digest in samples.model_input.images or ()]
 
 
 def _notes(
@@ -285,7 +285,7 @@ def _notes(
                 f"`{key}` holds a backslash and an n, not a line break. "
                 "For a line break, write \"\\n\" in YAML, or $'\\n' in a shell."
             )
-    if (size := samples.questions.size) < len(values):
+    if (size := samples.model_input.size) < len(values):
         cause = "--limit" if size == limit else "`limit`"
         notes.append(f"Only the first {size:,} of {len(values):,} rows were used, because of {cause}.")
     return list(dict.fromkeys(notes))

@@ -7,11 +7,11 @@ from typing import Any
 
 from samescore._errors import InputError, suggestion
 from samescore._files import Chunk, Field, Kind, Options, Table, read, read_whole
-from samescore._files.cells import CellError, shown
-from samescore._files.naming import Column, Tables
+from samescore._files.columns.cells import CellError, shown
+from samescore._files.columns.naming import Column, Tables
 from samescore._files.table import fold
-from samescore._suite.paths import near, split_column
-from samescore._suite.schema import Data
+from samescore._suite.config.paths import near, split_column
+from samescore._suite.config.schema import Data
 
 
 class Rows:

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError
 from samescore._files import Kind
-from samescore._files.cells import CellError, shown, text
-from samescore._files.digests import digests
-from samescore._models.questions import Questions
+from samescore._files.columns.cells import CellError, shown, text
+from samescore._models.requests import ModelInput
+from samescore._store.digests import digests
+from samescore._suite.config.schema import DatasetEntry
 from samescore._suite.data import prompts
 from samescore._suite.data.dataset import Samples
 from samescore._suite.data.draws import sample_seed
 from samescore._suite.data.metrics import reads_labels, reads_text
 from samescore._suite.data.rows import Rows, Values
-from samescore._suite.schema import DatasetEntry
 
 _SETTINGS = {
     "multiple_choice": ("system", "answer_separator", "shot_separator"),
@@ -83,7 +83,7 @@ def plain_samples(entry: DatasetEntry, rows: Rows, values: Values, size: int, *,
         images = [[str(file), digest] for file, digest in zip(files, digests(files), strict=True)]
         titled[rows.title(entry.image)] = values.converted("image", text, size)
     return Samples(
-        questions=Questions(task=entry.task, size=size, texts=texts, images=images, **settings_of(entry)),
+        model_input=ModelInput(task=entry.task, size=size, texts=texts, images=images, **settings_of(entry)),
         target=values["target"][:size] if entry.target else None,
         titled=titled,
         unreadable=unreadable,
@@ -95,7 +95,7 @@ def prompted_samples(
 ) -> Samples:
     """For generation and multiple choice. Without a `pool`, examples come from the data itself."""
     whole = prompts.prompted(entry, values)
-    questions = Questions(
+    model_input = ModelInput(
         task=entry.task,
         size=size,
         prompts=whole.prompts and whole.prompts[:size],
@@ -105,9 +105,9 @@ def prompted_samples(
     )
     if entry.few_shot and entry.few_shot.count:
         shots = prompts.shots(whole, size, pool or whole, entry.few_shot.count, entry.seed)
-        questions = dataclasses.replace(questions, shots=shots)
+        model_input = dataclasses.replace(model_input, shots=shots)
     target: Any = whole.targets and whole.targets[:size]
-    if questions.choices:
+    if model_input.choices:
         target = np.array(target, np.int64)
     elif target:
         target = [[each.strip() for each in references] for references in target]  # As outputs are.
@@ -121,9 +121,9 @@ def prompted_samples(
                 f"has several references, but {vars(type(labelling))['name']} takes one. Use exact_match."
             )
             raise InputError(f"{values.chunk.place(several, 'target')}: the sample {problem}")
-    titled: Mapping[str, Any] = {"prompt": questions.prompts, "choices": questions.choices}
+    titled: Mapping[str, Any] = {"prompt": model_input.prompts, "choices": model_input.choices}
     return Samples(
-        questions=questions,
+        model_input=model_input,
         target=target,
         titled={title: column for title, column in titled.items() if column},
         notes=[*whole.notes, *(pool.notes if pool else ())],

@@ -14,15 +14,15 @@ from samescore._cluster import log, visible_devices
 from samescore._cluster.devices import MASK, checked_request
 from samescore._cluster.hardware import has_driver
 from samescore._cluster.notices import say_once
-from samescore._comm.processes import (
+from samescore._comm.liveness.processes import (
+    CleanupOnExit,
     Process,
-    Will,
     kill_groups,
+    kill_on_exit,
     start_leader,
     suspended_together,
-    will_to_kill,
 )
-from samescore._comm.sentinel import is_stopped
+from samescore._comm.liveness.watchdog import is_stopped
 from samescore._errors import DeviceError, InputError
 from samescore._suite.executors.executor import Command, Executor, Standing, Worker
 from samescore._suite.executors.gpus import find_gpus, usable
@@ -157,7 +157,7 @@ class _LocalWorker(Worker):
         self.gpus = gpus
         self.process: Process | None = None
         self.end: Standing | None = None
-        self._will: Will | None = None
+        self._cleanup: CleanupOnExit | None = None
         self._glanced, self._stopped_for = time.monotonic(), 0.0
         try:
             command.log.parent.mkdir(parents=True, exist_ok=True)
@@ -165,7 +165,7 @@ class _LocalWorker(Worker):
                 self.process = start_leader(
                     command.argv, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
                 )
-            self._will = will_to_kill([self.process])
+            self._cleanup = kill_on_exit([self.process])
         except OSError as error:
             self._finish(Standing("died", f"could not be started: {error}."))
 
@@ -195,8 +195,8 @@ class _LocalWorker(Worker):
         if self.process:
             kill_groups([self.process])
         self.end = end
-        if self._will:
-            self._will.revoke()
+        if self._cleanup:
+            self._cleanup.revoke()
 
 
 def _named(pool: Sequence[str]) -> str:

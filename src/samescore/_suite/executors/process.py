@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from samescore._cluster import thread_environment
 from samescore._cluster.devices import MASK
-from samescore._comm.processes import killed_by
+from samescore._comm.liveness.processes import killed_by
 from samescore._suite.executors.executor import Standing
 
 _LAUNCHER_NAMES = {

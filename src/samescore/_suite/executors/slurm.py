@@ -19,9 +19,9 @@ from typing import Any
 
 from samescore._cluster.devices import MASK, checked_request
 from samescore._cluster.notices import say_once
-from samescore._comm.processes import Will
+from samescore._comm.liveness.processes import CleanupOnExit
 from samescore._errors import DeviceError, InputError, install, suggestion
-from samescore._files.writing import writing_to
+from samescore._store.writing import writing_to
 from samescore._suite.executors import slurm_commands
 from samescore._suite.executors.executor import Command, Executor, Standing, Worker
 from samescore._suite.executors.process import standing_after
@@ -72,7 +72,7 @@ class SlurmExecutor(Executor):
         self._cpus = settings.cpus or threads
         self._folder = folder.absolute()
         self._workers: list[_SlurmWorker] = []
-        self._wills: list[Will] = []
+        self._cleanups: list[CleanupOnExit] = []
         self._watch: threading.Thread | None = None
         self._closing = threading.Event()
         self._changed = time.monotonic()
@@ -201,7 +201,7 @@ class SlurmExecutor(Executor):
         ]
         self._workers += workers
         cancellation = ["scancel", "--quiet", *(worker.id for worker in workers)]
-        self._wills.append(Will(cancellation, slurm_commands.unfiltered_environment()))
+        self._cleanups.append(CleanupOnExit(cancellation, slurm_commands.unfiltered_environment()))
         self._changed = time.monotonic()
         if self._watch is None:
             self._watch = threading.Thread(target=self._keep_watch, name="samescore-slurm", daemon=True)
@@ -219,8 +219,8 @@ class SlurmExecutor(Executor):
                 end = time.monotonic() + _WIND_DOWN
                 while time.monotonic() < end and _any_at_work(ids):
                     time.sleep(_FIRST_POLL / 2)
-            while self._wills:
-                self._wills.pop().revoke()
+            while self._cleanups:
+                self._cleanups.pop().revoke()
         for worker in self._workers:
             worker.tidy_up()
 

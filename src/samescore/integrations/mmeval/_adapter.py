@@ -10,13 +10,14 @@ import numpy as np
 
 from samescore._arrays import adopt, as_array, to_host
 from samescore._cluster.notices import log, say_once
-from samescore._core.batch import Batch
-from samescore._core.ledger import Ledger
-from samescore._core.metric import Metric
-from samescore._core.options import conform
-from samescore._core.panel import Panel
-from samescore._core.result import Result
+from samescore._engine.batch import Batch
+from samescore._engine.eval_state import EvalState
+from samescore._engine.metric import Metric
+from samescore._engine.metric_set import MetricSet
+from samescore._engine.options import conform
 from samescore._errors import CoverageError, InputError, RowError
+from samescore._results.result import Result
+from samescore._results.scoring import result_of
 from samescore.integrations.mmeval._base import BaseMetric, Copied
 from samescore.integrations.mmeval._measured import Columns, Measured, Translation, alike
 
@@ -43,7 +44,7 @@ class Adapter(BaseMetric):
     def __post_init__(self) -> None:
         conform(self, self.name)
         super().__init__(self.dataset_meta, self.dist_collect_mode, self.dist_backend, self.logger)
-        self._built: dict[str, Panel] = {}
+        self._built: dict[str, MetricSet] = {}
 
     @abstractmethod
     def _metrics(self) -> Mapping[str, Metric]:
@@ -51,7 +52,7 @@ class Adapter(BaseMetric):
 
     def _translate(self, *columns: Any) -> Translation:
         """The arguments of `add`, which have one length that is not zero. By default every metric takes them."""
-        return Translation(dict.fromkeys(self._panels(), Columns(*columns)))
+        return Translation(dict.fromkeys(self._metric_sets(), Columns(*columns)))
 
     def _report(self, results: Results) -> dict[Any, Any]:
         """MMEval's keys and scales. By default a label is the key of its metric's first score."""
@@ -67,10 +68,10 @@ class Adapter(BaseMetric):
             raise CoverageError(f"{self.name}: no samples were added, so there is no score.")
         scored = {}
         for label, table in tables.items():
-            ledger = Ledger([])
-            ledger.add(table, keep=table.ids is not None, size=None)
-            settled = ledger.settle()
-            scored[label] = self._panels()[label].result(settled)
+            eval_state = EvalState([])
+            eval_state.add(table, keep=table.ids is not None, size=None)
+            settled = eval_state.settle()
+            scored[label] = result_of(self._metric_sets()[label], settled)
             for note in settled.notes:
                 self.logger.warning(f"{self.name}: {note}")
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -92,13 +93,13 @@ class Adapter(BaseMetric):
             say_once(_NOT_A_DEVICE)
         if not self._results:
             self._built = {}
-        measured = Measured.of(first.size, self._translate(*columns.values()), self._panels())
+        measured = Measured.of(first.size, self._translate(*columns.values()), self._metric_sets())
         alike([*self._results[:1], measured], self._advice)
         self._results.append(measured)
 
-    def _panels(self) -> dict[str, Panel]:
+    def _metric_sets(self) -> dict[str, MetricSet]:
         if not self._built:
-            self._built = {label: Panel([(None, metric)]) for label, metric in self._metrics().items()}
+            self._built = {label: MetricSet([(None, metric)]) for label, metric in self._metrics().items()}
         return self._built
 
     def _count(self) -> int:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore import metrics
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import RowError
 from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host, several
 from samescore.integrations.mmeval._measured import Columns, Translation

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore import metrics
-from samescore._core.batch import Batch
-from samescore._core.metric import Metric
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Metric
 from samescore._errors import InputError, RowError
 from samescore.integrations.mmeval._adapter import Adapter, Results, host, several
 from samescore.integrations.mmeval._labels import Margins, TopK, label_table, labels_or_scores
@@ -114,7 +114,7 @@ class SingleLabelPrecisionRecallF1score(_Labelled):
 
     def _translate(self, *columns: Any) -> Translation:
         prediction = labels_or_scores(columns[0])
-        used = [label for label in self._panels() if (label == "labels") == (prediction.ndim == 1)]
+        used = [label for label in self._metric_sets() if (label == "labels") == (prediction.ndim == 1)]
         return Translation(dict.fromkeys(used, Columns(prediction, columns[1])))
 
     def _report(self, results: Results) -> dict[str, Any]:

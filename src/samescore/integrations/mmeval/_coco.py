@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore import metrics
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError, RowError, suggestion
-from samescore._files.coco import Annotations, read_annotations
+from samescore._files.formats.coco import Annotations, read_annotations
 from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host, several
 from samescore.integrations.mmeval._boxes import renamed
 from samescore.integrations.mmeval._measured import Columns, Measured, Translation
@@ -87,7 +87,7 @@ class COCODetection(Adapter):
                     f"{self.name}: {len(unseen):,} images of {self._annotations.name} were never added. "
                     "Their objects count as missed."
                 )
-                parts.append(Measured.of(len(unseen), self._translate(unseen, None), self._panels()))
+                parts.append(Measured.of(len(unseen), self._translate(unseen, None), self._metric_sets()))
         return super().compute_metric(parts)
 
     @property

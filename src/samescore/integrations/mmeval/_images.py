@@ -8,7 +8,7 @@ import numpy as np
 
 from samescore import metrics
 from samescore._arrays import Array, as_array, cast, namespace
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError
 from samescore.integrations.mmeval._adapter import Adapter, Results
 from samescore.integrations.mmeval._measured import Columns, Translation

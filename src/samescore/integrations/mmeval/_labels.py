@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, as_array, cast, kind, namespace, pick, to_host
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe
-from samescore._core.statistics import Max, Statistic, Sum, Tally
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement
 from samescore._errors import InputError, RowError
+from samescore._stats.statistics import Max, Statistic, Sum, Tally
 from samescore.integrations.mmeval._adapter import host
-from samescore.metrics._accuracy import Hits
-from samescore.metrics._counts import ClassCounts
-from samescore.metrics._labels import Reading
+from samescore.metrics._classification.accuracy import Hits
+from samescore.metrics._classification.counts import ClassCounts
+from samescore.metrics._classification.labels import Reading
 
 _PLAIN, _SETS = Reading(), Reading(multilabel=True)
 
@@ -68,7 +68,7 @@ class TopK(BuiltIn):
     ks: Sequence[int]
     floors: Sequence[float | None]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [_HitsAbove(_PLAIN, tuple(self.ks), tuple(self.floors))]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Any]:
@@ -99,7 +99,7 @@ class Margins(BuiltIn):
     #: Whether a label below 0 is a class that nobody asks about, rather than an error.
     strays: bool = False
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [
             ClassCounts(_SETS) if self.multilabel else _CountsAbove(self.num_classes, self.floor, self.strays)
         ]
@@ -114,7 +114,7 @@ class Margins(BuiltIn):
 
 
 @dataclass(frozen=True)
-class _CountsAbove(Probe):
+class _CountsAbove(Measurement):
     needs_float64 = False
 
     num_classes: int | None

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from samescore._arrays import to_host
-from samescore._core.batch import Batch
-from samescore._core.layout import Layout, combined, layout_of
-from samescore._core.panel import Panel
-from samescore._core.samples import Samples
+from samescore._engine.batch import Batch
+from samescore._engine.metric_set import MetricSet
 from samescore._errors import InputError, RowError
+from samescore._stats.layout import Layout, combined, layout_of
+from samescore._stats.samples import Samples
 
 
 class Columns(NamedTuple):
@@ -45,11 +45,13 @@ class Measured:
     records: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, size: int, translation: Translation, panels: Mapping[str, Panel]) -> Self:
+    def of(cls, size: int, translation: Translation, metric_sets: Mapping[str, MetricSet]) -> Self:
         rows = np.ones(size, np.int64) if translation.rows is None else np.array(translation.rows, np.int64)
         columns = translation.columns if rows.any() else {}
         try:
-            tables = {label: _table(panels[label], each, translation.ids) for label, each in columns.items()}
+            tables = {
+                label: _table(metric_sets[label], each, translation.ids) for label, each in columns.items()
+            }
         except RowError as error:
             sample = int(np.searchsorted(rows.cumsum(), error.row, side="right"))
             # Its remedy would name options that MMEval's classes do not have.
@@ -97,11 +99,11 @@ def alike(parts: Sequence[Measured], advice: str) -> list[dict[str, Samples]]:
     return filled
 
 
-def _table(panel: Panel, columns: Columns, ids: np.ndarray | None) -> Samples:
+def _table(metric_set: MetricSet, columns: Columns, ids: np.ndarray | None) -> Samples:
     """Measured on the prediction's device, and then brought to the host, so that a bad batch raises at once."""
     batch = Batch(*columns)
     batch.ids = ids
-    statistics = panel.measure(batch.on_host() if panel.host_only else batch)
+    statistics = metric_set.measure(batch.on_host() if metric_set.host_only else batch)
     for check in batch.checks:
         check.map(to_host).enforce()
     return Samples(batch.size, statistics, ids=ids).map(to_host).owned()

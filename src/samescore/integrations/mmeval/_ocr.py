@@ -8,7 +8,7 @@ import numpy as np
 
 from samescore import metrics
 from samescore._arrays import listed
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore.integrations.mmeval._adapter import Adapter, Results, host, several
 from samescore.integrations.mmeval._measured import Columns, Translation
 

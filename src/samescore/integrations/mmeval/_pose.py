@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore import metrics
-from samescore._core.metric import Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError, RowError
 from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host, several
 from samescore.integrations.mmeval._measured import Columns, Translation
@@ -39,7 +39,7 @@ class _Pose(Adapter):
         found, rows = _persons(columns[0], "predictions", "coords")
         wanted, valid = (_persons(columns[1], "groundtruths", key, rows)[0] for key in ("coords", "mask"))
         translated = {}
-        for label in self._panels():
+        for label in self._metric_sets():
             inputs = {"valid": valid}
             if (scale := self._scale(label, columns[1], wanted, rows)) is not None:
                 sized = (scale != 0).all(tuple(range(1, scale.ndim)))  # A person of size 0 is left out.

@@ -11,12 +11,12 @@ import numpy as np
 
 from samescore import metrics
 from samescore._arrays import as_array, cast, listed, namespace
-from samescore._core.metric import BuiltIn, Metric, Probe
+from samescore._engine.metric import BuiltIn, Measurement, Metric
 from samescore._errors import InputError, RowError
 from samescore.integrations._libraries import library
 from samescore.integrations.mmeval._adapter import Adapter, Results, several
 from samescore.integrations.mmeval._measured import Columns, Translation
-from samescore.metrics._text.metric import Counts, TextProbe, ratio
+from samescore.metrics._text.metric import Counts, TextMeasurement, ratio
 from samescore.metrics._text.ngrams import ngram_totals, paired_matches
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.subsequences import common_lengths
@@ -143,7 +143,7 @@ class _Overlaps(BuiltIn):
     keys: Sequence[RougeKey]
     best: bool
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [_OverlapRatios(tuple(self.keys), self.best)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,7 +151,7 @@ class _Overlaps(BuiltIn):
 
 
 @dataclass(frozen=True)
-class _OverlapRatios(TextProbe):
+class _OverlapRatios(TextMeasurement):
     keys: tuple[RougeKey, ...]
     best: bool
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import as_array, is_array, to_host
-from samescore._core.codec import pack, unpack
 from samescore._errors import InputError
+from samescore._store.codec import pack, unpack
 
 _KIND = "mmeval message"
 _SCALARS = (type(None), bool, int, float, str)

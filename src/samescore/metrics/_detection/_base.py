@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from samescore._core.metric import BuiltIn
+from samescore._engine.metric import BuiltIn
 from samescore._errors import InputError
 from samescore.metrics._detection._images import BoxFormat
 
@@ -28,7 +28,7 @@ class DetectionMetric(BuiltIn):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._probes()  # Building them checks the options.
+        self._measurements()  # Building them checks the options.
 
     @property
     def _geometry(self) -> Literal["boxes", "masks", "keypoints"]:

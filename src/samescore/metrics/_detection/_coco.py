@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from samescore._arrays import kernel
-from samescore._core.batch import Batch
-from samescore._core.metric import Probe, Score
-from samescore._core.statistics import Statistic
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Measurement, Score
 from samescore._errors import InputError
+from samescore._stats.statistics import Statistic
 from samescore.metrics._detection._base import DetectionMetric, percent
 from samescore.metrics._detection._images import BoxFormat, Side, read_sides
 from samescore.metrics._detection._masks import read_masks, runs_of
@@ -81,7 +81,7 @@ class Coco(DetectionMetric):
             "max_detections", usual if self.max_detections is None else self.max_detections
         )
 
-    def _probes(self) -> list["CocoMatches"]:
+    def _measurements(self) -> list["CocoMatches"]:
         limits = (32.0**2, 96.0**2) if self.area_limits is None else tuple(self.area_limits)
         if len(limits) != 2 or not 0 <= limits[0] <= limits[1]:
             raise InputError(f"coco: area_limits is {limits!r}, but it must be two areas, the smaller first.")
@@ -130,7 +130,7 @@ class Coco(DetectionMetric):
 
 
 @dataclass(frozen=True)
-class CocoMatches(Probe):
+class CocoMatches(Measurement):
     """The outcome of each detection, for objects of any size, then for small, medium and large ones."""
 
     host_only = True

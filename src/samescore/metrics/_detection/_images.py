@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from samescore._arrays import adopt, as_array, is_array, to_host
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore._errors import InputError, RowError
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xyxy_inclusive"]

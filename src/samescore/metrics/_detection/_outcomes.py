@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import kernel
-from samescore._core.identity import digest
-from samescore._core.metric import Score, undefined
-from samescore._core.samples import Samples
-from samescore._core.statistics import Rows, Statistic
+from samescore._engine.dedup import digest
+from samescore._engine.metric import Score, undefined
+from samescore._stats.samples import Samples
+from samescore._stats.statistics import Rows, Statistic
 from samescore.metrics._detection._images import Side
 from samescore.metrics._detection._pairs import Pairs, numbered
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import kernel
-from samescore._core.batch import Batch
-from samescore._core.metric import Probe, Score, undefined
-from samescore._core.statistics import Statistic, Sum
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Measurement, Score, undefined
+from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._detection._base import DetectionMetric
 from samescore.metrics._detection._images import BoxFormat, read_sides
 from samescore.metrics._detection._outcomes import image_rows, with_repeats_noted
@@ -36,15 +36,15 @@ class ProposalRecall(DetectionMetric):
     #: How many proposals of each image count. Each gives a key, such as `proposal_recall@100`.
     max_proposals: int | Sequence[int] = (1, 10, 100, 1000)
 
-    def _probes(self) -> list["Covered"]:
+    def _measurements(self) -> list["Covered"]:
         caps = self._checked_caps("max_proposals", self.max_proposals)
         return [Covered(self.box_format, self._checked_thresholds(self.iou_thresholds), caps)]
 
     def _keys(self) -> list[str]:
-        return [f"{self.name}@{cap}" for cap in self._probes()[0].caps]
+        return [f"{self.name}@{cap}" for cap in self._measurements()[0].caps]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
-        targets, thresholds = totals["targets"].sum, list(self._probes()[0].thresholds)
+        targets, thresholds = totals["targets"].sum, list(self._measurements()[0].thresholds)
         scores = {}
         for key, covered in zip(self._keys(), totals["covered"].sum, strict=True):
             details = {
@@ -60,7 +60,7 @@ class ProposalRecall(DetectionMetric):
 
 
 @dataclass(frozen=True)
-class Covered(Probe):
+class Covered(Measurement):
     """For each image, its number of targets, and how many are covered at each cap and threshold."""
 
     host_only = True

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore._arrays import kernel
-from samescore._core.batch import Batch
-from samescore._core.metric import Probe, Score
-from samescore._core.statistics import Statistic
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Measurement, Score
 from samescore._errors import InputError
+from samescore._stats.statistics import Statistic
 from samescore.metrics._detection._base import DetectionMetric, percent
 from samescore.metrics._detection._images import BoxFormat, read_sides
 from samescore.metrics._detection._outcomes import WHOLE_CURVE, Outcomes, outcome_rows, with_repeats_noted
@@ -61,7 +61,7 @@ class Voc(DetectionMetric):
         thresholds = self._checked_thresholds(self.iou_thresholds)
         return {f"voc@{percent(each)}": place for place, each in enumerate(thresholds) if len(thresholds) > 1}
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         thresholds = self._checked_thresholds(self.iou_thresholds)
         return [VocMatches(self.box_format, thresholds, tuple(self._ranges().values()))]
 
@@ -89,7 +89,7 @@ class Voc(DetectionMetric):
 
 
 @dataclass(frozen=True)
-class VocMatches(Probe):
+class VocMatches(Measurement):
     """The outcome of each detection, for each range of areas."""
 
     host_only = True

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, best_f1
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, best_f1
 from samescore.metrics._text.ngrams import paired_matches
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.tokenizers import SQUAD_WORDS, WORDS, squad_normalized
 
 
 @dataclass(frozen=True)
-class ExactMatches(TextProbe):
+class ExactMatches(TextMeasurement):
     normalized: bool
 
     def count(self, pairs: Pairs) -> dict[str, Counts]:
@@ -37,12 +37,12 @@ class ExactMatch(TextMetric):
 
     normalized: bool = False
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return ExactMatches(self.normalized)
 
 
 @dataclass(frozen=True)
-class TokenF1Scores(TextProbe):
+class TokenF1Scores(TextMeasurement):
     normalized: bool
 
     def count(self, pairs: Pairs) -> dict[str, Counts]:
@@ -68,5 +68,5 @@ class TokenF1(TextMetric):
 
     normalized: bool = True
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return TokenF1Scores(self.normalized)

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore._errors import InputError
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric
 from samescore.metrics._text.ngrams import HIGHEST_ORDER, ngram_totals, pooled_matches
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.scripts import uncut, uncut_language, uncut_note
@@ -36,7 +36,7 @@ def _customary(tag: str) -> BleuTokenizer:
 
 
 @dataclass(frozen=True)
-class BleuCounts(TextProbe):
+class BleuCounts(TextMeasurement):
     """The hypothesis's length, the closest reference's, then the matched and all n-grams of each order."""
 
     tokenizer: BleuTokenizer
@@ -96,7 +96,7 @@ class Bleu(TextMetric):
     def _smooth_value(self) -> float:
         return _SMOOTH_VALUES.get(self.smooth_method, 0.0) if self.smooth_value is None else self.smooth_value
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return BleuCounts(self._tokenizer, self.lowercase, self.max_ngram_order)
 
     def _for_sentences(self) -> TextMetric:

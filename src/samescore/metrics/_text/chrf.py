@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from samescore._errors import InputError
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, ratio
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, ratio
 from samescore.metrics._text.ngrams import HIGHEST_ORDER, ngram_totals, paired_matches
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.tokenizers import CHRF_WORDS, EVERY_CHARACTER, WORDS
@@ -16,7 +16,7 @@ _EPSILON = 1e-16
 
 
 @dataclass(frozen=True)
-class ChrfCounts(TextProbe):
+class ChrfCounts(TextMeasurement):
     """For each order, characters first: the n-grams in the hypothesis, in its best reference, and in both."""
 
     char_order: int
@@ -67,7 +67,7 @@ class Chrf(TextMetric):
         if not self.char_order + self.word_order:
             raise InputError("chrf: char_order and word_order are both 0, so nothing would be compared.")
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return ChrfCounts(
             self.char_order, self.word_order, self.beta, self.lowercase, self.whitespace, self.eps_smoothing
         )

@@ -9,7 +9,7 @@ from numpy import uint64
 from numpy.typing import NDArray
 
 from samescore._arrays import kernel
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, ratio
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, ratio
 from samescore.metrics._text.references import Pairs, References
 from samescore.metrics._text.scripts import uncut, uncut_language, uncut_note
 from samescore.metrics._text.tokenizers import JIWER_CHARACTERS, JIWER_WORDS
@@ -21,14 +21,14 @@ _ONE = uint64(1)
 
 
 @dataclass(frozen=True)
-class WordErrors(TextProbe):
+class WordErrors(TextMeasurement):
     def count(self, pairs: Pairs) -> dict[str, Counts]:
         counts = _errors(*pairs.words(JIWER_WORDS), pairs.references)
         return {"counts": counts, "uncut": uncut(pairs.references, JIWER_WORDS)}
 
 
 @dataclass(frozen=True)
-class CharacterErrors(TextProbe):
+class CharacterErrors(TextMeasurement):
     def count(self, pairs: Pairs) -> dict[str, Counts]:
         return {"counts": _errors(*pairs.characters(JIWER_CHARACTERS), pairs.references)}
 
@@ -60,7 +60,7 @@ class Wer(_ErrorRate):
 
     name = "wer"
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return WordErrors()
 
     def _notes(self, totals: Mapping[str, Any]) -> list[str]:
@@ -78,7 +78,7 @@ class Cer(_ErrorRate):
 
     name = "cer"
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return CharacterErrors()
 
 

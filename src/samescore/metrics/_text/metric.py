@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samescore._arrays import listed
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, undefined
-from samescore._core.statistics import Statistic, Sum
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
+from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._text.references import Pairs
 
 Counts = NDArray[Any]
@@ -22,7 +22,7 @@ def _pairs(batch: Batch) -> Pairs:
     return Pairs.checked(listed(batch.given("prediction")), listed(batch.given("target")))
 
 
-class TextProbe(Probe):
+class TextMeasurement(Measurement):
     @abstractmethod
     def count(self, pairs: Pairs) -> dict[str, Counts]:
         """Numbers to be summed, one row per sample. The score is a function of those named "counts"."""
@@ -32,7 +32,7 @@ class TextProbe(Probe):
 
 
 @dataclass(frozen=True)
-class TextCensus(Probe):
+class TextCensus(Measurement):
     """Whether each output is empty, and its number of references beside that number's square."""
 
     def measure(self, batch: Batch) -> Mapping[str, Statistic]:
@@ -49,7 +49,7 @@ class TextMetric(BuiltIn):
     _averaged: ClassVar[bool] = False
 
     @abstractmethod
-    def _probe(self) -> TextProbe: ...
+    def _measurement(self) -> TextMeasurement: ...
 
     def _formula(self, counts: Counts) -> Counts:
         """A score, or one for each key, from each row of counts."""
@@ -68,8 +68,8 @@ class TextMetric(BuiltIn):
         """The options as sacreBLEU would name them, if it has this metric."""
         return None
 
-    def _probes(self) -> Sequence[Probe]:
-        return [self._probe(), TextCensus()]
+    def _measurements(self) -> Sequence[Measurement]:
+        return [self._measurement(), TextCensus()]
 
     def _scores(self, totals: Mapping[str, Any]) -> Mapping[str, Score | float]:
         census = totals["census"]

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from samescore._core.threads import each
 from samescore._errors import RowError
+from samescore._stats.threads import each
 from samescore.metrics._text.tokens import Integers, Segments, Tokenizer, Tokens, number, offsets
 
 #: In characters. Aligning two segments takes time in proportion to the product of their lengths.

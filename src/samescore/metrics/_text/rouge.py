@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from samescore._errors import InputError, RowError
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, best_f1
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, best_f1
 from samescore.metrics._text.ngrams import ngram_totals, paired_matches
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.subsequences import common_lengths, union_lengths
@@ -21,7 +21,7 @@ LONGEST_SUMMARY = 50_000
 
 
 @dataclass(frozen=True)
-class RougeScores(TextProbe):
+class RougeScores(TextMeasurement):
     """For each type, the highest F1 against any reference."""
 
     types: Sequence[str]
@@ -75,7 +75,7 @@ class Rouge(TextMetric):
     def _keys(self) -> Sequence[str]:
         return [self.types] if isinstance(self.types, str) else list(dict.fromkeys(self.types))
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return RougeScores(tuple(self._keys()), self.tokenizer, self.stem)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, ratio
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, ratio
 from samescore.metrics._text.references import Pairs
 from samescore.metrics._text.scripts import uncut, uncut_language, uncut_note
 from samescore.metrics._text.shifts import shifts_and_edits
@@ -14,7 +14,7 @@ from samescore.metrics._text.tokenizers import ter_tokenizer
 
 
 @dataclass(frozen=True)
-class TerCounts(TextProbe):
+class TerCounts(TextMeasurement):
     """The fewest edits to any reference, and the references' mean length."""
 
     normalized: bool
@@ -54,7 +54,7 @@ class Ter(TextMetric):
     asian_support: bool = False
     case_sensitive: bool = False
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return TerCounts(self.normalized, self.no_punct, self.asian_support, self.case_sensitive)
 
     def _formula(self, counts: Counts) -> Counts:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, cast, kind, namespace, to_device
-from samescore._core.batch import Batch
-from samescore._core.metric import Probe, Score, undefined
-from samescore._core.statistics import Statistic, Sum
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Measurement, Score, undefined
 from samescore._errors import InputError
-from samescore.metrics._labels import Classifier, Reading
+from samescore._stats.statistics import Statistic, Sum
+from samescore.metrics._classification.labels import Classifier, Reading
 from samescore.metrics._rowwise import ScoreType, refuse_improbable, required, row_sums
 from samescore.metrics._uncertainty.forecasts import Scale, one_hot
 
@@ -58,7 +58,7 @@ class Ece(_Calibration):
     def _keys(self) -> list[str]:
         return ["ece", "mce"]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         if self.scores is None:
             return [Reliability(self._reading(), None, self.bins)]
         return [Reliability(self._reading(binary=True), self._scale(), self.bins)]
@@ -93,7 +93,7 @@ class Brier(_Calibration):
 
     name = "brier"
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [SquaredMisses(self._reading(binary=True), self._scale())]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
@@ -102,7 +102,7 @@ class Brier(_Calibration):
 
 
 @dataclass(frozen=True)
-class Reliability(Probe):
+class Reliability(Measurement):
     """For each sample and bin: its targets, the correct ones, and the sum of their confidence."""
 
     reading: Reading
@@ -143,7 +143,7 @@ class Reliability(Probe):
 
 
 @dataclass(frozen=True)
-class SquaredMisses(Probe):
+class SquaredMisses(Measurement):
     reading: Reading
     scale: Scale
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from samescore._arrays import Array, cast, namespace
-from samescore._core.batch import Batch
+from samescore._engine.batch import Batch
 from samescore._errors import InputError
-from samescore.metrics._labels import Reading
+from samescore.metrics._classification.labels import Reading
 from samescore.metrics._rowwise import (
     ScoreType,
     exp,

@@ -8,11 +8,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from samescore._arrays import Array, cast, kind, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, undefined
-from samescore._core.statistics import Rows, Statistic
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
-from samescore.metrics._ranking import Auroc, sweep
+from samescore._stats.statistics import Rows, Statistic
+from samescore.metrics._classification.ranking import Auroc, sweep
 from samescore.metrics._rowwise import ScoreType, exp, log_normaliser, required, row_sums
 from samescore.metrics._uncertainty.forecasts import Scale, one_hot
 
@@ -92,7 +92,7 @@ class Ood(_Detector):
         rates = ["in_as_in", "in_as_out", "out_as_in", "out_as_out"]
         return ["ood_auroc", "ood_fpr@95", *([] if self.threshold is None else rates)]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [self._strangeness()]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -135,7 +135,7 @@ class OodThreshold(_Detector):
         if isinstance(self.keep, float) and not 0 < self.keep <= 1:
             raise InputError(f"ood_threshold: keep is {self.keep}, but it is a share above 0 and up to 1.")
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [replace(self._strangeness(), needs_target=False)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
@@ -149,7 +149,7 @@ class OodThreshold(_Detector):
 
 
 @dataclass(frozen=True)
-class Strangeness(Probe):
+class Strangeness(Measurement):
     formula: str | None = None
     scale: Scale | None = None
     needs_target: bool = True

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from samescore._arrays import cast, kernel, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import Probe, Score, undefined
-from samescore._core.statistics import Rows, Statistic
-from samescore.metrics._labels import Classifier, Reading
+from samescore._engine.batch import Batch
+from samescore._engine.metric import Measurement, Score, undefined
+from samescore._stats.statistics import Rows, Statistic
+from samescore.metrics._classification.labels import Classifier, Reading
 from samescore.metrics._rowwise import ScoreType, required
 from samescore.metrics._uncertainty.forecasts import Scale
 
@@ -43,7 +43,7 @@ class Temperature(Classifier):
 
     scores: ScoreType | None = None
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [Logits(self._reading(binary=True), Scale(required(self.scores, self.name)))]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -60,7 +60,7 @@ class Temperature(Classifier):
 
 
 @dataclass(frozen=True)
-class Logits(Probe):
+class Logits(Measurement):
     reading: Reading
     scale: Scale
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from samescore._arrays import Array, cast, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score
 from samescore.metrics._rowwise import row_sums
 from samescore.metrics._vision.pixels import (
-    ImageProbe,
+    ImageMeasurement,
     mean_of_counted,
     misshapen,
     pair,
@@ -23,7 +23,7 @@ class _Masked(BuiltIn):
     higher_is_better = False
     _squared: ClassVar[bool]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [MaskedErrors(self._squared)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -58,7 +58,7 @@ class MaskedMse(_Masked):
 
 
 @dataclass(frozen=True)
-class MaskedErrors(ImageProbe):
+class MaskedErrors(ImageMeasurement):
     inputs = ("valid",)
 
     squared: bool

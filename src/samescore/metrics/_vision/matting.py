@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, cast, device_of, kind, namespace, to_device, to_host
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score
 from samescore._errors import InputError
 from samescore.metrics._rowwise import row_sums
 from samescore.metrics._vision.filters import bell, correlate
 from samescore.metrics._vision.pixels import (
-    ImageProbe,
+    ImageMeasurement,
     extra,
     mean_of_counted,
     misshapen,
@@ -60,7 +60,7 @@ class Sad(_Matting):
 
     name = "sad"
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [AlphaDifferences(self.data_range)]
 
 
@@ -77,7 +77,7 @@ class MattingMse(_Matting):
     #: Add the errors of the known pixels too, while still dividing by the unknown ones, as MMEval does.
     known_errors: bool = False
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [AlphaSquares(self.data_range, self.known_errors)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -104,7 +104,7 @@ class GradientError(_Matting):
         if not 0.1 <= self.sigma <= 39:  # Beyond these, the filter has no taps.
             raise InputError(f"gradient_error: sigma is {self.sigma}, but it must be from 0.1 to 39.")
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [AlphaGradients(self.data_range, self.sigma)]
 
 
@@ -130,12 +130,12 @@ class ConnectivityError(_Matting):
         require_within(self, "step", 1e-5, 1)
         extra("scipy.ndimage", self.name)
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [AlphaConnections(self.data_range, self.step)]
 
 
 @dataclass(frozen=True)
-class Mattes(ImageProbe):
+class Mattes(ImageMeasurement):
     inputs = ("trimap",)
 
     data_range: float | None

@@ -10,11 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from samescore._arrays import Array, as_array, cast, is_array, kind, namespace, to_device
-from samescore._core.batch import SKIP, Batch, Check
-from samescore._core.metric import Probe, Score, undefined
-from samescore._core.statistics import Statistic, Sum
-from samescore._core.threads import each
+from samescore._engine.batch import SKIP, Batch, Check
+from samescore._engine.metric import Measurement, Score, undefined
 from samescore._errors import InputError, RowError, install
+from samescore._stats.statistics import Statistic, Sum
+from samescore._stats.threads import each
 
 # How many values are measured at a time, since each becomes several float64 values on the way.
 _HOST_VALUES = 2**17
@@ -24,7 +24,7 @@ _THREADED_VALUES = 2**15  # A smaller run is mostly Python's work, which threads
 _RANGE = "Pass data_range=, such as 1 or 255."
 
 
-class ImageProbe(Probe):
+class ImageMeasurement(Measurement):
     """Measures a batch in runs of equally sized images. All its statistics are sums."""
 
     #: The inputs that it reads, if they are there.

@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from samescore._arrays import Array, cast, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, undefined
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore.metrics._rowwise import row_sums
 from samescore.metrics._vision.pixels import (
-    ImageProbe,
+    ImageMeasurement,
     misshapen,
     pair,
     refuse_pixels,
@@ -59,7 +59,7 @@ class Pck(_Scaled):
 
     threshold: float = 0.2
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [KeypointHits(self.scale, (self.threshold,), self._size)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -141,7 +141,7 @@ class KeypointAuc(_Scaled):
 
     steps: int = 20
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [KeypointHits(self.scale, tuple(step / self.steps for step in range(self.steps)))]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -160,7 +160,7 @@ class Nme(_Scaled):
     name = "nme"
     higher_is_better = False
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [Distances(self.scale)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -184,7 +184,7 @@ class Epe(BuiltIn):
     #: "first" takes flows (N, 2, H, W).
     channels: Literal["first", "last"] = "last"
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [Distances(None, self.channels)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -192,7 +192,7 @@ class Epe(BuiltIn):
 
 
 @dataclass(frozen=True)
-class _Points(ImageProbe):
+class _Points(ImageMeasurement):
     scale: Scale | None
 
     @property

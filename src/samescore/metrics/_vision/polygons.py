@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from samescore._arrays import as_array, kind, to_host
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, undefined
-from samescore._core.statistics import Statistic, Sum
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError, RowError
+from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._vision.pixels import extra
 
 
@@ -55,7 +55,7 @@ class Hmean(BuiltIn):
     def _keys(self) -> list[str]:
         return ["hmean", "hmean_precision", "hmean_recall"]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [PolygonMatches(self.iou_threshold, self.ignore_overlap, self._thresholds, self.matching)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -80,7 +80,7 @@ class Hmean(BuiltIn):
 
 
 @dataclass(frozen=True)
-class PolygonMatches(Probe):
+class PolygonMatches(Measurement):
     """For each image and score threshold: how many polygons match, are predicted, and are to be found."""
 
     needs_float64 = False

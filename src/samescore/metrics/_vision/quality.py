@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from samescore._arrays import Array, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score
 from samescore._errors import InputError
 from samescore.metrics._rowwise import log, row_sums
 from samescore.metrics._vision.filters import bell, correlate
 from samescore.metrics._vision.pixels import (
-    ImageProbe,
+    ImageMeasurement,
     misshapen,
     pair,
     range_of,
@@ -27,7 +27,7 @@ _WINDOW = [tap / math.fsum(bell(5, 1.5)) for tap in bell(5, 1.5)]
 
 
 @dataclass(frozen=True)
-class Frames(ImageProbe):
+class Frames(ImageMeasurement):
     """Scores each frame of a sample, and takes their mean. An image is a sample of one frame."""
 
     smallest: ClassVar[int] = 1
@@ -106,7 +106,7 @@ class Similarities(Frames):
 @dataclass(frozen=True, kw_only=True)
 class _Quality(BuiltIn):
     higher_is_better = True
-    _probe: ClassVar[type[Frames]]
+    _measurement: ClassVar[type[Frames]]
 
     #: The value of white. By default it is 255 for integers and 1 for floats, and a target beyond it is refused.
     data_range: float | None = None
@@ -124,8 +124,8 @@ class _Quality(BuiltIn):
         if self.crop_border < 0:
             raise InputError(f"{self.name}: crop_border is {self.crop_border}, but it cannot be negative.")
 
-    def _probes(self) -> list[Probe]:
-        return [self._probe(self.data_range, self.channels, self.crop_border, self.luma)]
+    def _measurements(self) -> list[Measurement]:
+        return [self._measurement(self.data_range, self.channels, self.crop_border, self.luma)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
         value = totals["value"].mean
@@ -145,7 +145,7 @@ class Psnr(_Quality):
     """
 
     name = "psnr"
-    _probe = PeakRatios
+    _measurement = PeakRatios
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +157,7 @@ class Snr(_Quality):
     """
 
     name = "snr"
-    _probe = SignalRatios
+    _measurement = SignalRatios
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +172,7 @@ class Ssim(_Quality):
     """
 
     name = "ssim"
-    _probe = Similarities
+    _measurement = Similarities
 
 
 def _means(values: Array) -> Array:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from samescore._arrays import Array, cast, kernel, kind, namespace
-from samescore._core.batch import Batch
-from samescore._core.metric import BuiltIn, Probe, Score, undefined
-from samescore._core.threads import in_parts
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
+from samescore._stats.threads import in_parts
 from samescore.metrics._vision.pixels import (
-    ImageProbe,
+    ImageMeasurement,
     misshapen,
     refuse_pixels,
     require_positive,
@@ -55,7 +55,7 @@ class MeanIou(BuiltIn):
     def _keys(self) -> list[str]:
         return ["miou", "dice", "pixel_accuracy", "class_accuracy"]
 
-    def _probes(self) -> list[Probe]:
+    def _measurements(self) -> list[Measurement]:
         return [Overlaps(self.num_classes, self.ignore_index)]
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
@@ -83,7 +83,7 @@ class MeanIou(BuiltIn):
 
 
 @dataclass(frozen=True)
-class Overlaps(ImageProbe):
+class Overlaps(ImageMeasurement):
     """For each image, (3, C): the pixels that a class has on both sides, in the prediction, and in the target."""
 
     needs_float64 = False

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from samescore._core.metric import Score, undefined
+from samescore._engine.metric import Score, undefined
 from samescore._errors import InputError
 from samescore.metrics._text.answers import ExactMatches
-from samescore.metrics._text.metric import Counts, TextMetric, TextProbe, ratio
+from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, ratio
 from samescore.metrics._text.references import Pairs, References
 
 
@@ -45,7 +45,7 @@ class WordAccuracy(_Recognition):
     name = "word_accuracy"
     _averaged = True
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return EqualWords(self.ignore_case, self.ignore_symbols)
 
 
@@ -65,7 +65,7 @@ class CharOverlap(_Recognition):
     def _keys(self) -> list[str]:
         return ["char_precision", "char_recall"]
 
-    def _probe(self) -> TextProbe:
+    def _measurement(self) -> TextMeasurement:
         return SharedCharacters(self.ignore_case, self.ignore_symbols)
 
     def _formula(self, counts: Counts) -> Counts:
@@ -83,7 +83,7 @@ class CharOverlap(_Recognition):
 
 
 @dataclass(frozen=True)
-class _Cleaned(TextProbe):
+class _Cleaned(TextMeasurement):
     ignore_case: bool
     ignore_symbols: bool | str
 

@@ -1,0 +1,1 @@
+"""How ranks notice that a peer is gone, and how processes end."""

@@ -1,1 +1,0 @@
-"""Metrics, their statistics and the states that hold them. Nothing here talks to another rank."""

@@ -1,0 +1,179 @@
+"""What a metric is: two pure functions, with the engine between them."""
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+import samescore
+from samescore._engine.batch import Batch
+from samescore._engine.options import conform, options_of, spec_of, spell
+from samescore._stats.statistics import Statistic
+
+
+class Metric(ABC):
+    """The base of all metrics. Write `measure` and `value`; the engine does the rest.
+
+    Masks, weights, padding, slices, merging and saving then work without further code. A frozen dataclass
+    is the best form, because its fields become the metric's options.
+
+    >>> from dataclasses import dataclass
+    >>> import samescore as ss
+    >>> @dataclass(frozen=True, kw_only=True)
+    ... class MeanGap(ss.Metric):
+    ...     def measure(self, prediction, target, inputs):
+    ...         return {"gap": ss.Sum(prediction - target)}
+    ...     def value(self, totals):
+    ...         return {"mean_gap": totals["gap"].mean}
+    >>> MeanGap()([2.0, 4.0], [1.0, 1.0])["mean_gap"]
+    2.0
+    """
+
+    #: The direction of the scores; None if neither is better.
+    higher_is_better: ClassVar[bool | None] = None
+    #: Raise this when the definition changes. It is part of the signature, and states of two versions never merge.
+    version: ClassVar[int] = 1
+    #: False refuses `weight=`.
+    accepts_weights: ClassVar[bool] = True
+    #: True hands `measure` a list with one entry per sample, even where a batch happens to form an array.
+    ragged: ClassVar[bool] = False
+
+    @abstractmethod
+    def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
+        """Named statistics for each sample of a batch, computed from that sample alone.
+
+        Numbers come as NumPy arrays, or as torch tensors if the prediction is on an accelerator, widened to
+        float64 or int64. Text and ragged samples come as lists. `target` may be None.
+        """
+
+    @abstractmethod
+    def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Scores by result key, from the totals of the statistics under their names. NaN means undefined."""
+
+    def __call__(
+        self,
+        prediction: Any,
+        target: Any = None,
+        *,
+        ids: Any = None,
+        mask: Any = None,
+        weight: Any = None,
+        slices: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> "samescore.Result":
+        """Score one batch here and now, talking to no other rank. The arguments are those of `Evaluator.add`.
+
+        Samples are kept, and by default a sample's id is its row, so the result has intervals and can be compared.
+        """
+        evaluator = samescore.Evaluator([self], keep_samples=True)
+        ids = np.arange(Batch(prediction).size) if ids is None else ids
+        evaluator.add(prediction, target, ids=ids, mask=mask, weight=weight, slices=slices, inputs=inputs)
+        return evaluator.compute(local=True)
+
+
+@dataclass(frozen=True)
+class Score:
+    """A built-in metric's value for one key, with what else there is to say about it."""
+
+    value: Any
+    #: Plain data only: dicts with string keys, lists, numbers and strings.
+    details: Mapping[str, Any] | None = None
+    #: Each continues "key: ...".
+    notes: Sequence[str] = ()
+    #: Replaces the signature that the options give, where the data has a say in it.
+    signature: str | None = None
+    #: Which values are better, for a key that differs from its metric's `higher_is_better`.
+    direction: Literal["higher", "lower", "neither"] | None = None
+
+
+def undefined(reason: str, details: Mapping[str, Any] | None = None) -> Score:
+    return Score(math.nan, details, [f"undefined, because {reason}."])
+
+
+class Measurement(ABC):
+    """A way to measure a batch, as a frozen dataclass. Equal measurements run once, however many metrics ask."""
+
+    #: False lets it run on a device that has no float64. Otherwise such a batch is measured on the host.
+    needs_float64: ClassVar[bool] = True
+    #: True if it has no device code. It brings what it reads to the host, and raises at once for a bad row.
+    host_only: ClassVar[bool] = False
+
+    @abstractmethod
+    def measure(self, batch: Batch) -> Mapping[str, Statistic]:
+        """Statistics per sample. The engine trusts them: refusing NaN is the measurement's own duty."""
+
+    @property
+    def key(self) -> str:
+        """The name under which its statistics are stored. Renaming the class or a field changes the format."""
+        return spec_of(type(self).__name__, self)
+
+
+class BuiltIn(Metric):
+    """A metric that reads its inputs raw, shares measurements with others, and explains its scores."""
+
+    #: The spec name, which is also the result key unless `_keys` says otherwise.
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        conform(self, self.name)
+
+    @abstractmethod
+    def _measurements(self) -> Sequence[Measurement]: ...
+
+    @abstractmethod
+    def _scores(self, totals: Mapping[str, Any]) -> Mapping[str, Score | float]: ...
+
+    def _keys(self) -> Sequence[str]:
+        return [self.name]
+
+    def _many_scores(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> Mapping[str, np.ndarray] | None:
+        """Optional, for a metric made of sums: its scores for many rows of them at once, which is faster than
+        `_scores` for each. `alone` says that each row is a single sample."""
+        return None
+
+    def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
+        batch = Batch(prediction, target, inputs)
+        return {
+            name: each
+            for measurement in self._measurements()
+            for name, each in measurement.measure(batch).items()
+        }
+
+    def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {
+            key: each.value if isinstance(each, Score) else each for key, each in self._scores(totals).items()
+        }
+
+
+def name_of(metric: Metric) -> str:
+    """The `name` that the metric or its own class declares, else the class's name in snake case."""
+    inherited = isinstance(metric, BuiltIn) and "name" not in vars(type(metric))
+    name = None if inherited else getattr(metric, "name", None)
+    return name if isinstance(name, str) else snake_case(type(metric).__name__)
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+
+
+def identity_of(metric: Metric) -> str:
+    """What two metrics must share for their states to merge."""
+    spec = spec_of(name_of(metric), metric)
+    return spec if metric.version == 1 else f"{spec} version {metric.version}"
+
+
+def signature_of(metric: Metric) -> str:
+    """Every option that is neither None nor False, and the version of the definition: `f1|average:macro|version:1`."""
+    options = options_of(metric, defaults=True)
+    fields = [
+        f"{option}:{spell(value)}"
+        for option, value in options.items()
+        if value is not None and value is not False
+    ]
+    return "|".join([name_of(metric), *fields, f"version:{metric.version}"])

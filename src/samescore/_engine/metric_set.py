@@ -1,0 +1,217 @@
+"""The metrics of one evaluation: which measurements they need, and how totals become a result."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import as_array, has_float64, to_host
+from samescore._engine.batch import Batch
+from samescore._engine.custom import CustomMeasurement
+from samescore._engine.eval_state import Totals
+from samescore._engine.metric import (
+    BuiltIn,
+    Measurement,
+    Metric,
+    Score,
+    identity_of,
+    name_of,
+    undefined,
+)
+from samescore._errors import InputError
+from samescore._stats.statistics import Statistic
+from samescore._stats.totals import RowsTotal
+
+
+@dataclass(frozen=True)
+class BoundMetric:
+    """A metric, the label that renames its keys, and the keys of its measurements."""
+
+    label: str | None
+    metric: Metric
+    identity: str
+    measurements: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return self.identity if self.label is None else f"{self.label}={self.identity}"
+
+    def renamed(self, keys: Iterable[str]) -> list[str]:
+        keys = list(keys)
+        if self.label is None:
+            return keys
+        return [self.label] if len(keys) == 1 else [f"{self.label}_{key}" for key in keys]
+
+    def owns(self, name: str) -> bool:
+        """Whether the statistic stored as `measurement/name` is one of this metric's."""
+        return any(name.startswith(f"{measurement}/") for measurement in self.measurements)
+
+    def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """Of things named `measurement/name`, this metric's, by their short names."""
+        return {
+            name[len(measurement) + 1 :]: thing
+            for name, thing in named.items()
+            for measurement in self.measurements
+            if name.startswith(f"{measurement}/")
+        }
+
+    def values(self, parts: Mapping[str, Any]) -> dict[str, float]:
+        """The plain numbers among the scores, for totals under their short names. This is the quick way."""
+        try:
+            with np.errstate(all="ignore"):
+                values = _scores_of(self.metric)(parts)
+        except (ArithmeticError, LookupError, ValueError):  # A resample can lack what the whole data has.
+            return {}
+        plain = (value.value if isinstance(value, Score) else value for value in values.values())
+        return {
+            key: value for key, value in zip(self.renamed(values), plain, strict=True) if not np.ndim(value)
+        }
+
+    def many_values(
+        self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
+    ) -> dict[str, np.ndarray] | None:
+        if not (isinstance(self.metric, BuiltIn) and _is_inherited(self.metric, "value")):
+            return None
+        with np.errstate(all="ignore"):
+            values = self.metric._many_scores(sums, weights, alone=alone)
+        return None if values is None else dict(zip(self.renamed(values), values.values(), strict=True))
+
+    def scores(self, totals: Totals, keys: Sequence[str] = ()) -> dict[str, Score]:
+        """The metric's scores by result key. `keys` are those that it is known to give."""
+        parts = self.own(totals.parts)
+        weighted_rows = [part for part in parts.values() if isinstance(part, RowsTotal) and part._is_weighted]
+        for part in weighted_rows:
+            part._weights_were_read = False
+        try:
+            with np.errstate(all="ignore"):  # An undefined score gets a note instead of a warning.
+                values = _scores_of(self.metric)(parts)
+        except ZeroDivisionError:
+            return dict.fromkeys(
+                keys or self.renamed([name_of(self.metric)]), undefined("its formula divides by zero")
+            )
+        if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
+            owner = type(self.metric).__name__
+            raise InputError(f"{owner}.value returned {type(values).__name__}. Return {{'key': score}}.")
+        overlooked = not all(part._weights_were_read for part in weighted_rows)
+        return {
+            key: _finished(key, value, overlooked)
+            for key, value in zip(self.renamed(values), values.values(), strict=True)
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class _Measured(Measurement):
+    statistics: Mapping[str, Statistic]
+
+    def measure(self, batch: Batch) -> Mapping[str, Statistic]:
+        return self.statistics
+
+
+class MetricSet:
+    def __init__(self, metrics: Iterable[tuple[str | None, Metric]]) -> None:
+        self.members: list[BoundMetric] = []
+        self._measurements: dict[str, Measurement] = {}
+        claims: dict[str, BoundMetric] = {}
+        for label, metric in metrics:
+            identity = identity_of(metric)
+            measurements = self._measurements_of(metric, identity, label)
+            self._measurements.update({measurement.key: measurement for measurement in measurements})
+            member = BoundMetric(
+                label, metric, identity, tuple(measurement.key for measurement in measurements)
+            )
+            self.members.append(member)
+            # A user's keys are known only once `value` has run, but equal metrics are sure to clash.
+            known = _is_inherited(metric, "value") and isinstance(metric, BuiltIn)
+            claim_keys(claims, member, member.renamed(metric._keys() if known else [identity]))  # type: ignore[attr-defined]
+        self.host_only = any(measurement.host_only for measurement in self._measurements.values())
+        self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
+
+    @property
+    def identities(self) -> list[str]:
+        return [member.identity for member in self.members]
+
+    @property
+    def titles(self) -> list[str]:
+        """What must be equal on all ranks."""
+        return sorted(member.title for member in self.members)
+
+    def member(self, title: str) -> BoundMetric:
+        return next(member for member in self.members if member.title == title)
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        wide = None if batch.device is None or has_float64(batch.device) else batch.on_host()
+        statistics = {}
+        for key, measurement in self._measurements.items():
+            for name, statistic in measurement.measure(
+                wide if wide and measurement.needs_float64 else batch
+            ).items():
+                statistics[f"{key}/{name}"] = statistic
+        if len(batch.columns) > 2:
+            batch.refuse_misnamed_inputs()
+        return statistics
+
+    def replay(self, member: BoundMetric, statistics: Mapping[str, Statistic]) -> None:
+        """Take these as a scorer's statistics of the batch that comes, and never run its model."""
+        (key,) = member.measurements
+        self._measurements[key] = _Measured(statistics)
+
+    def allow_weights(self) -> None:
+        if self._unweighted:
+            raise InputError(
+                f"{' and '.join(self._unweighted)} cannot use weights. "
+                "Leave out weight=, or score them in an evaluator of their own."
+            )
+
+    def _measurements_of(self, metric: Metric, identity: str, label: str | None) -> list[Measurement]:
+        if isinstance(metric, BuiltIn) and _is_inherited(metric, "measure"):
+            return list(metric._measurements())
+        # Metrics can differ in ways that their options do not show, such as two closures of one function.
+        taken = self._measurements.get(identity)
+        shared = taken is None or (isinstance(taken, CustomMeasurement) and _equal(taken.metric, metric))
+        return [CustomMeasurement(metric, identity if shared else f"{label}={identity}")]
+
+
+def _is_inherited(metric: Metric, method: str) -> bool:
+    """Whether a method is still that of the built-ins; a user's subclass of one may have replaced it."""
+    return getattr(type(metric), method) is getattr(BuiltIn, method)
+
+
+def _scores_of(metric: Metric) -> Any:
+    return metric._scores if isinstance(metric, BuiltIn) and _is_inherited(metric, "value") else metric.value
+
+
+def _equal(first: Metric, second: Metric) -> bool:
+    try:
+        return first is second or bool(first == second)
+    except (RuntimeError, ValueError):  # Options that are arrays have no truth value.
+        return False
+
+
+def claim_keys(claims: dict[str, BoundMetric], member: BoundMetric, keys: Iterable[str]) -> None:
+    for key in keys:
+        if claims.setdefault(key, member) is not member:
+            raise InputError(
+                f"{claims[key].identity} and {member.identity} both give the result key {key!r}. "
+                f"Rename one, as in other={member.identity}, or pass a mapping of keys to metrics."
+            )
+
+
+def _finished(key: str, value: Any, overlooked_weights: bool) -> Score:
+    """The value as a float or a nested list, with a note wherever a reader would wonder."""
+    score = value if isinstance(value, Score) else Score(value)
+    try:
+        array = to_host(as_array([score.value], key))[0]
+        plain = array.tolist() if array.ndim else float(array.item() + 0.0)
+    except (InputError, TypeError):
+        raise InputError(
+            f"The score {key!r} is {score.value!r}, but a number or an array is needed."
+        ) from None
+    notes = list(score.notes)
+    if isinstance(plain, float) and not math.isfinite(plain) and not notes:
+        reason = "undefined, because its formula has no value for these samples (are all weights zero?)"
+        notes.append(f"{reason if math.isnan(plain) else 'infinite'}.")
+    if overlooked_weights:
+        notes.append("weights were given, but the metric did not read the .weights of its Rows.")
+    return Score(plain, score.details, notes, score.signature, score.direction)

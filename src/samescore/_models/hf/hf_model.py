@@ -1,0 +1,108 @@
+"""A Hugging Face model's weights on their devices, and its tokenizer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import transformers
+
+from samescore._errors import DeviceError, InputError, install
+from samescore._models.hf.heads import AUTO_CLASSES, Head
+from samescore._models.spec import ModelSpec
+
+_NO_LIMIT = 10**9  # A tokenizer that knows no limit gives a huge one.
+_SHARE_FOR_WEIGHTS = 0.9  # Of each GPU's free memory.
+
+
+@dataclass(frozen=True, eq=False)
+class HFModel:
+    module: Any
+    #: For images, the processor.
+    tokenizer: Any
+    #: The most tokens that it sees at once, if there is a limit.
+    limit: int | None
+    #: Where its inputs go.
+    device: str
+    #: Where its layers are.
+    devices: list[str]
+
+    @property
+    def is_seq2seq(self) -> bool:
+        return bool(self.module.config.is_encoder_decoder)
+
+
+def open_hf_model(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
+    sources = {"trust_remote_code": spec.trust_remote_code, "local_files_only": True}
+    spread = _spread(spec, device) if spec.gpus > 1 and device.startswith("cuda") else {}
+    module, report = getattr(transformers, AUTO_CLASSES[head]).from_pretrained(
+        folder, dtype=spec.dtype, output_loading_info=True, **sources, **spread
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"{spec.path} has no weights for {', '.join(missing[:4])}, so its scores would be random. "
+            "Give a model that was trained with its head."
+        )
+    if head == "causal" and _reads_ahead(module.config):
+        raise InputError(f"{spec.path} is no causal model: it sees the tokens that it should predict.")
+    devices = devices_of(spec, module) if spread else [device]
+    module = (module if spread else module.to(device)).eval()
+    if head == "image":
+        return HFModel(module, _open_processor(folder, sources), None, devices[0], devices)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **sources)
+    # Where the files are missing, transformers makes up a tokenizer to which every word is unknown.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
+        raise InputError(f"{spec.path} has no tokenizer files. Save the tokenizer beside the model.")
+    return HFModel(module, tokenizer, _limit(spec, head, tokenizer, module), devices[0], devices)
+
+
+def positions(module: Any) -> int:
+    """How many tokens the module has positions for, or 0. RoBERTa and its kin count from after the padding id."""
+    table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
+    unused = getattr(table, "padding_idx", None)
+    count = getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0
+    return max(0, count - (0 if unused is None else unused + 1))
+
+
+def devices_of(spec: ModelSpec, module: Any) -> list[str]:
+    """The GPUs over which the module was spread, first that of its inputs."""
+    homes = list(dict.fromkeys(str(parameter.device) for parameter in module.parameters()))
+    if not all(home.startswith("cuda") for home in homes):
+        raise DeviceError(
+            f"{spec.path} does not fit on {spec.gpus} GPUs in {spec.dtype}. Give it more gpus, or dtype: bfloat16."
+        )
+    return homes
+
+
+def _reads_ahead(config: Any) -> bool:
+    """transformers gives BERT and its kin a causal head, but masks their attention only if the config says so."""
+    has_two_ways = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.model_type == "xlnet"
+    return has_two_ways and not (getattr(config, "is_decoder", False) or getattr(config, "causal", False))
+
+
+def _spread(spec: ModelSpec, device: str) -> dict[str, Any]:
+    if not transformers.utils.is_accelerate_available():
+        raise InputError(f"Spreading {spec.path} over several GPUs needs accelerate. {install('accelerate')}")
+    first, count = torch.device(device).index or 0, torch.cuda.device_count()
+    if count < spec.gpus:
+        raise DeviceError(f"{spec.path} asks for {spec.gpus} GPUs, but this process sees {count}.")
+    chosen = [(first + step) % count for step in range(spec.gpus)]
+    room = {index: int(torch.cuda.mem_get_info(index)[0] * _SHARE_FOR_WEIGHTS) for index in chosen}
+    return {"device_map": "balanced", "max_memory": room}
+
+
+def _limit(spec: ModelSpec, head: Head, tokenizer: Any, module: Any) -> int | None:
+    most = positions(module)
+    if spec.max_length:
+        if 0 < most < spec.max_length:
+            raise InputError(
+                f"max_length is {spec.max_length:,}, but {spec.path} has only {most:,} positions."
+            )
+        return spec.max_length
+    if head == "causal" and most:
+        return most  # Such models' tokenizers often state a length from an earlier stage of training.
+    return min((each for each in (tokenizer.model_max_length, most) if 0 < each < _NO_LIMIT), default=None)
+
+
+def _open_processor(folder: str, sources: dict[str, bool]) -> Any:
+    # Always Pillow: the other backend resizes a little differently, and is the default wherever it is installed.
+    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **sources)

@@ -1,0 +1,76 @@
+"""A user's own model: `file.py:name`."""
+
+import contextlib
+import copy
+import inspect
+import reprlib
+import sys
+from typing import Any, NoReturn
+
+from samescore._arrays import length_of
+from samescore._errors import InputError, RowError
+from samescore._models.prompts import as_text, before_stop
+from samescore._models.python.plain import plain
+from samescore._models.python.source import load_object
+from samescore._models.requests import ModelInput, ModelOutput
+
+
+class PythonModel:
+    """A function from a batch, a mapping of column to list, to one prediction per row; or a class that is built
+    once with `device=` and then called like that."""
+
+    def __init__(self, reference: str, device: str) -> None:
+        found = load_object(reference)
+        if bool(inspect.isclass(found)):
+            try:
+                inspect.signature(found).bind(device=device)
+            except TypeError as error:
+                raise InputError(
+                    f"{reference} is a class, so it must be built by {found.__name__}(device=...): {error}."
+                ) from None
+            found = found(device=device)
+        if not callable(found):
+            raise InputError(f"{reference} cannot be called. Name a function, or a class with __call__.")
+        torch = sys.modules.get("torch")
+        if torch and isinstance(found, torch.nn.Module):
+            found.eval()
+        self._reference, self._function, self.device = reference, found, device
+
+    def __call__(self, model_input: ModelInput) -> ModelOutput:
+        torch = sys.modules.get("torch")
+        with torch.inference_mode() if torch else contextlib.nullcontext():
+            prediction = self._function(_batch(model_input))
+        if (length := length_of(prediction)) != model_input.size:
+            came = type(prediction).__name__ if length is None else f"{length:,} predictions"
+            raise InputError(
+                f"{self._reference} returned {came} for {model_input.size:,} rows. Return one for each row."
+            )
+        prediction = plain(prediction, "prediction", self._refuse)
+        if model_input.task == "generation":
+            prediction = [before_stop(_string(*item), model_input.stop) for item in enumerate(prediction)]
+        return ModelOutput(prediction)
+
+    def _refuse(self, value: Any) -> NoReturn:
+        raise InputError(
+            f"{self._reference} returned a value of type {type(value).__name__}. Return text, numbers or arrays, or "
+            "lists and dicts of them."
+        )
+
+
+def _string(row: int, output: Any) -> str:
+    """Checked here, and not only when it is scored: a None for a failed request must not be saved as finished."""
+    if not isinstance(output, str):
+        raise RowError("prediction", row, f"is {reprlib.repr(output)}, but generation needs a string.")
+    return str(output)
+
+
+def _batch(model_input: ModelInput) -> dict[str, list[Any]]:
+    """A copy, which the model may change."""
+    batch = dict(model_input.columns or {})
+    if model_input.prompts is not None:
+        batch["prompt"] = [as_text(model_input, row) for row in range(model_input.size)]
+    if model_input.choices is not None:
+        batch["choices"] = model_input.choices
+    if model_input.seeds is not None:
+        batch.setdefault("seed", model_input.seeds)
+    return copy.deepcopy(batch)

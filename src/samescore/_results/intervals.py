@@ -1,0 +1,268 @@
+"""How sure a score is, and whether two scores differ."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from samescore._arrays import kernel
+from samescore._engine.metric_set import BoundMetric
+from samescore._errors import CoverageError, InputError
+from samescore._results.resampling import KeptSamples, Rescorer, Scores, clusters_of, scores_alone
+from samescore._stats.layout import combined, layout_of
+from samescore._stats.samples import Samples
+from samescore._stats.statistics import Sum, Tally
+
+_BLOCK_CELLS = 2**17  # Resamples are drawn and scored a block at a time, so memory does not grow with them.
+_EXACT_TRIALS = (
+    10_000  # Beyond this, binomial coefficients as integers take long, and their logarithms serve.
+)
+_MOST_OUTCOMES = 64  # Right-or-wrong statistics come in few kinds. More than this need not be looked at.
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A confidence interval. It unpacks as `low, high`, which are NaN where the score is undefined."""
+
+    low: float
+    high: float
+    level: float
+    #: "Wilson", or "percentile bootstrap" with the number of resamples.
+    method: str
+
+    def __iter__(self) -> Iterator[float]:
+        return iter((self.low, self.high))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A score minus its baseline, the difference's interval, and the two-sided p-value of "no difference"."""
+
+    difference: float
+    low: float
+    high: float
+    p_value: float
+    #: The test behind `p_value`.
+    method: str
+
+
+@dataclass(frozen=True)
+class Resampling:
+    level: float = 0.95
+    resamples: int = 1000
+    seed: int = 0
+    cluster: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.level, float) and 0 < self.level < 1):
+            raise InputError(f"level is {self.level!r}, but it must lie between 0 and 1, such as 0.95.")
+        if not (isinstance(self.resamples, int | np.integer) and self.resamples > 1):
+            raise InputError(f"resamples is {self.resamples!r}, but it must be an integer above 1.")
+        if not isinstance(self.seed, int | np.integer):
+            raise InputError(f"seed is {self.seed!r}, but it must be an integer.")
+
+
+def wilson(successes: int, trials: int, level: float) -> Interval:
+    """The proportions that a score test at this level would not reject."""
+    from statistics import NormalDist
+
+    square = NormalDist().inv_cdf((1 + level) / 2) ** 2
+    reach = math.sqrt(square * (successes * (trials - successes) / trials + square / 4))
+    low, high = ((successes + square / 2 + side) / (trials + square) for side in (-reach, reach))
+    return Interval(low if successes else 0.0, high if successes < trials else 1.0, level, "Wilson")
+
+
+def interval(
+    kept_samples: KeptSamples, member: BoundMetric, key: str, score: float, how: Resampling
+) -> Interval:
+    samples = kept_samples.of(member)
+    outcomes = None if how.cluster else _outcomes(member, samples, key, score)
+    if outcomes is not None:
+        return wilson(int(np.nansum(outcomes)), int((outcomes == outcomes).sum()), how.level)
+    replicates = _defined(_bootstrap(kept_samples, member, samples, key, how), score)
+    method = f"percentile bootstrap{f' by {how.cluster}' if how.cluster else ''}, {how.resamples:,} resamples"
+    if 0 < len(replicates) < how.resamples:
+        method += f", of which {how.resamples - len(replicates):,} had no score"
+    return Interval(*_percentiles(replicates, how.level), how.level, method)
+
+
+def comparison(
+    sides: Sequence[tuple[KeptSamples, BoundMetric, float]], key: str, how: Resampling
+) -> Comparison:
+    """The first side against the second. Each is its evidence, the metric and the score."""
+    (kept_samples, member, score), (base_kept_samples, base_member, base_score) = sides
+    samples, base = kept_samples.of(member), base_kept_samples.of(base_member)
+    _require_pairs(samples, base, how.cluster)
+    difference = score - base_score
+    with np.errstate(invalid="ignore"):
+        ours = _bootstrap(kept_samples, member, samples, key, how)
+        replicates = _defined(ours - _bootstrap(base_kept_samples, base_member, base, key, how), difference)
+    low, high = _percentiles(replicates, how.level)
+
+    outcomes = [_outcomes(member, samples, key, score), _outcomes(base_member, base, key, base_score)]
+    if outcomes[0] is not None and outcomes[1] is not None and how.cluster is None:
+        wins, losses = (int((a > b).sum()) for a, b in (outcomes, outcomes[::-1]))  # type: ignore[operator]
+        return Comparison(difference, low, high, mcnemar(wins, losses), "exact McNemar")
+    if all(isinstance(statistic, Sum | Tally) for statistic in samples.statistics.values()):
+        spread, method = _swapped(member, samples, base, key, how), "paired permutation"
+    else:
+        # Two models' raw outputs may be on different scales, so swapping them would be no fair null.
+        spread, method = replicates - difference, "paired bootstrap"
+    spread = _defined(spread, difference)
+    # The margin keeps rounding from telling apart differences that are equal.
+    extreme = int((abs(spread) >= abs(difference) - 1e-12 * max(abs(score), abs(base_score))).sum())
+    p_value = (extreme + 1) / (len(spread) + 1) if len(spread) else math.nan
+    # Even if one side wins on all n units, coins would do that once in 2^(n - 1) times.
+    least = 0.5 ** int(clusters_of(samples, how.cluster).max())
+    return Comparison(difference, low, high, max(p_value, least), method)
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The chance that fair coins would split the samples on which two systems differ at least so unevenly."""
+    trials, fewer = wins + losses, min(wins, losses)
+    term = total = 1.0
+    for count in range(fewer, 0, -1):  # Each binomial coefficient as a share of the largest.
+        term *= count / (trials - count + 1)
+        total += term
+    if trials <= _EXACT_TRIALS:
+        return min(1.0, 2 * total * (math.comb(trials, fewer) / 2**trials))
+    logs = math.lgamma(trials + 1) - math.lgamma(fewer + 1) - math.lgamma(trials - fewer + 1)
+    return min(1.0, 2 * total * math.exp(logs - trials * math.log(2)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """P-values adjusted so that the chance of any false alarm among them stays at the level that is used.
+
+    >>> holm([0.01, 0.04, 0.03])
+    [0.03, 0.06, 0.06]
+    """
+    adjusted, floor = list(p_values), 0.0
+    order = sorted(
+        (place for place, p in enumerate(p_values) if not math.isnan(p)), key=lambda place: p_values[place]
+    )
+    for rank, place in enumerate(order):
+        floor = adjusted[place] = max(floor, min(1.0, (len(order) - rank) * p_values[place]))
+    return adjusted
+
+
+def _outcomes(member: BoundMetric, samples: Samples, key: str, score: float) -> np.ndarray | None:
+    """Each sample's 1 or 0 (NaN if it is ignored), if the score is simply the share of ones."""
+    columns = [column for each in samples.statistics.values() for column in each._columns.values()]
+    # Floats pass only as a bare column, as in `(prediction == target).float()`.
+    if samples.weight is not None or any(column.dtype.kind == "f" and column.ndim > 1 for column in columns):
+        return None
+    outcomes = (scores_alone(member, samples.statistics, _MOST_OUTCOMES) or {}).get(key)
+    if outcomes is None:
+        return None
+    ones, zeros, ignored = (int(flags.sum()) for flags in (outcomes == 1, outcomes == 0, np.isnan(outcomes)))
+    plain = ones + zeros + ignored == samples.size and ones + zeros and ones / (ones + zeros) == score
+    return outcomes if plain else None
+
+
+def _bootstrap(
+    kept_samples: KeptSamples, member: BoundMetric, samples: Samples, key: str, how: Resampling
+) -> np.ndarray:
+    recipe = (member.title, how.resamples, how.seed, how.cluster)
+    if recipe not in kept_samples.replicates:
+        kept_samples.replicates[recipe] = _resampled(Rescorer(member, samples), _draw, samples, how)
+    return kept_samples.replicates[recipe].get(key, np.full(how.resamples, math.nan))
+
+
+def _swapped(member: BoundMetric, samples: Samples, base: Samples, key: str, how: Resampling) -> np.ndarray:
+    """The differences when a coin decides, for each unit, which system its two outputs go to."""
+    combined(
+        layout_of(Samples(0, samples.statistics), True),
+        layout_of(Samples(0, base.statistics), True),
+        "The result",
+        "the baseline",
+    )
+    rescore = Rescorer(
+        member, Samples.join([Samples(side.size, side.statistics, side.weight) for side in (samples, base)])
+    )
+
+    def differences(heads: np.ndarray) -> Scores:
+        ours, theirs = (rescore(np.hstack([side, 1 - side])) for side in (heads, 1 - heads))
+        with np.errstate(invalid="ignore"):
+            return {key: ours[key] - theirs[key]} if key in ours and key in theirs else {}
+
+    return _resampled(differences, _flip, samples, how).get(key, np.empty(0))
+
+
+def _resampled(
+    score: Callable[[np.ndarray], Scores], draw: Callable[..., None], samples: Samples, how: Resampling
+) -> Scores:
+    units = clusters_of(samples, how.cluster)
+    scores: Scores = {}
+    step = max(1, _BLOCK_CELLS // samples.size)
+    for start in range(
+        0, how.resamples if units.any() else 0, step
+    ):  # One unit alone says nothing of spread.
+        times = np.zeros((min(step, how.resamples - start), units.max() + 1), np.int64)
+        draw(times, np.uint64(int(how.seed) % 2**64), start)
+        for key, values in score(times[:, units] if how.cluster else times).items():
+            if key not in scores:
+                scores[key] = np.full(how.resamples, math.nan)
+            scores[key][start : start + len(values)] = values
+    return scores
+
+
+def _defined(replicates: np.ndarray, score: float) -> np.ndarray:
+    """The replicates that have a value; none if the score itself has none."""
+    return replicates[~np.isnan(replicates)] if not math.isnan(score) else replicates[:0]
+
+
+def _percentiles(replicates: np.ndarray, level: float) -> tuple[float, float]:
+    if not len(replicates):
+        return math.nan, math.nan
+    method = "linear" if np.isfinite(replicates).all() else "nearest"
+    low, high = np.quantile(replicates, [(1 - level) / 2, (1 + level) / 2], method=method).tolist()  # type: ignore[call-overload]
+    return low, high
+
+
+def _require_pairs(samples: Samples, base: Samples, cluster: str | None) -> None:
+    if samples.ids is None or base.ids is None:
+        raise InputError("compare pairs samples by id. Pass ids= to add, or keep_samples=True to evaluate.")
+    if samples.ids.dtype.kind != base.ids.dtype.kind or not np.array_equal(samples.ids, base.ids):
+        ours, theirs = set(samples.ids.tolist()), set(base.ids.tolist())
+        gaps = [("result", ours - theirs), ("baseline", theirs - ours)]
+        found = "; ".join(
+            f"{len(ids):,} only in the {side}, such as {min(ids)!r}" for side, ids in gaps if ids
+        )
+        raise CoverageError(f"The two results cover different samples: {found}. Score both on the same ids.")
+    weights, base_weights = (
+        np.ones(side.size) if side.weight is None else side.weight for side in (samples, base)
+    )
+    if not np.array_equal(weights, base_weights):
+        raise InputError("The two results weigh their samples differently. Give both the same weights.")
+    if not np.array_equal(clusters_of(samples, cluster), clusters_of(base, cluster)):
+        raise InputError(f"The two results differ in the slice {cluster!r}. Give both the same clusters.")
+
+
+@kernel
+def _draw(times: np.ndarray, seed: np.uint64, first: int) -> None:
+    """For each resample, draw as many units as there are, with replacement."""
+    count = times.shape[1]
+    for row in range(len(times)):
+        stream = _random(seed, first + row)
+        for draw in range(count):
+            times[
+                row, np.uint64((_random(stream, draw) >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)
+            ] += 1
+
+
+@kernel
+def _flip(times: np.ndarray, seed: np.uint64, first: int) -> None:
+    for row in range(len(times)):
+        stream = _random(seed, first + row)
+        for unit in range(times.shape[1]):
+            times[row, unit] = _random(stream, unit) >> np.uint64(63)
+
+
+@kernel
+def _random(seed: np.uint64, position: int) -> np.uint64:
+    """SplitMix64, spelled out so that no library's new release can change an interval."""
+    word = seed + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))

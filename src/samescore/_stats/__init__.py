@@ -1,0 +1,1 @@
+"""The kinds of per-sample statistic, and their exact totals."""

@@ -1,0 +1,1 @@
+"""What samescore writes and finds again: the codec, the batch cache, hashes and atomic writes."""

@@ -1,0 +1,1 @@
+"""The suite file: its schema, its checks and its error messages."""

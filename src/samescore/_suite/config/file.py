@@ -1,0 +1,204 @@
+"""A suite file becomes a `Suite`, or an error that lists all that is wrong with it."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from samescore._errors import InputError, suggestion
+from samescore._files.columns.cells import shown
+from samescore._models.requests import Task
+from samescore._suite.config import rules
+from samescore._suite.config.schema import (
+    FORMAT,
+    DatasetEntry,
+    Extract,
+    FewShot,
+    Hub,
+    ModelEntry,
+    Section,
+    Suite,
+)
+from samescore._suite.config.tree import MOST_BYTES, Document, Keys, Problem, read_tree
+from samescore._suite.config.wording import LineOf, listed, located
+from samescore._suite.executors.settings import SlurmSettings
+
+_NEEDED = {
+    "bool": "true or false",
+    "int": "a whole number",
+    "float": "a number",
+    "finite": "a finite number",
+    "string": "text",
+    "list": "a list",
+    "sequence": "a list",
+    "is": "a list",
+    **dict.fromkeys(("dict", "model", "dataclass"), "a mapping of keys to values"),
+}
+_BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+_MISSING = {
+    "models": "Name each model, as in models: {small: distilgpt2}.",
+    "datasets": "Name each dataset, and under it give its `task` and `data`.",
+    "task": f"Give one of {', '.join(get_args(Task))}.",
+    "path": "Give a Hugging Face name or folder, file.py:name, or the name of an endpoint's model.",
+    "name": "Give the dataset's name on the hub, or its folder.",
+    "split": "Give the one to score, as in hub: {name: ..., split: test}.",
+    "count": "Give the number of examples for each sample.",
+}
+#: What other tools call our keys, where the spelling gives no hint.
+_KNOWN_AS = {
+    **dict.fromkeys(("model", "name", "pretrained"), "path"),
+    **dict.fromkeys(("base_url", "endpoint", "api_base"), "url"),
+    **dict.fromkeys(("api_key", "key", "token"), "key_variable"),
+    **dict.fromkeys(("label", "reference", "references", "answer", "doc_to_target"), "target"),
+    **dict.fromkeys(("template", "doc_to_text"), "prompt"),
+    **dict.fromkeys(("options", "doc_to_choice"), "choices"),
+    **dict.fromkeys(("file", "path"), "data"),
+    **dict.fromkeys(("split", "dataset_path"), "hub"),
+    "until": "stop",
+    "tasks": "datasets",
+    "subset": "config",
+}
+
+
+def load_suite(path: str | os.PathLike[str]) -> Suite:
+    return load_with_lines(path)[0]
+
+
+def load_with_lines(path: str | os.PathLike[str]) -> tuple[Suite, LineOf]:
+    """Paths in the file are relative to it; those in a pipe, to the working directory."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    if len(content) > MOST_BYTES:
+        raise InputError(
+            f"{path} is over {MOST_BYTES >> 20} MiB, so it is no suite. Data goes in files of its own."
+        )
+    is_piped = not path.is_file() or path.parent == Path("/dev")
+    document = read_tree(content, str(path))
+    suite = _validated(document, Path() if is_piped else path.parent, str(path), flags=False)
+    return suite, lambda keys: f"{path}, line {document.line(Problem(keys, ''))}: "
+
+
+def parse_suite(tree: Any, base: Path, *, flags: bool = False) -> Suite:
+    """With `flags`, errors speak of flags, and a key that has its default may stand where it means nothing."""
+    return _validated(Document(tree), base, None, flags=flags)
+
+
+def resolved_yaml(suite: Suite) -> str:
+    """The suite with absolute paths and with its defaults, so that it means the same anywhere and later."""
+    tree = suite.model_dump(mode="json", exclude_none=True)
+    for name, model in suite.models.items():
+        kind, given = model.spec().kind, tree["models"][name]
+        tree["models"][name] = {key: given[key] for key in ("path", *given) if rules.model_has(key, kind)}
+    for name, entry in suite.datasets.items():
+        tree["datasets"][name] = {
+            key: value
+            for key, value in tree["datasets"][name].items()
+            if value != [] and rules.dataset_has(key, entry.task, from_hub=entry.hub is not None)
+        }
+    tree["slurm"] = {key: value for key, value in tree["slurm"].items() if value}
+    tree = {key: value for key, value in tree.items() if value}
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def _validated(document: Document, base: Path, name: str | None, *, flags: bool) -> Suite:
+    tree = document.tree
+    if not isinstance(tree, Mapping):
+        raise InputError(f"{name or 'This'} is no suite: it needs the keys `models` and `datasets`.")
+    if tree.get("format") not in (None, FORMAT, str(FORMAT)):
+        raise InputError(
+            f"{name or 'The suite'} has format {shown(tree['format'])}, but this samescore reads format {FORMAT}. "
+            "Upgrade it."
+        )
+    # An x- key is a place for anchors.
+    tree = {key: value for key, value in tree.items() if not str(key).startswith("x-")}
+    problems = [*rules.problems_of(tree, flags=flags)]
+    try:
+        suite = Suite.model_validate(tree, context={"base": base.absolute(), "flags": flags})
+    except ValidationError as error:
+        found = [problem for each in error.errors() if (problem := _problem(each))]
+        # A key that does not belong needs no word about its value.
+        misplaced = {each.keys for each in problems if len(each.keys) > 2}
+        problems += [each for each in found if each.keys not in misplaced]
+    unread = {problem.keys for problem in document.problems}
+    problems = [*document.problems, *(problem for problem in problems if problem.keys not in unread)]
+    if not problems:
+        return suite
+    messages = [
+        (f"{name}, line {document.line(each)}: " if name else "")
+        + located(each.keys, each.sentence, flags=flags)
+        for each in sorted(problems, key=document.line)
+    ]
+    raise InputError(listed(messages))
+
+
+def _problem(error: ErrorDetails) -> Problem | None:
+    kind, given, context = error["type"], error["input"], error.get("ctx", {})
+    # Pydantic's path also names the member of a union that it tried, and whether a key or its value is bad.
+    keys = tuple(key for key in error["loc"] if key != "[key]")
+    if keys[:1] == ("slurm",):
+        keys = keys[: 3 if keys[1:2] in (("options",), ("setup",)) else 2]
+    if kind == "default_factory_not_called":
+        return None
+    if kind == "value_error":
+        return Problem(keys, str(context["error"]))
+    if kind == "missing":
+        return Problem(keys[:-1], f"`{keys[-1]}` is missing. {_MISSING.get(str(keys[-1]), '')}".strip())
+    if kind in ("extra_forbidden", "unexpected_keyword_argument", "invalid_key"):
+        return Problem(keys, _unknown_key(keys))
+    if kind in ("too_short", "string_too_short"):
+        return Problem(keys, f"It is empty. {_MISSING.get(str(keys[-1]), 'Give a value, or leave it out.')}")
+    if kind == "too_long":
+        return Problem(keys, f"It has {len(given)} items, but at most {context['max_length']} are allowed.")
+    if kind == "literal_error":
+        known = re.findall("'([^']*)'", context["expected"])
+        return Problem(
+            keys, f"{shown(given)} is unknown.{suggestion(str(given), known)} Give {context['expected']}."
+        )
+    if bound := next((each for each in _BOUNDS if each in context), None):
+        return Problem(keys, f"It is {given}, but must be {_BOUNDS[bound]} {context[bound]:g}.")
+    needed = _NEEDED.get(kind.partition("_")[0])
+    if needed is None:
+        return Problem(keys, f"{error['msg']}.")
+    came = (
+        "a mapping" if isinstance(given, Mapping) else "a list" if isinstance(given, list) else shown(given)
+    )
+    advice = " Put it in double quotes." if needed == "text" else ""
+    if len(keys) == 1 and keys[0] in _MISSING:
+        advice = f" {_MISSING[str(keys[0])]}"
+    return Problem(keys, f"It is {'null' if given is None else came}, but must be {needed}.{advice}")
+
+
+def _unknown_key(keys: Keys) -> str:
+    """The value is left out, as it may be a secret."""
+    *parents, key = map(str, keys)
+    sections: dict[str, type[Section]] = {
+        "models": ModelEntry,
+        "datasets": DatasetEntry,
+        "hub": Hub,
+        "few_shot": FewShot,
+        "extract": Extract,
+    }
+    if parents == ["slurm"]:
+        known = [field.name for field in dataclasses.fields(SlurmSettings)]
+    else:
+        known = list((sections[parents[2 if len(parents) > 2 else 0]] if parents else Suite).model_fields)
+    hint = f" Did you mean {_KNOWN_AS[key]!r}?" if _KNOWN_AS.get(key) in known else suggestion(key, known)
+    return "There is no such key." + (hint or f" The keys here are {', '.join(known)}.")

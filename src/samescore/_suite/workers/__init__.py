@@ -1,0 +1,1 @@
+"""Workers, their queue, and the coordinator that starts them."""

@@ -1,0 +1,159 @@
+"""Running a stage on the processes that are there already: this one alone, or the ranks of a launcher.
+
+Rank 0 plans, and gives the others their instructions. Ranks that see its work folder share a queue, like any
+workers. If they do not, batches go out and records come back in rounds.
+"""
+
+import gc
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from samescore._comm import Communicator, check_peers, exchange
+from samescore._engine.scorer import unload_scorers
+from samescore._loop.evaluate import patience
+from samescore._store.codec import pack, unpack
+from samescore._suite.folder import WorkFolder
+from samescore._suite.jobs import Workload
+from samescore._suite.workers.batch_runner import BatchRunner, caught
+from samescore._suite.workers.bookkeeping import enter, enter_unheard
+from samescore._suite.workers.logs import note_in
+from samescore._suite.workers.queue import WorkQueue
+from samescore._suite.workers.worker import serve
+
+#: Batches for each rank in a round.
+_ROUND = 4
+
+
+class Ranks:
+    def __init__(self, comm: Communicator, device: str, threads: int) -> None:
+        self._comm, self._device, self._threads = comm, device, threads
+        self._batch_runner: BatchRunner | None = None
+        self.workers = comm.size
+
+    def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None:
+        """On rank 0. Return once each job is complete or has failed."""
+        for workload in (each for each in workloads if each.is_open):
+            ranks = 1 if workload.has_one_worker else self._comm.size
+            queue = folder.queue_for(workload, self._threads)
+            if ranks == 1 or all(self._instruct({"look": str(queue.folder)})):
+                self._from_queue(workload, queue, ranks, folder, tick)
+            else:
+                self._in_rounds(workload, folder, tick)
+            self._instruct({"unload": True})
+
+    def dismiss(self) -> None:
+        """On rank 0."""
+        self._announce(None)
+
+    def follow(self) -> None:
+        """On the other ranks, until they are dismissed."""
+        while (instruction := self._announce(None)) is not None:
+            self._carry_out(instruction, lambda: None)
+
+    def _from_queue(
+        self, workload: Workload, queue: WorkQueue, ranks: int, folder: WorkFolder, tick: Callable[[], None]
+    ) -> None:
+        due = 0.0
+
+        def hear(*, now: bool = False) -> None:
+            nonlocal due
+            if now or time.monotonic() >= due:
+                for name in map(self._name, range(ranks)):
+                    for event in queue.hear(name):
+                        enter(event, workload, folder.records, name)
+                queue.withdraw(workload.newly_failed())
+                tick()
+                due = time.monotonic() + (ranks - 1) / 100  # Rank 0 has batches of its own to do.
+
+        self._instruct({"serve": str(queue.folder), "ranks": ranks}, hear)
+        hear(now=True)
+        enter_unheard(workload, folder.records, "A rank")  # News may be slow to cross a network file system.
+
+    def _in_rounds(self, workload: Workload, folder: WorkFolder, tick: Callable[[], None]) -> None:
+        size = self._comm.size
+        while places := list(itertools.islice(workload.left(), _ROUND * size)):
+            work_items = [workload.work_item(*place) for place in places]
+            for rank, outcomes in enumerate(
+                self._instruct({"subject": workload.subject, "orders": work_items})
+            ):
+                for place, outcome in zip(places[rank::size], outcomes, strict=False):
+                    job, name = workload.jobs[place[0]], self._name(rank)
+                    if error := outcome.get("error"):
+                        note_in(folder.log_of(job), f"{name} failed:\n{error.pop('traceback')}")
+                        failed = None if outcome["is_loading"] else place
+                        enter({"failed": failed, "error": error}, workload, folder.records, name)
+                    else:
+                        job.done[place[1]] = folder.records.put(job.keys[place[1]], outcome["data"])
+                        note_in(folder.log_of(job), f"{name} finished batch {place[1] + 1}.")
+            tick()
+
+    def _instruct(self, instruction: dict[str, Any], pause: Callable[[], None] = lambda: None) -> list[Any]:
+        """Have all ranks carry it out, and return what each gave."""
+        self._announce(instruction)
+        return self._carry_out(instruction, pause)
+
+    def _announce(self, instruction: dict[str, Any] | None) -> Any:
+        message = pack("instruction", instruction)
+        heard = exchange(self._comm, lambda: b"", lambda _: message, deadline=patience(self._comm))
+        return unpack("instruction", heard)
+
+    def _carry_out(self, instruction: dict[str, Any], pause: Callable[[], None]) -> list[Any]:
+        replies: list[Any] = []
+
+        def collect(messages: list[bytes]) -> bytes:
+            replies.extend(unpack("reply", message) for message in messages)
+            return b""
+
+        exchange(
+            self._comm,
+            lambda: pack("reply", self._reply(instruction, pause)),
+            collect,
+            deadline=patience(self._comm),
+        )
+        return replies
+
+    def _reply(self, instruction: dict[str, Any], pause: Callable[[], None]) -> Any:
+        rank, size = self._comm.rank, self._comm.size
+
+        def between_batches() -> None:
+            check_peers(self._comm)
+            pause()
+
+        match instruction:
+            case {"look": folder}:
+                return os.access(Path(folder, "todo"), os.W_OK)
+            case {"serve": folder, "ranks": ranks} if rank < ranks:
+                queue = WorkQueue(Path(folder))
+                serve(queue, self._name(rank), rank, ranks, device=self._device, pause=between_batches)
+            case {"subject": subject, "orders": work_items}:
+                return self._perform(subject, work_items[rank::size])
+            case {"unload": _}:
+                self._batch_runner = None
+                _free_memory()
+        return None
+
+    def _perform(self, subject: dict[str, Any], work_items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Up to the first that fails."""
+        outcomes: list[dict[str, Any]] = []
+        errors: list[dict[str, Any]] = []
+        with caught(errors):
+            for work_item in work_items:
+                self._batch_runner = self._batch_runner or BatchRunner(subject, self._device, self._threads)
+                outcomes.append({"data": self._batch_runner.perform(work_item)})
+        return outcomes + [{"error": error, "is_loading": self._batch_runner is None} for error in errors]
+
+    def _name(self, rank: int) -> str:
+        return f"rank {rank}" if self._comm.size > 1 else "this process"
+
+
+def _free_memory() -> None:
+    """The next model needs the room."""
+    unload_scorers()
+    if torch := sys.modules.get("torch"):
+        gc.collect()
+        torch.cuda.empty_cache()

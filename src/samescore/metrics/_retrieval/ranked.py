@@ -1,0 +1,176 @@
+"""Ranking metrics in which a query is one sample."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from samescore._arrays import Array, cast, namespace
+from samescore._engine.batch import Batch
+from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
+from samescore._errors import InputError
+from samescore._stats.statistics import Statistic, Sum
+from samescore.metrics._retrieval.queries import Ranking, read_ranking
+from samescore.metrics._rowwise import exp, log, row_sums
+
+__all__ = ["Mrr", "Ndcg", "RetrievalMap", "RetrievalRecall"]
+
+_LARGEST_EXPONENT = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Retrieval(BuiltIn):
+    higher_is_better = True
+    ragged = True
+
+    #: Count only the first k documents. Each k gives a key, such as `ndcg@10`.
+    top_k: int | Sequence[int] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self._depths or self._depths[0] < 1:
+            raise InputError(f"{self.name}: top_k is {self.top_k}, but each k must be at least 1.")
+
+    @property
+    def _depths(self) -> tuple[float, ...]:
+        given = math.inf if self.top_k is None else self.top_k
+        return tuple(sorted(set(given))) if isinstance(given, Sequence) else (given,)
+
+    def _keys(self) -> list[str]:
+        return [self.name if depth == math.inf else f"{self.name}@{depth}" for depth in self._depths]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        queries, left_out = totals["judged"].sum.tolist()
+        if not queries:
+            return dict.fromkeys(self._keys(), undefined("no query has a relevant document"))
+        note = f"the mean leaves out {left_out:,.10g} of the queries, which have no relevant document."
+        return {
+            key: Score(total / queries, {"queries": queries}, [note] if left_out and not place else [])
+            for place, (key, total) in enumerate(
+                zip(self._keys(), totals["scores"].sum.tolist(), strict=True)
+            )
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mrr(_Retrieval):
+    """The mean reciprocal rank: 1 over the rank of a query's first relevant document, or 0 without one.
+
+    A query's prediction is float scores for its candidates, a tie going to the lower index; its target is then
+    their grades, relevant above 0, or the position of the one that is relevant. Or the prediction is ids, best
+    first, or maps ids to scores; its target then lists the relevant ids, or maps ids to grades.
+    A query without any relevant document is left out.
+
+    >>> Mrr()([[0.9, 0.5, 0.1], [0.2, 0.7]], [[0, 1, 1], [0, 1]])["mrr"]
+    0.75
+    """
+
+    name = "mrr"
+
+    def _measurements(self) -> list[Measurement]:
+        return [ReciprocalRanks(self._depths)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ndcg(_Retrieval):
+    """The sum of gain / log2(rank + 1), over that of the best order of all judged documents.
+
+    Inputs are as for `Mrr`.
+
+    >>> Ndcg(top_k=3)([["x", "y", "a"]], [{"a": 2}])
+    Result(ndcg@3=0.5, count=1)
+    """
+
+    name = "ndcg"
+
+    #: A document's gain is its grade, as in trec_eval, or 2^grade - 1, as in learning to rank.
+    gain: Literal["linear", "exponential"] = "linear"
+
+    def _measurements(self) -> list[Measurement]:
+        return [DiscountedGains(self._depths, self.gain)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalMap(_Retrieval):
+    """The mean average precision: the precision at each relevant document's rank, averaged for each query.
+
+    As in trec_eval, a relevant document that is missing or beyond `top_k` counts as 0. Inputs are as for `Mrr`.
+
+    >>> RetrievalMap()([["x", "a"]], [["a", "b"]])["retrieval_map"]
+    0.25
+    """
+
+    name = "retrieval_map"
+
+    def _measurements(self) -> list[Measurement]:
+        return [RankPrecisions(self._depths)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalRecall(_Retrieval):
+    """The share of a query's relevant documents that are among its first `top_k`. Inputs are as for `Mrr`.
+
+    >>> RetrievalRecall(top_k=(1, 2))([["x", "a"]], [["a", "b"]])
+    Result(retrieval_recall@1=0, retrieval_recall@2=0.5, count=1)
+    """
+
+    name = "retrieval_recall"
+
+    def _measurements(self) -> list[Measurement]:
+        return [RankRecalls(self._depths)]
+
+
+@dataclass(frozen=True)
+class QueryScores(Measurement):
+    """Each query's score at each depth, and whether it has a relevant document or not."""
+
+    depths: tuple[float, ...]
+
+    @abstractmethod
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        """Each query's numerator and denominator, where `found` marks the relevant documents within the depth."""
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        ranking = batch.read(read_ranking)
+        xp, judged, scores = namespace(ranking.ranks), (ranking.grades > 0).any(1), []
+        for depth in self.depths:
+            above, below = self.fraction(batch, ranking, ranking.ranks < depth + 1, depth)
+            scores.append(above / xp.where(judged, below, 1))
+        return {"scores": Sum(xp.stack(scores, 1)), "judged": Sum(xp.stack([judged, ~judged], 1))}
+
+
+class ReciprocalRanks(QueryScores):
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        return found.any(1), namespace(found).amin(ranking.ranks, 1)
+
+
+class RankPrecisions(QueryScores):
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        return row_sums(found * found.cumsum(1) / ranking.ranks), (ranking.grades > 0).sum(1)
+
+
+class RankRecalls(QueryScores):
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        if ranking.complete and depth == math.inf:
+            raise InputError("When all candidates have scores, retrieval_recall is always 1. Pass top_k=.")
+        return cast(found.sum(1), "float64"), (ranking.grades > 0).sum(1)
+
+
+@dataclass(frozen=True)
+class DiscountedGains(QueryScores):
+    gain: str = "linear"
+
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        xp, gains = namespace(found), ranking.grades
+        if self.gain == "exponential":
+            problem = f"has a grade above {_LARGEST_EXPONENT}, too large for gain=exponential."
+            batch.refuse("target", (gains > _LARGEST_EXPONENT).any(1), problem)
+            gains = exp(gains * math.log(2)) - 1
+        best = -xp.sort(-gains) if xp is np else gains.sort(descending=True).values
+        best = best[:, : int(min(depth, best.shape[1]))]
+        places = xp.arange(2, best.shape[1] + 2, dtype=best.dtype, device=best.device)
+        # The base of the logarithm cancels.
+        return row_sums(found * gains / log(ranking.ranks + 1)), row_sums(best / log(places))
