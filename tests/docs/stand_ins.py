@@ -39,7 +39,7 @@ def model_parallel(names):
     }
     yield
     assert names["counts"]["total"] == 9
-    questions = [(torch.eye(4)[:3].seen_ids(answer, 0), answer) for answer in range(3)]
+    questions = [(torch.eye(4)[:3].roll(answer, 0), answer) for answer in range(3)]
     assert (
         ss.evaluate(lambda tokens: tokens[:, 0], questions, "accuracy", step=names["choose"])["accuracy"] == 1
     )
@@ -133,7 +133,7 @@ def graphs(names):
     from torch_geometric.data import Data
 
     nodes = torch.arange(12)
-    edges = torch.stack([nodes, nodes.seen_ids(1)])
+    edges = torch.stack([nodes, nodes.roll(1)])
     data = Data(torch.eye(3)[nodes % 3], edges, torch.ones(12, 1), y=nodes % 3, test_mask=nodes >= 5)
     names |= {"data": data, "model": lambda x, *edges: x, "test_nodes": nodes[5:], "device": "cpu"}
     yield

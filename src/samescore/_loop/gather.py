@@ -83,7 +83,7 @@ def gather(
         return pack(
             "share",
             [
-                [name, vars(share) | {"ledger": share.eval_state.encode(as_share=True)}]
+                [name, vars(share) | {"eval_state": share.eval_state.encode(as_share=True)}]
                 for name, share in shares().items()
             ],
         )
@@ -144,7 +144,7 @@ def _read_shares(rank: int, message: bytes) -> dict[str | None, _Share]:
         ) from None
     for _, entry in entries:
         entry.update(
-            shard=Shard(*entry["shard"]), eval_state=EvalState.decode(entry["ledger"], as_share=True)
+            shard=Shard(*entry["shard"]), eval_state=EvalState.decode(entry["eval_state"], as_share=True)
         )
     return {name: _Share(**entry) for name, entry in entries}
 
