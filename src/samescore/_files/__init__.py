@@ -35,10 +35,13 @@ A field's kind fixes its type in every chunk:
 from samescore._files.columns.conversion import Survey
 from samescore._files.columns.fields import Field, Kind, read_whole
 from samescore._files.formats.opening import open_lines, open_table
+from samescore._files.options import TABLE_OPTIONS, TABLE_SWITCHES, Options
 from samescore._files.stream import Chunk, read, stream
-from samescore._files.table import Options, Table
+from samescore._files.table import Table
 
 __all__ = [
+    "TABLE_OPTIONS",
+    "TABLE_SWITCHES",
     "Chunk",
     "Field",
     "Kind",

@@ -1,6 +1,5 @@
 """What every format's reader offers: named columns, raw cells in blocks, and the place of each row."""
 
-import codecs
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import Notation, shown
+from samescore._files.options import Options
 from samescore._files.source import Source
 
 # A list of Python values, a NumPy array or an Arrow array. The others are faster forms of the list.
@@ -16,38 +16,6 @@ Cells = Any
 Column = str | int
 BLOCK_CELLS = 1 << 18
 SKIPPED_EMPTY = "skipped {} without any value"
-
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """What a user can say about a file. Each is the flag of the same name, and None means "find out"."""
-
-    delimiter: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    quotes: bool | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-    ragged: bool = False
-
-    def __post_init__(self) -> None:
-        if self.delimiter is not None:
-            delimiter = _DELIMITER_NAMES.get(self.delimiter.lower(), self.delimiter)
-            if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
-                raise InputError(f"--delimiter is {self.delimiter!r}. Give one ASCII character, or 'tab'.")
-            object.__setattr__(self, "delimiter", delimiter)
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"--decimal is {self.decimal!r}. Give '.' or ','.")
-        if self.encoding is not None:
-            try:
-                "".encode(self.encoding)
-                codecs.getincrementaldecoder(self.encoding)
-            except (LookupError, ValueError):
-                raise InputError(
-                    f"--encoding {self.encoding!r} is unknown. Examples are utf-8, cp1251 and shift_jis."
-                ) from None
 
 
 class Block(NamedTuple):

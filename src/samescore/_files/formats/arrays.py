@@ -12,8 +12,9 @@ import numpy as np
 from numpy.lib import format as npy
 
 from samescore._errors import InputError
+from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import BLOCK_CELLS, Block, Options, Table
+from samescore._files.table import BLOCK_CELLS, Block, Table
 
 ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 

@@ -22,8 +22,9 @@ from samescore._files.formats.dialect import (
     tabs_are_quoted,
 )
 from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, filled
+from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads
-from samescore._files.table import Block, Cells, Column, Options
+from samescore._files.table import Block, Cells, Column
 
 
 class _Records(NamedTuple):

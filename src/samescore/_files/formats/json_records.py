@@ -13,8 +13,9 @@ import numpy as np
 from samescore._errors import InputError
 from samescore._files.columns.cells import shown
 from samescore._files.columns.fast_paths import to_numpy
+from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
-from samescore._files.table import SKIPPED_EMPTY, Block, Column, Options, Table, Tally, counted, fold
+from samescore._files.table import SKIPPED_EMPTY, Block, Column, Table, Tally, counted, fold
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 256 << 20

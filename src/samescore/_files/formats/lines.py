@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from samescore._files.columns.fast_paths import split_lines
+from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import Block, Options, Table
+from samescore._files.table import Block, Table
 
 
 class Lines(Table):

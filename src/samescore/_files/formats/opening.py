@@ -11,8 +11,9 @@ from samescore._files.formats.delimited import Delimited
 from samescore._files.formats.json_records import open_json
 from samescore._files.formats.lines import Lines
 from samescore._files.formats.sheets import Sheet
+from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import Column, Options, Table
+from samescore._files.table import Column, Table
 
 _DEFAULTS = Options()
 _DELIMITED = (".csv", ".tsv", ".tab")

@@ -8,8 +8,9 @@ from typing import Any
 
 from samescore._errors import InputError, suggestion
 from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, filled, names_found
+from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import Block, Column, Options, fold
+from samescore._files.table import Block, Column, fold
 
 MAX_CELLS = 20_000_000
 
