@@ -33,7 +33,7 @@ EXAMPLES = [example for page in PAGES for example in examples_of(page)]
 COMMANDS = typer.main.get_command(application()).commands
 TESTS = "\n".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
 # Their libraries take seconds to import.
-SLOW_PAGES = ["graphs", "lightning", "torchmetrics", "transformers"]
+SLOW_TOPICS = ["graphs", "lightning", "torchmetrics", "trainer-and-accelerate"]
 
 
 def is_excepted(example):
@@ -43,19 +43,21 @@ def is_excepted(example):
 
 def is_slow(example):
     loads = [*MODELS, "examples/suite.yaml", "python examples/"]
-    return example.page in SLOW_PAGES or (
+    return example.topic in SLOW_TOPICS or (
         example.language != "yaml" and any(each in example.text for each in loads)
     )
 
 
 def sittings():
-    """Each page's examples, with those that are slow apart."""
-    for page in PAGES:
+    """Each topic's examples, with those that are slow apart."""
+    for topic in dict.fromkeys(each.topic for each in EXAMPLES):
         for slow in (False, True):
             if chosen := [
-                each for each in examples_of(page) if not is_excepted(each) and is_slow(each) == slow
+                each
+                for each in EXAMPLES
+                if each.topic == topic and not is_excepted(each) and is_slow(each) == slow
             ]:
-                yield pytest.param(page, chosen, id=page + "-slow" * slow, marks=[pytest.mark.slow] * slow)
+                yield pytest.param(topic, chosen, id=topic + "-slow" * slow, marks=[pytest.mark.slow] * slow)
 
 
 def words_of(command):
@@ -138,13 +140,13 @@ class Reader:
             )
 
 
-@pytest.mark.parametrize(("page", "examples"), list(sittings()))
-def test_the_examples_run(page, examples, samescore, monkeypatch):  # noqa: F811
+@pytest.mark.parametrize(("topic", "examples"), list(sittings()))
+def test_the_examples_run(topic, examples, samescore, monkeypatch):  # noqa: F811
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setattr("samescore._comm.world._session", None)
     reader = Reader(samescore)
     wants_stand_ins = any(each.language == "python" for each in examples)
-    stand_in = wants_stand_ins and getattr(stand_ins, page.replace("-", "_"), None)
+    stand_in = wants_stand_ins and getattr(stand_ins, topic.replace("-", "_"), None)
     steps = stand_in(reader.names) if stand_in else iter(())
     with mock.patch.dict(os.environ):
         next(steps, None)

@@ -16,9 +16,16 @@ class Example:
     """A fenced or indented block, or one command of a block of shell."""
 
     page: str
+    #: The anchor of the second-level heading above it.
+    section: str
     line: int
     language: str
     text: str
+
+    @property
+    def topic(self):
+        """Examples of one topic run together. Each integration starts afresh, and any other page is one topic."""
+        return self.section if self.page == "integrations" else self.page
 
     def __str__(self):
         return f"{PAGES[self.page].relative_to(ROOT)}:{self.line}"
@@ -30,13 +37,15 @@ class Example:
 
 
 def examples_of(page):
-    found = []
-    for token in _tokens(PAGES[page]):
-        if token.type in ("fence", "code_block"):
+    found, section, tokens = [], "", _tokens(PAGES[page])
+    for place, token in enumerate(tokens):
+        if token.type == "heading_open" and token.tag == "h2":
+            section = _anchor(tokens[place + 1].content)
+        elif token.type in ("fence", "code_block"):
             first, text = token.map[0] + 1 + (token.type == "fence"), token.content
             parts = re.finditer(r"(?:.*\\\n)*.+" if token.info == "sh" else r"(?s).+", text)
             found += [
-                Example(page, first + text.count("\n", 0, each.start()), token.info, each[0])
+                Example(page, section, first + text.count("\n", 0, each.start()), token.info, each[0])
                 for each in parts
             ]
     return found
@@ -54,7 +63,11 @@ def spans_of(path):
 def anchors_of(path):
     tokens = _tokens(path)
     headings = [tokens[place + 1].content for place, each in enumerate(tokens) if each.type == "heading_open"]
-    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    return list(map(_anchor, headings))
+
+
+def _anchor(heading):
+    return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
 
 
 def _inline(path, *types):

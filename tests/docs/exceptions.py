@@ -9,7 +9,7 @@ _SUITE = "test_the_examples_run"  # The page `suites` runs it, on four rows of e
 ELSEWHERE = {
     "README": {"samescore run examples/suite.yaml": _SUITE},
     "command-line": {"samescore run examples/suite.yaml": _SUITE},
-    "devices": {"DeviceError": "test_a_gpu_that_cannot_be_used_is_an_error_that_says_why"},
+    "gpu": {"DeviceError": "test_a_gpu_that_cannot_be_used_is_an_error_that_says_why"},
     "executors": {
         "CUDA_VISIBLE_DEVICES": "test_each_worker_has_gpus_of_its_own_until_it_ends",
         "--executor slurm": "test_a_real_model_and_scorer_give_the_same_bits_on_every_executor",
@@ -20,7 +20,7 @@ ELSEWHERE = {
         "srun --nodes": "test_srun",
         "mpiexec -n": "test_under_mpich_a_script_that_uses_torch_gets_a_torch_group",
     },
-    "model-parallel": {
+    "integrations": {
         "init_device_mesh": "test_both_layouts_report_what_scikit_learn_and_scipy_find_on_one_process",
         "torchrun --nproc": "test_the_example_runs_without_any_files",
     },
@@ -30,15 +30,15 @@ ELSEWHERE = {
 NOWHERE = {
     "README": {"pip install": "It needs the package index. `make test-install` installs in this way."},
     "executors": {"pip install": "It needs the package index."},
-    "architecture": {"files or dataset ->": "It is a diagram.", "--- orders --->": "It is a diagram."},
+    "development": {"files or dataset ->": "It is a diagram.", "--- orders --->": "It is a diagram."},
     "gpu": {"make test-gpu": "It needs a GPU.", "make bench-gpu": "It needs a GPU."},
-    "graphs": {
+    "integrations": {
+        "build_loader(": "It is a sketch of the code to be replaced.",
         "NeighborLoader(": "It is the code to be replaced, and needs pyg-lib.",
         "dgl.dataloading": "DGL does not load with current torch. A test imitates its loader.",
     },
     "launching": {"import horovod": "Horovod is not installed."},
-    "model-parallel": {"build_loader(": "It is a sketch of the code to be replaced."},
-    "scorers": {
+    "text": {
         "Comet(model=": "It needs COMET's published weights.",
         "--metrics bleu,comet": "It needs COMET's published weights, and a GPU.",
     },

@@ -99,7 +99,7 @@ def _saved_files():
 #: For each page with a block of JSON or of plain text, where the real thing comes from.
 REAL = {
     "command-line": one_run,
-    "detection": _bad_mask,
+    "vision": _bad_mask,
     "files": _unpaired_ids,
     "report": _saved_files,
     "suite-file": _bad_suite,

@@ -1,6 +1,6 @@
 """What a page takes its reader to have already: a model, a dataset, a file.
 
-Each generator is named after its page. Before it yields, it puts into `names` what the page's Python may use.
+Each generator is named after its topic. Before it yields, it puts into `names` what the page's Python may use.
 Afterwards it checks what the page has put there, and uses what the page only sets up.
 """
 
@@ -25,7 +25,7 @@ def launching(names):
     assert names["result"].count == 9
 
 
-def model_parallel(names):
+def model_parallelism(names):
     import torch
 
     model, labelled = _classifier()
@@ -92,7 +92,7 @@ def lightning(names):
     )
 
 
-def transformers(names):
+def trainer_and_accelerate(names):
     import torch
     import transformers as hf
     from accelerate import Accelerator
