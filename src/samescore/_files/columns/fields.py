@@ -31,6 +31,8 @@ class Field:
     kind: Kind
     #: Whether its labels are ids, among which 007 is not 7.
     holds_ids: bool = False
+    #: Labels are compared within a group, so each group settles their type apart from the others.
+    group: str = ""
 
     @cached_property
     def indices(self) -> list[int]:
@@ -97,6 +99,13 @@ def _settled(field: Field) -> Kind:
     # A lone 1.0 is how a spreadsheet spells a label, but [3.0, 2.0] are scores, and [3, 2] are ids.
     scores = survey.fractional or (survey.float_items and survey.whole)
     return "labels" if not scores else "sequences" if survey.ragged else "numbers"
+
+
+def _are_whole(kind: Kind, fields: Sequence[Field]) -> bool:
+    """Whether these fields of one kind and group are read as integers."""
+    if kind == "ids":
+        return all(field.survey().spellings.keys() <= {"whole", "empty"} for field in fields)
+    return kind == "labels" and _labels_are_whole(fields)
 
 
 def _labels_are_whole(fields: Sequence[Field]) -> bool:
@@ -190,17 +199,14 @@ def convert(fields: Mapping[str, Field]) -> dict[Table, Iterator[Block]]:
         for table in dict.fromkeys(field.table for field in fields.values())
     }
     kinds = {name: _settled(field) for name, field in fields.items()}
-    whole = {
-        "labels": _labels_are_whole([fields[name] for name in fields if kinds[name] == "labels"]),
-        "ids": all(
-            field.survey().spellings.keys() <= {"whole", "empty"}
-            for field in fields.values()
-            if field.kind == "ids"
-        ),
-    }
+    groups: dict[tuple[Kind, str], list[Field]] = {}
+    for name, field in fields.items():
+        groups.setdefault((kinds[name], field.group), []).append(field)
+    whole = {key: _are_whole(key[0], members) for key, members in groups.items()}
     readers: dict[Table, list[_Reader]] = {}
     for name, field in fields.items():
-        readers.setdefault(field.table, []).append(_Reader(field, kinds[name], whole.get(kinds[name], False)))
+        reader = _Reader(field, kinds[name], whole[kinds[name], field.group])
+        readers.setdefault(field.table, []).append(reader)
     return {table: _converted(table, own, kept[table]) for table, own in readers.items()}
 
 
