@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from samescore._cli import flags
-from samescore._cli.guide import GUIDES
 from samescore._engine.options import annotations_of, describe, spell
 from samescore._report.terminal import Screen
 from samescore._specs import catalogue, look_up
@@ -49,8 +48,7 @@ def metrics(
 
 def descriptions() -> list[dict[str, Any]]:
     """All metrics, family by family."""
-    order = list(GUIDES)
-    return [_description(cls) for cls in sorted(catalogue().values(), key=lambda cls: order.index(cls.name))]
+    return [_description(cls) for cls in sorted(catalogue().values(), key=lambda cls: cls._family)]
 
 
 def _description(cls: Any) -> dict[str, Any]:
@@ -68,7 +66,9 @@ def _description(cls: Any) -> dict[str, Any]:
     return {
         "name": cls.name,
         "class": cls.__name__,
-        **GUIDES[cls.name]._asdict(),
+        "family": cls._family,
+        "inputs": cls._inputs,
+        "reference": cls._reference,
         "description": text,
         "higher_is_better": cls.higher_is_better,
         "options": options,

@@ -4,13 +4,14 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 import samescore
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import COLUMNS, Columns, Declaration, Takes
 from samescore._engine.options import conform, options_of, spec_of, spell
 from samescore._stats.statistics import Statistic
 
@@ -33,6 +34,9 @@ class Metric(ABC):
     2.0
     """
 
+    #: How the commands read files for it: "labels", "scores", "numbers", "text", "rankings", "tokens", "images" or
+    #: "detections". Optional. It has no default here, which a subclass's dataclass field of this name would inherit.
+    takes: ClassVar[str]
     #: The direction of the scores; None if neither is better.
     higher_is_better: ClassVar[bool | None] = None
     #: Raise this when the definition changes. It is part of the signature, and states of two versions never merge.
@@ -52,7 +56,18 @@ class Metric(ABC):
 
     @abstractmethod
     def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Scores by result key, from the totals of the statistics under their names. NaN means undefined."""
+        """Scores by result key, from the totals of the statistics under their names.
+
+        Each is a number, an array or a `Score`. NaN means undefined.
+        """
+
+    def _declaration(self) -> Declaration:
+        # `takes` with any other value is a user's own attribute, which happens to have this name.
+        given = getattr(type(self), "takes", None)
+        takes: Takes | None = next(
+            (each for each in COLUMNS if isinstance(given, str) and each == given), None
+        )
+        return Declaration(takes=takes, columns=COLUMNS[takes] if takes else Columns())
 
     def __call__(
         self,
@@ -77,7 +92,11 @@ class Metric(ABC):
 
 @dataclass(frozen=True)
 class Score:
-    """A built-in metric's value for one key, with what else there is to say about it."""
+    """A metric's value for one key, with details and notes. `Metric.value` may return it in place of a number.
+
+    >>> Score(0.75, details={"right": 3}, notes=["1 of 4 outputs is empty."]).value
+    0.75
+    """
 
     value: Any
     #: Plain data only: dicts with string keys, lists, numbers and strings.
@@ -117,6 +136,11 @@ class BuiltIn(Metric):
 
     #: The spec name, which is also the result key unless `_keys` says otherwise.
     name: ClassVar[str]
+    #: For `samescore metrics`: its family, its inputs as "prediction; target; others", and the library that the
+    #: tests compare it with.
+    _family: ClassVar[str]
+    _inputs: ClassVar[str]
+    _reference: ClassVar[str]
 
     def __post_init__(self) -> None:
         conform(self, self.name)
@@ -129,6 +153,10 @@ class BuiltIn(Metric):
 
     def _keys(self) -> Sequence[str]:
         return [self.name]
+
+    def _declaration(self) -> Declaration:
+        built_in = type(self).__module__.startswith("samescore.")
+        return replace(super()._declaration(), built_in=built_in, family=self._family, needs_target=built_in)
 
     def _many_scores(
         self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
@@ -149,6 +177,11 @@ class BuiltIn(Metric):
         return {
             key: each.value if isinstance(each, Score) else each for key, each in self._scores(totals).items()
         }
+
+
+def declaration_of(metric: Metric) -> Declaration:
+    """What the metric reads and how it must be run."""
+    return metric._declaration()
 
 
 def name_of(metric: Metric) -> str:

@@ -8,10 +8,12 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 from samescore._arrays import Array, as_array, kind
 from samescore._comm import choose_device
+from samescore._engine.declaration import COLUMNS, Declaration
 from samescore._engine.metric import Metric, name_of
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
@@ -91,6 +93,12 @@ class Scorer(Metric):
 
     def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
         return {key: total.mean for key, total in totals.items()}
+
+    def _declaration(self) -> Declaration:
+        declared = super()._declaration()
+        return replace(
+            declared, is_scorer=True, columns=declared.columns if declared.takes else COLUMNS["text"]
+        )
 
     def _load_once(self) -> str:
         """Returns the device."""

@@ -38,6 +38,9 @@ class Scored(NamedTuple):
 class TextScorer(BuiltIn, Scorer):
     """A prediction is a string. A target is a string, or a list of that sample's references."""
 
+    takes = "text"
+    _family = "model-backed"
+    _inputs = "text; one or more references"
     higher_is_better: ClassVar[bool | None] = True
     #: Models that know only English, and so deserve a note on text in another script.
     _english_models: ClassVar[Sequence[str]] = ()

@@ -61,6 +61,7 @@ class BertScore(TextScorer):
     """
 
     name: ClassVar[str] = "bertscore"
+    _reference = "bert-score"
     _english_models: ClassVar[Sequence[str]] = tuple(
         name for name in _LAYERS if not any(word in name for word in ("chinese", "multilingual", "xlm"))
     )

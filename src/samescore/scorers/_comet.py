@@ -1,11 +1,12 @@
 """COMET and CometKiwi: learned estimates of a translation's quality."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import Declaration
 from samescore.scorers._base import Scored, TextScorer, any_of_sample, predictions, references, sources
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Comet(TextScorer):
     """
 
     name: ClassVar[str] = "comet"
+    _inputs = "text; one or more references, if the model needs them; `source`"
+    _reference = "unbabel-comet"
 
     model: str = "Unbabel/wmt22-comet-da"
     encoder: str | None = None
@@ -48,3 +51,7 @@ class Comet(TextScorer):
         if among is not None:
             scores, cut = np.add.reduceat(scores, among.groups[:-1]) / among.counts, any_of_sample(cut, among)
         return Scored(scores[:, None], cut)
+
+    def _declaration(self) -> Declaration:
+        # Only its files tell whether a model other than the default one reads references.
+        return replace(super()._declaration(), inputs=("source",), needs_target=self.model == Comet.model)

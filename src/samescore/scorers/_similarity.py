@@ -30,6 +30,7 @@ class Similarity(TextScorer):
     """
 
     name: ClassVar[str] = "similarity"
+    _reference = "sentence-transformers"
     _english_models: ClassVar[Sequence[str]] = ("all-mpnet-base-v2", "all-MiniLM-L6-v2", "all-MiniLM-L12-v2")
 
     model: str = "sentence-transformers/all-mpnet-base-v2"

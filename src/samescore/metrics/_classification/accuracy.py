@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from samescore._arrays import Array, cast, kernel, namespace, pick
 from samescore._engine.batch import Batch
 from samescore._engine.batch_buffer import Screen, Screened
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
@@ -67,6 +68,9 @@ class Accuracy(Classifier):
             key: Score(correct / total, {"correct": correct, "total": total})
             for key, correct in zip(self._keys(), hits, strict=True)
         }
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), right_or_wrong=True)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Length-normalised accuracy, for multiple choice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from samescore._arrays import listed, to_host
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._stats.statistics import Statistic, Sum
 
@@ -24,6 +25,10 @@ class AccuracyNorm(BuiltIn):
     """
 
     name = "accuracy_norm"
+    takes = "scores"
+    _family = "classification"
+    _inputs = "each option's log-likelihood; the right option; `choices`"
+    _reference = "NumPy"
     higher_is_better = True
 
     def _measurements(self) -> list[Measurement]:
@@ -34,6 +39,9 @@ class AccuracyNorm(BuiltIn):
         if not total:
             return {self.name: undefined("all weights are zero")}
         return {self.name: Score(correct / total, {"correct": correct, "total": total})}
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), inputs=("choices",), right_or_wrong=True)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from samescore._arrays import Array, cast, device_of, kernel, kind, namespace, to_device
 from samescore._engine.batch import Batch, has_nan
+from samescore._engine.declaration import Columns, Declaration
 from samescore._engine.metric import BuiltIn
-from samescore._engine.options import spell
+from samescore._engine.options import options_of, spell
 from samescore._errors import InputError, RowError
 from samescore._stats.threads import in_parts
 
@@ -36,6 +37,11 @@ class Labels(NamedTuple):
 class Classifier(BuiltIn):
     """The options that all classification metrics share."""
 
+    takes = "labels"
+    _family = "classification"
+    _inputs = "labels, class scores or binary scores; labels"
+    _reference = "scikit-learn"
+
     #: The names of the score columns, in order. Integer labels beside string names are positions in it.
     classes: Sequence[int | str] | None = None
     #: A target value whose rows, tokens or pixels are skipped.
@@ -55,6 +61,12 @@ class Classifier(BuiltIn):
         # `positive` is left out where it plays no part, so that more metrics share the work.
         positive = self.positive if binary or threshold is not None else 1
         return _interned(self.classes, self.ignore_index, self.multilabel, positive, threshold)
+
+    def _declaration(self) -> Declaration:
+        declared, options = super()._declaration(), options_of(self, defaults=True)
+        label_sets = self.multilabel and options.get("threshold", 0) is None
+        columns = Columns("labels", "labels") if label_sets else declared.columns
+        return replace(declared, columns=columns, class_options=options)
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,8 @@ class LogLoss(Classifier):
     """
 
     name = "log_loss"
+    takes = "scores"
+    _inputs = "class scores or binary scores; labels"
     higher_is_better = False
 
     scores: ScoreType | None = None
@@ -72,6 +74,10 @@ class Perplexity(BuiltIn):
     """
 
     name = "perplexity"
+    takes = "tokens"
+    _family = "classification"
+    _inputs = "token scores, or token losses; token ids"
+    _reference = "SciPy's log_softmax"
     higher_is_better = False
 
     scores: ScoreType | None = None

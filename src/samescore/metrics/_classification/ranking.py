@@ -38,6 +38,8 @@ class Sweep(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _Curve(Classifier, Resampled):
+    takes = "scores"
+    _inputs = "class scores or binary scores; labels"
     higher_is_better = True
     _needs: ClassVar[str]
 

@@ -1,11 +1,12 @@
 """What the detection metrics share: their kind of input, and the options for thresholds and caps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import BuiltIn
 from samescore._errors import InputError
 from samescore.metrics._detection._images import BoxFormat
@@ -19,6 +20,10 @@ _MOST_THRESHOLDS = 62  # Each is a bit of an int64.
 class DetectionMetric(BuiltIn):
     """A metric whose sample is an image, given as a mapping of arrays. COCO's JSON files can feed any of them."""
 
+    takes = "detections"
+    _family = "detection"
+    _inputs = "a mapping of detections; a mapping of objects"
+    _reference = "MMEval"
     higher_is_better = True
     accepts_weights = False
     ragged = True
@@ -56,6 +61,9 @@ class DetectionMetric(BuiltIn):
                 f"{self.name}: {option} is {given!r}, but it must be one or more positive counts."
             )
         return tuple(caps)
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), geometry=self._geometry)
 
 
 def percent(threshold: float) -> str:

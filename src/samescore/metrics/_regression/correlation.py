@@ -27,6 +27,9 @@ _RANKING_COST = 32
 
 @dataclass(frozen=True, kw_only=True)
 class _FromMoments(BuiltIn):
+    takes = "numbers"
+    _family = "regression"
+    _inputs = "numbers; numbers"
     higher_is_better = True
     _undefined_if: ClassVar[str]
 
@@ -52,6 +55,7 @@ class R2(_FromMoments):
     """
 
     name = "r2"
+    _reference = "scikit-learn"
     _undefined_if = "the target is constant"
 
     def _of(self, scatter: Scatter) -> float:
@@ -69,6 +73,7 @@ class Pearson(_FromMoments):
     """
 
     name = "pearson"
+    _reference = "SciPy"
     _undefined_if = _CONSTANT
 
     def _of(self, scatter: Scatter) -> float:
@@ -77,6 +82,10 @@ class Pearson(_FromMoments):
 
 @dataclass(frozen=True, kw_only=True)
 class _FromRanks(BuiltIn):
+    takes = "numbers"
+    _family = "regression"
+    _inputs = "numbers; numbers"
+    _reference = "SciPy"
     higher_is_better = True
     accepts_weights = False
 

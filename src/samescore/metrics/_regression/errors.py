@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from samescore._arrays import Array, cast, kernel, kind, namespace
 from samescore._engine.batch import Batch
 from samescore._engine.batch_buffer import Screen, Screened
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import BuiltIn, Measurement, Score
 from samescore._errors import InputError
 from samescore._stats.exact import errors_and_digits
@@ -29,6 +30,10 @@ class Mean(BuiltIn):
     """
 
     name = "mean"
+    takes = "numbers"
+    _family = "regression"
+    _inputs = "numbers"
+    _reference = "NumPy"
 
     def _measurements(self) -> list[Measurement]:
         return [Values()]
@@ -36,9 +41,16 @@ class Mean(BuiltIn):
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, float]:
         return {"mean": totals["value"].mean}
 
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), needs_target=False)
+
 
 @dataclass(frozen=True, kw_only=True)
 class _FromErrors(BuiltIn):
+    takes = "numbers"
+    _family = "regression"
+    _inputs = "numbers; numbers"
+    _reference = "scikit-learn"
     higher_is_better = False
     _squared: ClassVar[bool] = True
 

@@ -23,6 +23,10 @@ _LARGEST_EXPONENT = 1000
 
 @dataclass(frozen=True, kw_only=True)
 class _Retrieval(BuiltIn):
+    takes = "rankings"
+    _family = "retrieval"
+    _inputs = "a query's scores or ranking; its relevance"
+    _reference = "trec_eval"
     higher_is_better = True
     ragged = True
 

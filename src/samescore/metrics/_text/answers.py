@@ -1,9 +1,10 @@
 """Exact match and token F1, for short answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samescore._engine.declaration import Declaration
 from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, best_f1
 from samescore.metrics._text.ngrams import paired_matches
 from samescore.metrics._text.references import Pairs
@@ -33,12 +34,16 @@ class ExactMatch(TextMetric):
     """
 
     name = "exact_match"
+    _reference = "torchmetrics' SQuAD"
     _averaged = True
 
     normalized: bool = False
 
     def _measurement(self) -> TextMeasurement:
         return ExactMatches(self.normalized)
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), right_or_wrong=True)
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,7 @@ class TokenF1(TextMetric):
     """
 
     name = "token_f1"
+    _reference = "torchmetrics' SQuAD"
     _averaged = True
 
     normalized: bool = True

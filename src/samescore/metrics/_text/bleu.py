@@ -69,6 +69,7 @@ class Bleu(TextMetric):
     """
 
     name = "bleu"
+    _reference = "sacreBLEU"
 
     tokenizer: BleuTokenizer | None = None
     language: str | None = None

@@ -51,6 +51,7 @@ class Chrf(TextMetric):
     """
 
     name = "chrf"
+    _reference = "sacreBLEU"
 
     char_order: int = 6
     word_order: int = 0

@@ -34,6 +34,7 @@ class CharacterErrors(TextMeasurement):
 
 
 class _ErrorRate(TextMetric):
+    _reference = "jiwer"
     higher_is_better = False
 
     def _formula(self, counts: Counts) -> Counts:

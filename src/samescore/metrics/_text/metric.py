@@ -44,6 +44,9 @@ class TextCensus(Measurement):
 class TextMetric(BuiltIn):
     """A prediction is a string. A target is a string, or a list of that sample's references."""
 
+    takes = "text"
+    _family = "text"
+    _inputs = "text; one or more references"
     higher_is_better: ClassVar[bool | None] = True
     #: True applies `_formula` to the mean of the samples' counts, and False to their sum.
     _averaged: ClassVar[bool] = False

@@ -60,6 +60,7 @@ class Rouge(TextMetric):
     """
 
     name = "rouge"
+    _reference = "rouge-score"
     _averaged = True
 
     types: RougeType | Sequence[RougeType] = ("rouge1", "rouge2", "rougeL")

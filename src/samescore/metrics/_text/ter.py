@@ -47,6 +47,7 @@ class Ter(TextMetric):
     """
 
     name = "ter"
+    _reference = "sacreBLEU"
     higher_is_better = False
 
     normalized: bool = False

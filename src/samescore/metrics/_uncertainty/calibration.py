@@ -21,6 +21,9 @@ _NOTHING = "every target is ignored or has zero weight"
 
 @dataclass(frozen=True, kw_only=True)
 class _Calibration(Classifier):
+    takes = "scores"
+    _family = "uncertainty"
+    _inputs = "class scores or binary scores; labels"
     higher_is_better = False
 
     scores: ScoreType | None = None
@@ -45,6 +48,8 @@ class Ece(_Calibration):
     """
 
     name = "ece"
+    _inputs = "scores, or labels with `confidence`; labels"
+    _reference = "torchmetrics"
 
     bins: int = 15
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from samescore._arrays import Array, cast, kind, namespace
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import COLUMNS, Declaration
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Rows, Statistic
@@ -40,6 +41,11 @@ class Side(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class _Detector(BuiltIn):
+    takes = "scores"
+    _family = "uncertainty"
+    _inputs = "class scores or one score; whether a sample is an outsider"
+    _reference = "scikit-learn"
+
     #: How class scores (N, C) become one: their entropy in nats; 1 less the largest probability; 1 less the gap
     #: between the two largest; or minus the log-sum-exp of the logits. None takes your own scores (N,).
     measure: Literal["entropy", "largest", "gap", "logsumexp"] | None = None  # type: ignore[assignment]
@@ -64,6 +70,9 @@ class _Detector(BuiltIn):
             return Strangeness()
         scores = "logits" if self.measure == "logsumexp" else required(self.scores, self.name)
         return Strangeness(self.measure, Scale(scores, self.temperature))
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), columns=COLUMNS["numbers"])
 
 
 # The option stays on each instance. On the class, its default would hide the method of that name.

@@ -40,6 +40,10 @@ class Temperature(Classifier):
     """
 
     name = "temperature"
+    takes = "scores"
+    _family = "uncertainty"
+    _inputs = "class scores or binary scores; labels"
+    _reference = "SciPy's minimiser"
 
     scores: ScoreType | None = None
 

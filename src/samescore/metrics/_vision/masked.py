@@ -20,6 +20,10 @@ from samescore.metrics._vision.pixels import (
 
 @dataclass(frozen=True, kw_only=True)
 class _Masked(BuiltIn):
+    takes = "images"
+    _family = "vision"
+    _inputs = "images; images; `valid`"
+    _reference = "NumPy"
     higher_is_better = False
     _squared: ClassVar[bool]
 

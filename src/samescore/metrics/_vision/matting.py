@@ -34,6 +34,10 @@ _NEGLIGIBLE = 0.15  # A pixel whose alpha is less than this above its level coun
 
 @dataclass(frozen=True, kw_only=True)
 class _Matting(BuiltIn):
+    takes = "images"
+    _family = "vision"
+    _inputs = "mattes; mattes; optionally `trimap`"
+    _reference = "MMEval"
     higher_is_better = False
 
     #: The value of full opacity. By default it is 255 for integers and 1 for floats.

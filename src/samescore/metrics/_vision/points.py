@@ -28,6 +28,11 @@ _NOTHING = "no point is valid"
 
 @dataclass(frozen=True, kw_only=True)
 class _Scaled(BuiltIn):
+    takes = "images"
+    _family = "vision"
+    _inputs = "keypoints; keypoints; optionally `valid` and `scale`"
+    _reference = "MMEval"
+
     #: What distances are divided by: the name of an input (N,) or (N, D), such as the size of each box or head;
     #: a number; or a pair of keypoints, such as the eyes, whose distance in the target is the unit.
     scale: str | float | Sequence[int] = "scale"
@@ -179,6 +184,10 @@ class Epe(BuiltIn):
     """
 
     name = "epe"
+    takes = "images"
+    _family = "vision"
+    _inputs = "flows or keypoints; the same; optionally `valid`"
+    _reference = "MMEval"
     higher_is_better = False
 
     #: "first" takes flows (N, 2, H, W).

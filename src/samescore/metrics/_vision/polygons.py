@@ -28,6 +28,10 @@ class Hmean(BuiltIn):
     """
 
     name = "hmean"
+    takes = "images"
+    _family = "vision"
+    _inputs = "a mapping of polygons; a mapping of polygons"
+    _reference = "MMEval"
     higher_is_better = True
 
     #: A match needs an IoU above this.

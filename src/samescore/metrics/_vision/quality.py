@@ -105,6 +105,10 @@ class Similarities(Frames):
 
 @dataclass(frozen=True, kw_only=True)
 class _Quality(BuiltIn):
+    takes = "images"
+    _family = "vision"
+    _inputs = "images; images"
+    _reference = "scikit-image"
     higher_is_better = True
     _measurement: ClassVar[type[Frames]]
 
@@ -157,6 +161,7 @@ class Snr(_Quality):
     """
 
     name = "snr"
+    _reference = "MMEval"
     _measurement = SignalRatios
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from samescore._arrays import Array, cast, kernel, kind, namespace
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import Columns, Declaration
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.threads import in_parts
@@ -40,6 +41,10 @@ class MeanIou(BuiltIn):
     """
 
     name = "miou"
+    takes = "images"
+    _family = "vision"
+    _inputs = "label maps or class scores; label maps"
+    _reference = "scikit-learn"
     higher_is_better = True
     ragged = True
 
@@ -80,6 +85,9 @@ class MeanIou(BuiltIn):
         ]
         defined = [value for value in values if not math.isnan(value)]
         return Score(math.fsum(defined) / len(defined), {"per_class": values, **details})
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), columns=Columns())
 
 
 @dataclass(frozen=True)

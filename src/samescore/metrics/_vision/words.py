@@ -5,12 +5,13 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Score, undefined
 from samescore._errors import InputError
 from samescore.metrics._text.answers import ExactMatches
@@ -20,6 +21,9 @@ from samescore.metrics._text.references import Pairs, References
 
 @dataclass(frozen=True, kw_only=True)
 class _Recognition(TextMetric):
+    _family = "vision"
+    _reference = "MMEval"
+
     #: Compare in lower case.
     ignore_case: bool = False
     #: True drops spaces, punctuation and symbols, in any script. A regular expression drops what it matches.
@@ -47,6 +51,9 @@ class WordAccuracy(_Recognition):
 
     def _measurement(self) -> TextMeasurement:
         return EqualWords(self.ignore_case, self.ignore_symbols)
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), right_or_wrong=True)
 
 
 @dataclass(frozen=True, kw_only=True)
