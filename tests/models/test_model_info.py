@@ -104,7 +104,7 @@ def test_a_model_is_held_to_what_its_head_can_do(folder, architecture, able):
     config = {"architectures": [architecture], "is_encoder_decoder": architecture.startswith("T5")}
     found = model_info(write(folder, {"config.json": config}))
     for task in ("classification", "regression", "images", "generation", "multiple_choice", "perplexity"):
-        arguments = {"task": task.replace("images", "classification"), "images": task == "images"}
+        arguments = {"request": task.replace("images", "classification"), "images": task == "images"}
         if task in able:
             found.check(**arguments)
         else:
@@ -129,7 +129,6 @@ def test_labels_come_in_the_order_of_the_outputs(folder):
         ({"config.json": "[]"}, {}, "does not hold a JSON dict"),
         ({"adapter_config.json": "{}"}, {}, "Merge it into its base model"),
         ({}, {"revision": "v2"}, "is a folder, which has no revision"),
-        ({}, {"max_length": 1}, "must be 2 or more"),
     ],
 )
 def test_an_unusable_model_is_refused(folder, files, options, complaint):

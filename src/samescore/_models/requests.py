@@ -1,40 +1,68 @@
-"""What a model is asked, and what it answers. Both are plain data, so they can be hashed, stored and sent."""
+"""A batch of requests to a model, and its replies. Both are plain data, so they can be hashed, stored and sent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self
+from enum import StrEnum
+from typing import Any, Literal, Protocol, Self, TypedDict
+
+import numpy as np
 
 Task = Literal["classification", "regression", "generation", "multiple_choice", "perplexity"]
+
+
+class Request(StrEnum):
+    """What a back end is asked for. The values are part of saved batches' keys, so they never change."""
+
+    #: A classification head's logits for `texts` or `images`: an array (samples, classes).
+    LOGITS = "classification"
+    #: A regression head's outputs for the same: an array (samples, outputs).
+    VALUES = "regression"
+    #: The log-likelihood of each of `choices` after its context: a list of floats for each sample.
+    CONTINUATION = "multiple_choice"
+    #: The likelihood of a whole text: a float32 array of each token's loss, for each sample.
+    WHOLE_TEXT = "perplexity"
+    #: The text that follows a prompt: a string for each sample.
+    GENERATION = "generation"
+
+
+_PER_SAMPLE = ("texts", "images", "prompts", "shots", "choices", "seeds", "contexts", "stops", "token_limits")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelInput:
     """Everything that a model sees of some samples, and nothing else: targets and metrics can change freely.
 
-    Each list that is given has one entry for each sample.
+    Each list in the first group has one entry for each sample. A repeat is a sample with a seed of its own. The
+    fields' names and order are part of saved batches' keys; a new field needs a default.
     """
 
-    task: Task
+    #: A `Request`, and not the name of the dataset's task.
+    task: str
     size: int
 
-    #: Classification and regression: one text or a pair. Perplexity: one text.
+    #: Logits and values: one text or a pair. A whole text: one text.
     texts: list[list[str]] | None = None
-    #: Classification and regression: an image's path, and the SHA-256 of its content.
+    #: Logits and values: an image's path, and the SHA-256 of its content.
     images: list[list[str]] | None = None
-    #: Generation and multiple choice: the filled-in prompt.
+    #: Generation and continuations: the filled-in prompt.
     prompts: list[str] | None = None
     #: The few-shot examples that go before it, each as [prompt, answer].
     shots: list[list[list[str]]] | None = None
-    #: Multiple choice: the options, which may differ in number.
+    #: The continuations, which may differ in number.
     choices: list[list[str]] | None = None
-    #: Generation with a temperature: each sample's own seed.
+    #: Generation with a temperature: the seed.
     seeds: list[int] | None = None
-    #: For a user's own model: every column of the data.
+    #: For a Python model: every column of the data.
     columns: dict[str, list[Any]] | None = None
+    #: In place of `prompts`: a prompt for each of `choices`, as in WinoGrande.
+    contexts: list[list[str]] | None = None
+    #: In place of `stop` and `max_new_tokens`.
+    stops: list[list[str]] | None = None
+    token_limits: list[int] | None = None
 
-    #: Generation and multiple choice: what stands before the examples; in a chat, the system message.
+    #: The text before the examples; in a chat, the system message.
     system: str | None = None
-    #: Outside a chat: what stands between a prompt and its answer or option, and between two examples.
+    #: Outside a chat: the text between a prompt and its answer or option, and between two examples.
     answer_separator: str = " "
     shot_separator: str = "\n\n"
     #: Generation. At temperature 0 it is greedy.
@@ -42,51 +70,100 @@ class ModelInput:
     temperature: float = 0.0
     top_p: float = 1.0
     stop: list[str] = field(default_factory=list)
-    #: Perplexity: tokens in the window, and how far it moves. By default the model's limit, and half of it.
+    #: A whole text: tokens in the window, and how far it moves. By default the model's limit, and half of it.
     window: int | None = None
     stride: int | None = None
+    #: Continuations: also say whether greedy decoding would have written each.
+    greedy: bool = False
+    #: The texts are lm-eval's, already rendered: add no separator and no chat template, and follow its rules for
+    #: special tokens, empty contexts and rolling windows.
+    raw: bool = False
+
+    @property
+    def request(self) -> Request:
+        return Request(self.task)
+
+    def stop_of(self, row: int) -> list[str]:
+        return [each for each in (self.stop if self.stops is None else self.stops[row]) if each]
+
+    def token_limit_of(self, row: int) -> int:
+        return self.max_new_tokens if self.token_limits is None else self.token_limits[row]
 
     def take(self, rows: Sequence[int]) -> Self:
         taken: dict[str, Any] = {
             name: [column[row] for row in rows]
-            for name in ("texts", "images", "prompts", "shots", "choices", "seeds")
+            for name in _PER_SAMPLE
             if (column := getattr(self, name)) is not None
         }
         if self.columns is not None:
             taken["columns"] = {name: [each[row] for row in rows] for name, each in self.columns.items()}
         return replace(self, size=len(rows), **taken)
 
+    def fields(self) -> dict[str, Any]:
+        """What is hashed and sent. Defaults are left out, so a new field changes no saved batch's key.
+
+        >>> ModelInput(task=Request.GENERATION, size=1, prompts=["2+2="], max_new_tokens=256).fields()
+        {'task': 'generation', 'size': 1, 'prompts': ['2+2=']}
+        """
+        defaults = vars(ModelInput(task=self.task, size=0))
+        changed = {name: each for name, each in vars(self).items() if each != defaults[name]}
+        return {"task": str(self.task), **changed}
+
     def lengths(self) -> list[int] | None:
         """Each sample's text in bytes. That follows its tokens closely, and no tokenizer has to be loaded.
 
-        >>> ModelInput(task="multiple_choice", size=1, prompts=["2+2="], choices=[["4", "22"]]).lengths()
+        >>> ModelInput(task=Request.CONTINUATION, size=1, prompts=["2+2="], choices=[["4", "22"]]).lengths()
         [6]
         """
         if self.texts is not None:
             return [sum(map(_bytes, texts)) for texts in self.texts]
-        if self.prompts is None:
+        prompts = self.prompts if self.contexts is None else [max(each, key=len) for each in self.contexts]
+        if prompts is None:
             return None
         return [
             _bytes(prompt)
             + (sum(_bytes(text) for shot in self.shots[row] for text in shot) if self.shots else 0)
             + (max(map(_bytes, self.choices[row])) if self.choices else 0)
-            for row, prompt in enumerate(self.prompts)
+            for row, prompt in enumerate(prompts)
         ]
+
+
+class Details(TypedDict, total=False):
+    """What a back end can tell beside the prediction, with one entry for each sample."""
+
+    #: Where `greedy` was asked for: a flag for each continuation.
+    greedy: list[list[bool]]
+    #: The whole text that the model got, as `Backend.render` gives it.
+    model_input: list[str]
+    #: What it generated, untouched.
+    output: list[str]
+    reasoning: list[str | None]
+    #: "stop" for an end token or a stop string, "length" for the token limit.
+    finish_reason: list[str]
+    input_tokens: list[int]
+    output_tokens: list[int]
 
 
 @dataclass(frozen=True)
 class ModelOutput:
-    #: One entry for each sample, on the host. Classification and regression: an array of logits or values.
-    #: Generation: strings. Multiple choice: a list of each option's log-likelihood. Perplexity: a float32 array
-    #: of each token's loss. A user's own model gives what it likes.
+    #: One entry for each sample, on the host, as `Request` describes. A Python model may give other plain data.
     prediction: Any
     #: For each remark, the samples to which it applies. It continues "3 of 200 samples ...".
-    #: One that applies to none of these samples is left out.
-    remarks: dict[str, list[bool]] = field(default_factory=dict)
+    remarks: Mapping[str, Sequence[bool]] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
+
+    def __post_init__(self) -> None:
+        applying = {remark: list(flags) for remark, flags in self.remarks.items() if any(flags)}
+        object.__setattr__(self, "remarks", applying)
+
+    def fields(self) -> dict[str, Any]:
+        """What is saved. Batches of the first release have no `details`."""
+        remarks = {remark: np.array(flags, np.bool_) for remark, flags in self.remarks.items()}
+        return {"prediction": self.prediction, "remarks": remarks, "details": dict(self.details)}
 
 
 class Model(Protocol):
-    """A loaded model. Its answers depend on the questions alone, never on earlier calls."""
+    """A loaded model. Its output depends on the batch alone, never on earlier calls."""
 
     #: Where it computes, such as "cpu", "cuda:0", "cuda:0,cuda:1" or "endpoint".
     device: str

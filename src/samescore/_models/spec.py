@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from samescore._models.python.source import REFERENCE
-
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     """Plain data, as it travels to workers. It never holds an endpoint's key."""
 
-    #: A Hugging Face name or folder, `file.py:name`, or the name under which an endpoint serves a model.
+    #: A Hugging Face name or folder, `file.py:name`, `package.module:name`, or an endpoint's name for a model.
     path: str
     #: How many GPUs each worker gets. Over several, the model's layers are spread.
     gpus: int = 1
@@ -33,9 +31,11 @@ class ModelSpec:
     timeout: float = 120.0
     retries: int = 5
 
-    #: Set by `read_card`, never by users: a worker refuses files that have changed since they were fingerprinted.
+    #: Set by `Backend.find`, never by users: a worker refuses files that have changed since they were fingerprinted.
     pinned: str | None = None
 
     @property
     def kind(self) -> Literal["endpoint", "own", "hub"]:
+        from samescore._models.python.source import REFERENCE
+
         return "endpoint" if self.url else "own" if REFERENCE.fullmatch(self.path) else "hub"

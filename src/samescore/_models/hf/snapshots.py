@@ -18,6 +18,7 @@ from urllib.parse import quote
 
 from samescore._cluster.notices import say_once
 from samescore._errors import InputError, install
+from samescore._models.backend import hashed
 from samescore._models.endpoint.address import strict_opener
 from samescore._models.hf.hub import located
 from samescore._store.digests import cache_folder, digests
@@ -47,6 +48,7 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_COMET = ("checkpoints/model.ckpt", "hparams.yaml")
 _COMMIT, _SHA256 = re.compile("[0-9a-f]{40}"), re.compile("[0-9a-f]{64}")
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
 PATIENCE_SECONDS = 1.0
@@ -166,6 +168,44 @@ def open_snapshot(model: str, revision: str | None = None, *, download: bool) ->
         say_once(f"The hub does not tell about {model}, so the cached copy is used.", WARNING)
         return cached
     return Snapshot(model, cached_folder(model, commit), names, commit, download)
+
+
+def files_fingerprint(
+    name_or_folder: str, *, download: bool, weights: bool = True, encoder: bool = True
+) -> str | None:
+    """A hash of a scorer's model: a transformer, a sentence-transformers model or a COMET checkpoint.
+
+    None if it is yet to be downloaded. Of COMET's encoder only the settings count: pass `weights=False`. With
+    `encoder`, those of the encoder that a COMET checkpoint names are fetched and covered too.
+    """
+    if (path := Path(located(name_or_folder)).absolute()).is_file():
+        listing = path.parent.parent / "hparams.yaml"
+        found = digests([path, listing] if listing.is_file() else [path])
+        return _with_encoder(found, listing, download=download) if encoder else hashed(found)
+    try:
+        snapshot = open_snapshot(name_or_folder, download=download)
+        if "hparams.yaml" in snapshot.names and "config.json" not in snapshot.names:
+            found = [*map(snapshot.digests(_COMET).__getitem__, _COMET)]
+            listing = snapshot.folder / "hparams.yaml"
+            return _with_encoder(found, listing, download=download) if encoder else hashed(found)
+        names = []
+        for module in snapshot.read("modules.json", list) or [{}]:
+            under, kind = module.get("path", ""), module.get("type", "Transformer")
+            names += snapshot.matching(SETTINGS, under)
+            names += snapshot.weights(under) if weights and kind.endswith(("Transformer", "Dense")) else []
+        return hashed(snapshot.digests([*snapshot.matching(SETTINGS), *names]))
+    except AbsentError:
+        return None
+
+
+def _with_encoder(found: list[str], listing: Path, *, download: bool) -> str | None:
+    """Workers may be out of the hub's reach. If the encoder cannot be had, loading says what to do about it."""
+    with contextlib.suppress(OSError, InputError):
+        if named := re.search(rb"(?m)^pretrained_model: *(.+?)\s*$", listing.read_bytes()):
+            name = named[1].decode(errors="replace").strip("'\"")
+            settings = files_fingerprint(name, download=download, weights=False, encoder=False)
+            return settings and hashed(found, settings)
+    return hashed(found)
 
 
 def cached_snapshot(model: str, commit: str, *, download: bool) -> Snapshot | None:

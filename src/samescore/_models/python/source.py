@@ -1,4 +1,4 @@
-"""Users' own Python, named as `file.py:name`."""
+"""Users' own Python, named as `file.py:Name` or `package.module:Name`."""
 
 import functools
 import hashlib
@@ -6,36 +6,80 @@ import importlib.util
 import os
 import re
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from samescore._errors import InputError, suggestion
+from samescore._models.backend import hashed
+from samescore._models.python.imports import with_neighbours
 
-REFERENCE = re.compile(r"(?P<file>.+\.py):(?P<name>\w+)")
+#: Either the group `file` or the group `module` matches.
+REFERENCE = re.compile(r"(?:(?P<file>.+\.py)|(?P<module>(?!\d)\w+(?:\.\w+)*)):(?P<name>\w+)")
 
-#: Those of users' files that were added to `sys.path`.
+#: The folders of users' files that were added to `sys.path`.
 _folders: list[Path] = []
 
 
 def load_object(reference: str) -> Any:
-    """The object that `file.py:name` names. The file runs once, and can import its neighbours as a script can."""
-    match = REFERENCE.fullmatch(reference)
-    if match is None:
-        raise InputError(f"{reference!r} does not have the form file.py:name.")
-    path, name = Path(match["file"]), match["name"]
-    try:
-        path = path.expanduser()
-        found = path.is_file()
-    except (OSError, RuntimeError, ValueError):  # A name that is too long, or an unknown user.
-        found = False
-    if not found:
-        raise InputError(f"There is no file {path}, which {reference} names.")
-    _prefer(path.resolve().parent)
-    module = _run(path.resolve(), path.read_bytes())
-    if not hasattr(module, name):
+    """A file runs once, and can import its neighbours as a script can. A module is imported as usual."""
+    match, path = _parsed(reference), source_file(reference)
+    if match["module"]:
+        module = importlib.import_module(match["module"])
+    else:
+        _prefer(path.resolve().parent)
+        module = _run(path.resolve(), path.read_bytes())
+    if not hasattr(module, name := match["name"]):
         raise InputError(f"{path} defines no {name!r}.{suggestion(name, vars(module))}")
     return getattr(module, name)
+
+
+def source_file(reference: str) -> Path:
+    """The file that defines the object, found without running any of the user's code."""
+    match = _parsed(reference)
+    if match["module"]:
+        return _module_file(match["module"], reference)
+    path = Path(os.path.expanduser(match["file"]))  # noqa: PTH111 (pathlib raises for an unknown user)
+    if not os.path.isfile(path):  # noqa: PTH113 (and for a name that is too long)
+        raise InputError(f"There is no file {path}, which {reference} names.")
+    return path
+
+
+def source_fingerprint(path: str | Path) -> str:
+    """A hash of a Python file and of the modules beside it that it imports. Its own name and place do not count."""
+    path = Path(path).expanduser().resolve()
+    return hashed(
+        {
+            "" if file == path else _relative(file, path.parent): hashlib.sha256(source).hexdigest()
+            for file, source in with_neighbours(path).items()
+        }
+    )
+
+
+def _relative(file: Path, folder: Path) -> str:
+    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
+
+
+def _parsed(reference: str) -> re.Match[str]:
+    if match := REFERENCE.fullmatch(reference):
+        return match
+    raise InputError(f"{reference!r} does not have the form file.py:name or package.module:name.")
+
+
+def _module_file(module: str, reference: str) -> Path:
+    """Installed packages come first, then the working folder."""
+    top, *parts = module.split(".")
+    if (spec := importlib.util.find_spec(top)) is None:
+        _prefer(Path.cwd())
+        spec = importlib.util.find_spec(top)
+    for part in parts:  # find_spec would import each parent package.
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+    if not (spec and spec.has_location and spec.origin):
+        raise InputError(
+            f"There is no module {module}, which {reference} names. Install its package, or give file.py:name."
+        )
+    return Path(spec.origin)
 
 
 def _prefer(folder: Path) -> None:

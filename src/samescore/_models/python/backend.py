@@ -1,18 +1,49 @@
-"""A user's own model: `file.py:name`."""
+"""The back end for a user's own Python: `file.py:name` or `package.module:name`."""
 
 import contextlib
 import copy
 import inspect
 import reprlib
 import sys
-from typing import Any, NoReturn
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn, Self
 
 from samescore._arrays import length_of
 from samescore._errors import InputError, RowError
+from samescore._models.backend import Backend, hashed
 from samescore._models.prompts import as_text, before_stop
 from samescore._models.python.plain import plain
-from samescore._models.python.source import load_object
-from samescore._models.requests import ModelInput, ModelOutput
+from samescore._models.python.source import REFERENCE, load_object, source_file, source_fingerprint
+from samescore._models.requests import Model, ModelInput, ModelOutput, Request
+from samescore._models.spec import ModelSpec
+
+
+class PythonBackend(Backend):
+    description = "a model of your own"
+    runs_user_code = True
+
+    @classmethod
+    def recognises(cls, spec: ModelSpec) -> bool:
+        match = REFERENCE.fullmatch(spec.path)
+        return bool(
+            match and (match["file"] or not Path(spec.path).is_dir())
+        )  # A folder may be named run:best.
+
+    @classmethod
+    def find(cls, spec: ModelSpec, *, download: bool) -> Self:
+        place, _, name = spec.path.rpartition(":")
+        file = source_file(spec.path)
+        fingerprint = hashed("own", name, source_fingerprint(file), spec.revision)
+        path = f"{file.absolute()}:{name}" if place.endswith(".py") else spec.path
+        return cls(replace(spec, path=path, pinned=fingerprint), fingerprint)
+
+    def open(self, device: str) -> Model:
+        return PythonModel(self.spec.path, device)
+
+    @property
+    def source_file(self) -> Path:
+        return source_file(self.spec.path)
 
 
 class PythonModel:
@@ -46,7 +77,7 @@ class PythonModel:
                 f"{self._reference} returned {came} for {model_input.size:,} rows. Return one for each row."
             )
         prediction = plain(prediction, "prediction", self._refuse)
-        if model_input.task == "generation":
+        if model_input.request is Request.GENERATION:
             prediction = [before_stop(_string(*item), model_input.stop) for item in enumerate(prediction)]
         return ModelOutput(prediction)
 
