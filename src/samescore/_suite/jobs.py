@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from samescore._errors import InputError, RowError
 from samescore._loop.plan import Plan
+from samescore._loop.progress import Count
 from samescore._store.batch_cache import BatchCache, SavedBatch
 from samescore._store.fingerprint import fingerprint
 from samescore._suite.code_dependencies.origin import Origin
@@ -54,6 +55,16 @@ class Job:
     @property
     def is_open(self) -> bool:
         return not (self.failure or self.is_complete)
+
+    def count(self) -> Count:
+        return Count(len(self.done), len(self.batches), "batches")
+
+    def facts(self) -> list[str]:
+        devices = ",".join(sorted({record.data["made"]["device"] for record in self.done.values()}))
+        return [*([f"on {devices}"] if devices else []), *(["failed"] if self.failure else [])]
+
+    def finish(self, number: int, record: SavedBatch) -> None:
+        self.done[number] = record
 
     def look_up(self, maker: str, origin: Origin | None, records: BatchCache | None) -> None:
         """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""

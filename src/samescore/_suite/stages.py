@@ -8,6 +8,7 @@ import numpy as np
 
 from samescore._cluster import log
 from samescore._errors import InputError, RowError
+from samescore._loop.progress import show_progress
 from samescore._report.entry import Entry
 from samescore._report.folder import (
     FORMAT,
@@ -26,7 +27,6 @@ from samescore._suite.config.file import resolved_yaml
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Failure, Job, Workload
 from samescore._suite.plan import Pair, Work
-from samescore._suite.progress import progress_of
 from samescore._suite.scoring import ScoredPair, groups_of, made, results_key, tally
 from samescore._suite.workers.batch_runner import caught
 from samescore._suite.workers.bookkeeping import failure_of
@@ -115,7 +115,7 @@ class Stages:
         if not jobs:
             return
         self.check_devices()
-        with progress_of(jobs, live=self.is_live) as advance:
+        with show_progress(jobs, bars=self.is_live) as advance:
 
             def tick() -> None:
                 echo()

@@ -1,0 +1,70 @@
+"""What a worker can load (a model, a scorer or plain metrics), and how each turns a work item into a saved batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samescore._arrays import to_host
+from samescore._comm import choose_device
+from samescore._engine.batch import Batch
+from samescore._engine.metric_set import MetricSet
+from samescore._engine.scorer import Scorer
+from samescore._errors import InputError
+from samescore._loop.placement import scorers_on
+from samescore._models.loading import open_model
+from samescore._models.requests import ModelInput
+from samescore._models.spec import ModelSpec
+from samescore._specs import resolve
+from samescore._stats.samples import Samples
+from samescore._suite.code_dependencies.origin import metric_fingerprint
+
+Compute = Callable[[dict[str, Any]], dict[str, Any]]
+
+
+def open_subject(subject: Mapping[str, Any], request: str) -> tuple[str, Compute]:
+    """Load a workload's subject on a device such as "auto". Returns the device taken, and the function of a batch."""
+    if "model" in subject:
+        return _open_model(ModelSpec(**subject["model"]), request)
+    if "scorer" in subject:
+        return _open_scorer(subject["scorer"], request, subject.get("pinned"))
+    return "cpu", _open_metrics(subject["metrics"])
+
+
+def _open_model(spec: ModelSpec, request: str) -> tuple[str, Compute]:
+    model = open_model(spec, choose_device(request if spec.gpus else "cpu"))
+
+    def compute(item: dict[str, Any]) -> dict[str, Any]:
+        output = model(ModelInput(**item["questions"]))
+        remarks = {remark: np.array(flags, np.bool_) for remark, flags in output.remarks.items()}
+        return {"prediction": output.prediction, "remarks": remarks}
+
+    return model.device, compute
+
+
+def _open_scorer(spec: str, request: str, pinned: str | None) -> tuple[str, Compute]:
+    ((_, scorer),) = resolve(spec)
+    assert isinstance(scorer, Scorer)
+    if pinned and metric_fingerprint(spec, scorer, download=False) != pinned:
+        raise InputError(f"The files of {spec} have changed since this run began. Run it again.")
+    metric_set = MetricSet([(None, scorer)])
+    with scorers_on(request):
+        device = scorer._load_once()
+
+    def compute(item: dict[str, Any]) -> dict[str, Any]:
+        batch = Batch(item["prediction"], item["target"], item["inputs"])
+        with scorers_on(request):
+            statistics = metric_set.members[0].own(metric_set.measure(batch))
+        return {"samples": Samples(batch.size, statistics).map(to_host).encode()}
+
+    return device, compute
+
+
+def _open_metrics(specs: Sequence[str]) -> Compute:
+    metric_set = MetricSet(resolve(specs))
+
+    def compute(item: dict[str, Any]) -> dict[str, Any]:
+        batch = Batch(item["prediction"], item["target"], item["inputs"])
+        return {"samples": Samples(batch.size, metric_set.measure(batch)).encode()}
+
+    return compute
