@@ -6,13 +6,14 @@ sound one may use it, whichever run or worker made it.
 
 import contextlib
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from samescore._errors import InputError
 from samescore._store.codec import pack, unpack
-from samescore._store.writing import atomically
+from samescore._store.writing import atomically, writing_to
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class BatchCache:
         with atomically(self._path(key), durable=False) as file:
             file.write(payload)
         return _opened(key, payload)
+
+    def discard(self, keys: Iterable[str]) -> None:
+        """Delete these batches, so that they are computed again."""
+        with writing_to(self.folder):
+            for key in keys:
+                self._path(key).unlink(missing_ok=True)
 
     def _path(self, key: str) -> Path:
         return self.folder / "batches" / key[:2] / f"{key[2:]}.safetensors"

@@ -40,6 +40,17 @@ def digests(paths: Sequence[Path]) -> list[str]:
     return found
 
 
+def tree_digests(paths: Sequence[str]) -> list[dict[str, str]]:
+    """For each file or folder, the digest of every file in it, by its relative name. Their place does not count."""
+    trees = []
+    for root in (Path(each).expanduser() for each in paths):
+        files = [Path(folder, name) for folder, _, names in os.walk(root, followlinks=True) for name in names]
+        files = sorted(files) if root.is_dir() else [root]
+        names = (file.relative_to(root).as_posix() for file in files)
+        trees.append(dict(zip(names, digests(files), strict=True)))
+    return trees
+
+
 def digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

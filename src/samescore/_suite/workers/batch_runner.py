@@ -5,31 +5,19 @@ import random
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from samescore._arrays import to_host
-from samescore._comm import choose_device
-from samescore._engine.batch import Batch
-from samescore._engine.metric_set import MetricSet
-from samescore._engine.scorer import Scorer
 from samescore._engine.tracebacks import user_frames
 from samescore._errors import InputError, RowError, SameScoreError
-from samescore._loop.placement import scorers_on
-from samescore._models.loading import open_model
-from samescore._models.requests import ModelInput
-from samescore._models.spec import ModelSpec
 from samescore._report.provenance import gpu_name, library_versions
-from samescore._specs import resolve
-from samescore._stats.samples import Samples
-from samescore._suite.code_dependencies.origin import metric_fingerprint, origin_in
+from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.code_dependencies.reads import Reads
-
-Work = Callable[[dict[str, Any]], dict[str, Any]]
+from samescore._suite.subjects import open_subject
 
 
 class BatchRunner:
@@ -40,10 +28,7 @@ class BatchRunner:
         self._reads = self._origin and Reads.of(self._origin.file)
         self._watched = self._reads.watched if self._reads else contextlib.nullcontext
         with self._watched(), _seeded(0):  # A model may draw its weights.
-            if "model" in subject:
-                self.device, self._work = _predicting(ModelSpec(**subject["model"]), request)
-            else:
-                self.device, self._work = _scoring(subject["scorer"], request, subject.get("pinned"))
+            self.device, self._work = open_subject(subject, request)
         self._is_first = True
 
     def perform(self, work_item: dict[str, Any]) -> dict[str, Any]:
@@ -84,35 +69,6 @@ def caught(found: list[dict[str, Any]]) -> Iterator[None]:
             message = "".join(traceback.format_exception_only(error)).strip()
             described = {"message": message, "frames": user_frames(error)}
         found.append(described | {"traceback": "".join(traceback.format_exception(error))})
-
-
-def _predicting(spec: ModelSpec, request: str) -> tuple[str, Work]:
-    model = open_model(spec, choose_device(request if spec.gpus else "cpu"))
-
-    def work(work_item: dict[str, Any]) -> dict[str, Any]:
-        answers = model(ModelInput(**work_item["questions"]))
-        remarks = {remark: np.array(flags, np.bool_) for remark, flags in answers.remarks.items()}
-        return {"prediction": answers.prediction, "remarks": remarks}
-
-    return model.device, work
-
-
-def _scoring(spec: str, request: str, pinned: str | None) -> tuple[str, Work]:
-    ((_, scorer),) = resolve(spec)
-    assert isinstance(scorer, Scorer)
-    if pinned and metric_fingerprint(spec, scorer, download=False) != pinned:
-        raise InputError(f"The files of {spec} have changed since this run began. Run it again.")
-    metric_set = MetricSet([(None, scorer)])
-    with scorers_on(request):
-        device = scorer._load_once()
-
-    def work(work_item: dict[str, Any]) -> dict[str, Any]:
-        batch = Batch(work_item["prediction"], work_item["target"], work_item["inputs"])
-        with scorers_on(request):
-            statistics = metric_set.members[0].own(metric_set.measure(batch))
-        return {"samples": Samples(batch.size, statistics).map(to_host).encode()}
-
-    return device, work
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ def enter(event: dict[str, Any], workload: Workload, records: BatchCache, worker
         place, number = event["done"]
         job = workload.jobs[place]
         if record := records.get_new(job.keys[number]):
-            job.done[number] = record
+            job.finish(number, record)
         else:
             job.failure = job.failure or Failure(
                 f"{worker} saved a batch that cannot be read here. Is {records.folder} one folder on all hosts?"

@@ -88,7 +88,7 @@ class Ranks:
                         failed = None if outcome["is_loading"] else place
                         enter({"failed": failed, "error": error}, workload, folder.records, name)
                     else:
-                        job.done[place[1]] = folder.records.put(job.keys[place[1]], outcome["data"])
+                        job.finish(place[1], folder.records.put(job.keys[place[1]], outcome["data"]))
                         note_in(folder.log_of(job), f"{name} finished batch {place[1] + 1}.")
             tick()
 
