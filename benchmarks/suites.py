@@ -40,10 +40,10 @@ def report() -> Iterator[str]:
 
 def _prepared(folder: Path) -> Path:
     """Both read the same file, with lm-eval's own prompt for PIQA. JSON is YAML too."""
-    from samescore._models.model_info import read_model_info
+    from samescore._models.backends import find_model
     from samescore._models.spec import ModelSpec
 
-    read_model_info(ModelSpec(path=_MODEL), download=True)
+    find_model(ModelSpec(path=_MODEL), download=True)
     lines, labels = ((_PIQA / name).read_text().splitlines() for name in ("valid.jsonl", "valid-labels.lst"))
     rows = [json.loads(line) | {"label": int(label)} for line, label in zip(lines, labels, strict=True)]
     (data := folder / "piqa.jsonl").write_text("\n".join(map(json.dumps, rows[:_QUESTIONS])))

@@ -1,6 +1,6 @@
 """Real architectures with few, random weights, and a tokenizer whose tokens are bytes."""
 
-from samescore._models.loading import open_model
+from samescore._models.backends import open_model
 from samescore._models.spec import ModelSpec
 
 LIMIT = 64

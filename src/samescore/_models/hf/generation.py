@@ -10,16 +10,17 @@ from torch import Tensor
 
 from samescore._errors import InputError, RowError
 from samescore._models.hf.hf_model import HFModel, positions
-from samescore._models.hf.tokens import Tokens, encode, first_token, padded, rendered
-from samescore._models.prompts import applying, before_stop, unfinished_remark
+from samescore._models.hf.tokens import Tokens, encode, first_token, padded, rendered, uses_chat
+from samescore._models.prompts import before_stop, unfinished_remark
 from samescore._models.requests import ModelInput, ModelOutput
 
 #: What is kept of a checkpoint's generation config: how its vocabulary works, and nothing of how to search.
 _KEPT = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id", "bad_words_ids", "suppress_tokens")
 
 
-def generate(hf_model: HFModel, model_input: ModelInput, *, chat: bool) -> ModelOutput:
+def generate(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     """A prompt that is too long loses its start."""
+    chat = uses_chat(hf_model, model_input)
     room = _room(hf_model, model_input.max_new_tokens)
     prompts = encode(hf_model, rendered(hf_model, model_input, chat=chat), special=not chat)
     cut = [len(tokens) > (room or len(tokens)) for tokens in prompts]
@@ -59,7 +60,7 @@ def generate(hf_model: HFModel, model_input: ModelInput, *, chat: bool) -> Model
         f"had their prompt cut to its last {room or 0:,} tokens": cut,
         unfinished_remark(model_input): [row not in stopper.lengths for row in range(model_input.size)],
     }
-    return ModelOutput(texts, applying(remarks))
+    return ModelOutput(texts, remarks)
 
 
 def _room(hf_model: HFModel, new: int) -> int | None:

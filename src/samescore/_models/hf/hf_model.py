@@ -7,7 +7,8 @@ import torch
 import transformers
 
 from samescore._errors import DeviceError, InputError, install
-from samescore._models.hf.heads import AUTO_CLASSES, Head
+from samescore._models.hf.heads import CAUSAL, IMAGE, SEQ2SEQ, Head
+from samescore._models.hf.hub import opening
 from samescore._models.spec import ModelSpec
 
 _NO_LIMIT = 10**9  # A tokenizer that knows no limit gives a huge one.
@@ -16,25 +17,34 @@ _SHARE_FOR_WEIGHTS = 0.9  # Of each GPU's free memory.
 
 @dataclass(frozen=True, eq=False)
 class HFModel:
+    spec: ModelSpec
+    head: Head
     module: Any
     #: For images, the processor.
     tokenizer: Any
     #: The most tokens that it sees at once, if there is a limit.
     limit: int | None
-    #: Where its inputs go.
-    device: str
-    #: Where its layers are.
+    #: Where its layers are. Inputs go to the first.
     devices: list[str]
 
     @property
+    def device(self) -> str:
+        return self.devices[0]
+
+    @property
     def is_seq2seq(self) -> bool:
-        return bool(self.module.config.is_encoder_decoder)
+        return self.head is SEQ2SEQ
 
 
-def open_hf_model(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
+def load(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
+    with opening(spec.path, device):
+        return _load(spec, folder, head, device)
+
+
+def _load(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
     sources = {"trust_remote_code": spec.trust_remote_code, "local_files_only": True}
     spread = _spread(spec, device) if spec.gpus > 1 and device.startswith("cuda") else {}
-    module, report = getattr(transformers, AUTO_CLASSES[head]).from_pretrained(
+    module, report = getattr(transformers, head.auto_class).from_pretrained(
         folder, dtype=spec.dtype, output_loading_info=True, **sources, **spread
     )
     if missing := sorted(report["missing_keys"]):
@@ -42,17 +52,19 @@ def open_hf_model(spec: ModelSpec, folder: str, head: Head, device: str) -> HFMo
             f"{spec.path} has no weights for {', '.join(missing[:4])}, so its scores would be random. "
             "Give a model that was trained with its head."
         )
-    if head == "causal" and _reads_ahead(module.config):
+    if head is CAUSAL and _reads_ahead(module.config):
         raise InputError(f"{spec.path} is no causal model: it sees the tokens that it should predict.")
     devices = devices_of(spec, module) if spread else [device]
     module = (module if spread else module.to(device)).eval()
-    if head == "image":
-        return HFModel(module, _open_processor(folder, sources), None, devices[0], devices)
+    if head is IMAGE:
+        # Always Pillow: torchvision resizes a little differently, and is the default wherever it is installed.
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **sources)
+        return HFModel(spec, head, module, processor, None, devices)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **sources)
     # Where the files are missing, transformers makes up a tokenizer to which every word is unknown.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
         raise InputError(f"{spec.path} has no tokenizer files. Save the tokenizer beside the model.")
-    return HFModel(module, tokenizer, _limit(spec, head, tokenizer, module), devices[0], devices)
+    return HFModel(spec, head, module, tokenizer, _limit(spec, head, tokenizer, module), devices)
 
 
 def positions(module: Any) -> int:
@@ -98,11 +110,6 @@ def _limit(spec: ModelSpec, head: Head, tokenizer: Any, module: Any) -> int | No
                 f"max_length is {spec.max_length:,}, but {spec.path} has only {most:,} positions."
             )
         return spec.max_length
-    if head == "causal" and most:
+    if head is CAUSAL and most:
         return most  # Such models' tokenizers often state a length from an earlier stage of training.
     return min((each for each in (tokenizer.model_max_length, most) if 0 < each < _NO_LIMIT), default=None)
-
-
-def _open_processor(folder: str, sources: dict[str, bool]) -> Any:
-    # Always Pillow: the other backend resizes a little differently, and is the default wherever it is installed.
-    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **sources)

@@ -8,23 +8,22 @@ import numpy as np
 from samescore._errors import InputError, RowError
 from samescore._models.hf.forward import Ask, log_probabilities
 from samescore._models.hf.hf_model import HFModel
-from samescore._models.hf.tokens import encode, first_token, rendered
-from samescore._models.prompts import applying, split_options
+from samescore._models.hf.tokens import encode, first_token, rendered, uses_chat
+from samescore._models.prompts import continuations
 from samescore._models.requests import ModelInput, ModelOutput
 
 #: For a model that states no limit.
 _USUAL_WINDOW = 2048
 
 
-def option_likelihoods(hf_model: HFModel, model_input: ModelInput, *, chat: bool) -> ModelOutput:
+def continuation_likelihoods(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     """A prompt that is too long loses its start. An option is never cut."""
-    limit = hf_model.limit
+    limit, chat = hf_model.limit, uses_chat(hf_model, model_input)
     groups, cut = [], [False] * model_input.size
     for row, prompt in enumerate(rendered(hf_model, model_input, chat=chat)):
         assert model_input.choices is not None
-        context, options = split_options(
-            prompt, "" if chat else model_input.answer_separator, model_input.choices[row]
-        )
+        pairs = continuations(model_input, row, [prompt] * len(model_input.choices[row]) if chat else ())
+        context, options = pairs[0][0], [option for _, option in pairs]
         group = []
         for place, (before, target) in enumerate(_tokenized(hf_model, context, options, chat=chat), 1):
             if not target:
@@ -38,7 +37,7 @@ def option_likelihoods(hf_model: HFModel, model_input: ModelInput, *, chat: bool
         groups.append(group)
     totals = [[math.fsum(each.tolist()) for each in group] for group in log_probabilities(hf_model, groups)]
     remark = f"had the start of their prompt cut, to fit the model's limit of {limit or 0:,} tokens"
-    return ModelOutput(totals, applying({remark: cut}))
+    return ModelOutput(totals, {remark: cut})
 
 
 def token_losses(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:

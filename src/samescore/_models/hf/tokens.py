@@ -10,8 +10,8 @@ import torch
 
 from samescore._errors import InputError, RowError
 from samescore._models.hf.hf_model import HFModel
-from samescore._models.prompts import as_chat, as_text
-from samescore._models.requests import ModelInput
+from samescore._models.prompts import as_chat, plain_inputs
+from samescore._models.requests import ModelInput, Request
 
 Tokens = list[int]
 
@@ -20,10 +20,17 @@ _TODAY = datetime.datetime(2024, 7, 26)
 _CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
+def uses_chat(hf_model: HFModel, model_input: ModelInput) -> bool:
+    spec, has_template = hf_model.spec, bool(hf_model.tokenizer.chat_template)
+    if spec.chat and not has_template:
+        raise InputError(f"{spec.path} has no chat template. Leave out chat: true.")
+    return has_template and model_input.request == Request.GENERATION if spec.chat is None else spec.chat
+
+
 def rendered(hf_model: HFModel, model_input: ModelInput, *, chat: bool) -> list[str]:
-    """All that stands before each answer."""
+    """The text before each answer."""
     if not chat:
-        return [as_text(model_input, row) for row in range(model_input.size)]
+        return plain_inputs(model_input)
     template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), hf_model.tokenizer.get_chat_template())
     texts = []
     for row in range(model_input.size):

@@ -7,11 +7,14 @@ from typing import Any
 
 from samescore._errors import RowError
 from samescore._models.hf.hf_model import HFModel
-from samescore._models.prompts import applying
 from samescore._models.requests import ModelInput, ModelOutput
 
 
-def text_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
+def classifier_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
+    return (_text_logits if model_input.images is None else _image_logits)(hf_model, model_input)
+
+
+def _text_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     """A text that is too long loses its end; of a pair, the longer one does."""
     assert model_input.texts is not None
     tokenizer, limit, config = hf_model.tokenizer, hf_model.limit, hf_model.module.config.get_text_config()
@@ -34,16 +37,15 @@ def text_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     # Padding on the left would shift the positions, unless the head reads the last one, as XLNet's does.
     side = "left" if getattr(config, "summary_type", None) == "last" else "right"
     tokens = tokenizer.pad(tokens, padding_side=side, return_attention_mask=True, return_tensors="pt")
-    if (
-        config.pad_token_id >= 0
-    ):  # A causal model's head finds a text's end by this id, whatever the tokenizer's is.
+    # A causal model's head finds a text's end by the config's padding id, whatever the tokenizer's is.
+    if config.pad_token_id >= 0:
         tokens["input_ids"][tokens["attention_mask"] == 0] = config.pad_token_id
     logits = hf_model.module(**tokens.to(hf_model.device)).logits
     remark = f"were cut to the model's limit of {limit or 0:,} tokens"
-    return ModelOutput(logits.float().cpu().numpy(), applying({remark: cut}))
+    return ModelOutput(logits.float().cpu().numpy(), {remark: cut})
 
 
-def image_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
+def _image_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     assert model_input.images is not None
     images = [_open_image(row, *image) for row, image in enumerate(model_input.images)]
     pixels = hf_model.tokenizer(images, return_tensors="pt").to(hf_model.device, hf_model.module.dtype)

@@ -14,7 +14,7 @@ from samescore._errors import InputError
 from samescore._models.requests import ModelInput
 from tests.models import tiny
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 GPT2, SMOL, T5 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
 
 LM_EVAL = """

@@ -1,25 +1,19 @@
-"""The back end for Hugging Face models. Nothing here imports torch or transformers."""
+"""The back end for Hugging Face models: finding, checking and fingerprinting them before any weights load."""
 
 import contextlib
 import importlib.util
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from samescore._errors import InputError, install
 from samescore._models.backend import Backend, hashed
-from samescore._models.hf.heads import Head, head_of, is_timm, labels_of, needs_remote_code
+from samescore._models.hf.heads import IMAGE, Head, head_of, is_timm, labels_of
 from samescore._models.hf.snapshots import SETTINGS, AbsentError, Snapshot, cached_snapshot, open_snapshot
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
-
-_PURPOSES: dict[Head, str] = {
-    "text": "classifies text",
-    "image": "classifies images",
-    "causal": "is a language model",
-    "seq2seq": "is a sequence-to-sequence model",
-}
 
 
 @dataclass(frozen=True)
@@ -29,6 +23,7 @@ class HFBackend(Backend):
 
     #: None if it is yet to be downloaded.
     config: Mapping[str, Any] | None = field(default=None, repr=False)
+    folder: Path | None = None
 
     @classmethod
     def recognises(cls, spec: ModelSpec) -> bool:
@@ -36,9 +31,8 @@ class HFBackend(Backend):
 
     @classmethod
     def find(cls, spec: ModelSpec, *, download: bool) -> Self:
-        if (
-            spec.pinned and spec.revision
-        ):  # A worker, which need not ask the hub if its cache has the same files.
+        # A worker need not ask the hub if its cache has the same files.
+        if spec.pinned and spec.revision:
             with contextlib.suppress(InputError):
                 cached = cached_snapshot(spec.path, spec.revision, download=False)
                 if cached and (found := cls._read(spec, cached)).fingerprint == spec.pinned:
@@ -49,15 +43,16 @@ class HFBackend(Backend):
             return cls(spec, None)
 
     def open(self, device: str) -> Model:
+        from samescore._models.hf.hf_model import load
         from samescore._models.hf.pretrained import Pretrained
 
-        return Pretrained(self.spec, device)
+        assert self.config is not None
+        return Pretrained(load(self.spec, str(self.folder), _checked_head(self.spec, self.config), device))
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         _require("torch", "transformers", extra="models")
         if self.config is not None:
-            check_config(self.spec, self.config)
-            check_head(self.spec.path, head_of(self.config), request, images=images, task=task)
+            _checked_head(self.spec, self.config).check(self.spec.path, request, images=images, task=task)
 
     def settings(self, model_input: ModelInput) -> dict[str, Any]:
         return super().settings(model_input) | {"dtype": self.spec.dtype}
@@ -81,13 +76,9 @@ class HFBackend(Backend):
             if "config.json" not in snapshot.names:
                 raise InputError(f"Cannot load the model {spec.path!r}: it has no config.json.")
             config = snapshot.read("config.json")
-            labels = labels_of(config) if head_of(config) in ("text", "image") else None
-            if (
-                snapshot.download
-                and snapshot.commit
-                and not (snapshot.folder / snapshot.weights()[0]).exists()
-            ):
-                check_config(spec, config)  # Before gigabytes are fetched for nothing.
+            labels = labels_of(config)
+            if snapshot.download and not (snapshot.folder / snapshot.weights()[0]).exists():
+                _checked_head(spec, config)  # Before gigabytes are fetched for nothing.
             names = snapshot.matching(SETTINGS) + snapshot.matching(["*"], "additional_chat_templates")
             code = dict(_remote_code(snapshot)) if spec.trust_remote_code else {}
             # The weights come last, so that a cache which has them has the rest.
@@ -95,40 +86,29 @@ class HFBackend(Backend):
         except AbsentError:
             return cls(spec, None, labels, config)
         fingerprint = hashed("hub", files, code, spec.dtype, spec.chat, spec.max_length)
-        return cls(replace(spec, pinned=fingerprint), fingerprint, labels, config)
+        return cls(replace(spec, pinned=fingerprint), fingerprint, labels, config, snapshot.folder)
 
 
-def check_config(spec: ModelSpec, config: Mapping[str, Any]) -> None:
-    if needs_remote_code(config) and not spec.trust_remote_code:
+def _checked_head(spec: ModelSpec, config: Mapping[str, Any]) -> Head:
+    if config.get("auto_map") and not spec.trust_remote_code:
+        _require("transformers", extra="models")
+        from transformers import CONFIG_MAPPING
+
+        # Many repositories still carry code for an architecture that transformers now has.
+        if config.get("model_type") not in CONFIG_MAPPING:
+            raise InputError(
+                f"{spec.path} runs code of its own. If you trust that, set trust_remote_code: true for this model."
+            )
+    if (head := head_of(config)) is None:
         raise InputError(
-            f"{spec.path} runs code of its own. If you trust that, set trust_remote_code: true for this model."
+            f"{spec.path} is a {config['architectures'][0]}: it has no weights for a head that generates, classifies "
+            "or regresses. Give a language model, or one that was fine-tuned for classification or regression."
         )
-    if head_of(config) is None:
-        raise InputError(
-            f"{spec.path} is a {config['architectures'][0]}: it has no weights for a head that answers, so its "
-            "scores would be random. Give a language model, or one that was fine-tuned with a classification or "
-            "regression head."
-        )
-    if head_of(config) == "image":
+    if head is IMAGE:
         _require("PIL", extra="models")
     if is_timm(config):
         _require("timm", "torchvision", extra="timm")
-
-
-def check_head(name: str, head: Head | None, request: str, *, images: bool, task: str | None = None) -> None:
-    work = (task or request).replace("_", " ")
-    if request in (Request.LOGITS, Request.VALUES):
-        able: tuple[Head, ...] = ("image",) if images else ("text",)
-        work += " of images" if images else " of text"
-    else:
-        able = ("causal",) if request == Request.WHOLE_TEXT else ("causal", "seq2seq")
-    if head is not None and head not in able:
-        hint = (
-            " It can choose among the labels as multiple_choice."
-            if able == ("text",) and head != "image"
-            else ""
-        )
-        raise InputError(f"{name} {_PURPOSES[head]}, so it cannot do {work}.{hint}")
+    return head
 
 
 def _remote_code(snapshot: Snapshot) -> Iterator[tuple[str, dict[str, str]]]:

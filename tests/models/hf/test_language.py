@@ -132,7 +132,7 @@ def test_a_sliding_window_scores_every_token_once(gpt2, window, stride):
 
 
 @pytest.mark.parametrize(
-    ("questions", "complaint"),
+    ("model_input", "complaint"),
     [
         (ModelInput(task="perplexity", size=1, texts=[["a"]], window=65), "sees only 64"),
         (ModelInput(task="perplexity", size=1, texts=[["a"]], window=4, stride=5), "would pass some over"),
@@ -275,7 +275,7 @@ def test_remote_code_runs_only_when_allowed(gpt2, tmp_path, monkeypatch):
     ("visible", "complaint"), [(1, "this process sees 1"), (2, "does not fit on 2 GPUs")]
 )
 def test_layers_that_find_no_gpu_are_not_left_on_the_cpu(visible, complaint, tmp_path, monkeypatch):
-    from samescore._models.loading import open_model
+    from samescore._models.backends import open_model
     from samescore._models.spec import ModelSpec
 
     tiny.build(tmp_path, "llama")
@@ -289,7 +289,7 @@ def test_layers_that_find_no_gpu_are_not_left_on_the_cpu(visible, complaint, tmp
 def test_a_model_over_two_gpus_answers_as_on_the_cpu(tmp_path):
     import torch
 
-    from samescore._models.loading import open_model
+    from samescore._models.backends import open_model
     from samescore._models.spec import ModelSpec
 
     if torch.cuda.device_count() < 2:

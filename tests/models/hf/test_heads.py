@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from samescore._errors import InputError, RowError
-from samescore._models.loading import open_model
-from samescore._models.model_info import read_model_info
+from samescore._models.backends import find_model, open_model
 from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from tests.models import tiny
@@ -66,7 +65,7 @@ def test_a_model_with_parts_missing_or_replaced_is_refused(tmp_path):
     with pytest.raises(RowError, match=r"input\[1\] is empty"):
         tiny.opened(tmp_path)(ModelInput(task="regression", size=2, texts=[["a"], [""]]))
 
-    pinned = read_model_info(ModelSpec(path=str(tmp_path)), download=False).spec
+    pinned = find_model(ModelSpec(path=str(tmp_path)), download=False).spec
     module.classifier.bias.data += 1
     module.save_pretrained(tmp_path)
     with pytest.raises(InputError, match="have changed since this run began"):
@@ -115,7 +114,7 @@ def test_a_timm_checkpoint_gives_timms_own_logits(pictures):
     module = timm.create_model(f"hf_hub:{name}", pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
     expected = module(torch.stack([prepare(image) for image in in_rgb(pictures)])).detach()
-    model_info = read_model_info(ModelSpec(path=name), download=True)
-    model_info.check("classification", images=True)
-    assert len(model_info.labels) == 1000
-    np.testing.assert_allclose(open_model(model_info.spec, "cpu")(pictures).prediction, expected, atol=1e-4)
+    backend = find_model(ModelSpec(path=name), download=True)
+    backend.check("classification", images=True)
+    assert len(backend.labels) == 1000
+    np.testing.assert_allclose(open_model(backend.spec, "cpu")(pictures).prediction, expected, atol=1e-4)
