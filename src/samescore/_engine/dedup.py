@@ -4,8 +4,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from samescore._arrays import kind
 from samescore._errors import CoverageError, InputError, RowError
 from samescore._stats.samples import Samples
+from samescore._stats.strings import factorize
 
 
 def distinct(samples: Samples) -> tuple[Samples, list[str]]:
@@ -68,30 +70,44 @@ def digest(samples: Samples) -> np.ndarray:
             digests = _mix(digests + _digest_rows(column))
     for _, statistic in sorted(samples.statistics.items()):
         lengths = np.ones(samples.size, np.int64) if statistic._lengths is None else statistic._lengths
-        ends = np.cumsum(lengths)
-        rows = (np.arange(lengths.sum()) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
+        rows = _places_in_runs(lengths)
         for column in statistic._columns.values():
             rows = _mix(rows + _digest_rows(column))
-        running = np.append(np.uint64(0), np.cumsum(rows))
-        digests = _mix(digests + running[ends] - running[ends - lengths])
+        digests = _mix(digests + _run_sums(rows, lengths))
     return digests
 
 
 def _digest_rows(column: np.ndarray) -> np.ndarray:
     if not column.size:
         return np.zeros(len(column), np.uint64)
-    if column.dtype.kind == "U":
-        points = np.ascontiguousarray(column).view(np.uint32).reshape(column.size, -1)
-        words = _digest_words(points.astype(np.uint64))
+    if kind(column) == "U":
+        strings, places = factorize(column.ravel())
+        words = _digest_strings(strings.tolist())[places]
     else:
         words = column.astype(np.float64 if column.dtype.kind == "f" else np.int64).view(np.uint64)
-    return _digest_words(words.reshape(len(column), -1))
+    words = words.reshape(len(column), -1)
+    return _salted(words, np.arange(words.shape[1], dtype=np.uint64)).sum(axis=1, dtype=np.uint64)  # type: ignore[no-any-return]
 
 
-def _digest_words(words: np.ndarray) -> np.ndarray:
-    """Zeros add nothing, so the padding of fixed-width strings plays no part."""
-    salts = _mix(np.arange(1, words.shape[1] + 1, dtype=np.uint64))
-    return np.where(words == 0, 0, _mix(words ^ salts)).sum(axis=1, dtype=np.uint64)  # type: ignore[no-any-return]
+def _digest_strings(strings: list[str]) -> np.ndarray:
+    lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+    points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4").astype(np.uint64)
+    return _run_sums(_salted(points, _places_in_runs(lengths)), lengths)
+
+
+def _salted(words: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """A hash of each word and its place. Zeros add nothing, so padding plays no part."""
+    return np.where(words == 0, 0, _mix(words ^ _mix(places + np.uint64(1))))
+
+
+def _places_in_runs(lengths: np.ndarray) -> np.ndarray:
+    """For the lengths 2 and 3, the places 0, 1, 0, 1, 2."""
+    return (np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)).astype(np.uint64)  # type: ignore[no-any-return]
+
+
+def _run_sums(words: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    running, ends = np.append(np.uint64(0), np.cumsum(words)), np.cumsum(lengths)
+    return running[ends] - running[ends - lengths]  # type: ignore[no-any-return]
 
 
 def _mix(words: np.ndarray) -> np.ndarray:
@@ -110,12 +126,12 @@ class SeenIds:
     def __init__(self, size: int) -> None:
         self.size = size
         self.bits = np.zeros((size + 7) // 8, np.uint8)
-        #: Which bytes of the whole roll `bits` are. A roll that has only some can only be merged into another.
+        #: Which bytes of the whole bitmap `bits` holds. A partial bitmap can only be merged into a whole one.
         self._places: np.ndarray | slice = slice(None)
 
     def mark(self, ids: np.ndarray) -> None:
         """Set the bits of all these ids, or raise and set none."""
-        if ids.dtype.kind == "U":
+        if kind(ids) == "U":
             raise InputError("keep_samples=False needs integer ids in range(size), but the ids are strings.")
         outside = np.flatnonzero((ids < 0) | (ids >= self.size))
         if len(outside):

@@ -8,6 +8,7 @@ import numpy as np
 
 from samescore._arrays import Array
 from samescore._stats.statistics import KINDS, Statistic
+from samescore._stats.strings import factorize
 from samescore._stats.totals import join_weights
 
 
@@ -37,8 +38,8 @@ class Samples:
 
     def by(self, column: str) -> Iterator[tuple[Any, "Samples"]]:
         """Each value of a slice column, in order, with its samples."""
-        values, codes, counts = np.unique(self.slices[column], return_inverse=True, return_counts=True)
-        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(counts)[:-1])
+        values, codes = factorize(self.slices[column])
+        groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
         return ((value, self.take(rows)) for value, rows in zip(values.tolist(), groups, strict=True))
 
     @classmethod
