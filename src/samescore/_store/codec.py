@@ -2,7 +2,8 @@
 
 The bytes are a safetensors file. Its tensor `header` is UTF-8 JSON: `{"format": 1, "kind": ..., "data": ...}`.
 Each array in the data is replaced by `{"$array": [tensor, start, shape]}` and lies in the one flat tensor of
-its dtype. Strings lie in `text`, as UTF-32 of a fixed width. `checksum` is the CRC-32 of all other tensors.
+its dtype. An array of `str` objects has its distinct strings as a fourth item, and their numbers in the tensor.
+Fixed-width strings lie in `text`, as UTF-32. `checksum` is the CRC-32 of all other tensors.
 A key of the data's own that is `$array`, `$$array` and so on is stored with one more `$`.
 """
 
@@ -32,6 +33,10 @@ def pack(kind: str, data: Any) -> bytes:
     sizes: dict[str, int] = defaultdict(int)
 
     def set_aside(array: np.ndarray) -> dict[str, Any]:
+        if array.dtype == object:
+            numbers: dict[str, int] = {}
+            codes = np.array([numbers.setdefault(each, len(numbers)) for each in array.flat], np.uint32)
+            return {"$array": [*set_aside(codes.reshape(array.shape))["$array"], list(numbers)]}
         name, shape = array.dtype.name, list(array.shape)
         flat = array.ravel().astype(array.dtype.newbyteorder("<"), copy=False)
         if array.dtype.kind == "U":
@@ -71,12 +76,14 @@ def unpack(kind: str, payload: bytes) -> Any:
     def restore(node: dict[str, Any]) -> Any:
         if "$array" not in node:
             return {key[bool(_MARK.fullmatch(key)) :]: node[key] for key in node} if has_escapes else node
-        name, start, shape = node["$array"]
+        name, start, shape, *strings = node["$array"]
         # Arrays that overlapped could stand for far more data than the file holds.
         if start != ends[name] or not all(type(length) is int and length >= 0 for length in shape):
             raise ValueError("an array is out of place")
         ends[name] += math.prod(shape)
         flat = tensors[name][start : ends[name]]
+        if strings:
+            return np.array(list(map(str.__str__, *strings)), object)[flat].reshape(shape)
         if name != "text":
             return flat.reshape(shape)
         if flat.dtype != np.uint32 or flat.max(initial=0) > sys.maxunicode:
