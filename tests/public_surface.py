@@ -128,7 +128,7 @@ def commands():
 
 
 def suite_file(cls=Suite, path=""):
-    if dataclasses.is_dataclass(cls):
+    if cls is SlurmSettings:
         cls = pydantic.dataclasses.dataclass(cls, frozen=True)
     for name, field in sorted(cls.__pydantic_fields__.items()):
         parts = list(_parts(field.annotation))

@@ -1,6 +1,6 @@
 import pytest
 
-from samescore._cluster import detect, detect_seat
+from samescore._cluster import detect, detect_ranks
 from samescore._cluster.hostlist import expand_counts, expand_hosts
 from samescore._errors import InputError
 
@@ -161,7 +161,7 @@ def test_repeats_in_a_task_list_are_spelled_out():
 
 
 @pytest.mark.parametrize(
-    ("env", "seat"),
+    ("env", "ranks"),
     [
         ({"LOCAL_RANK": "1", "WORLD_SIZE": "2", "NODE_RANK": "0"}, (1, 1)),  # Lightning, while it runs
         ({"LOCAL_RANK": "1"}, (1, 1)),  # and afterwards
@@ -170,8 +170,8 @@ def test_repeats_in_a_task_list_are_spelled_out():
         ({}, (0, 0)),
     ],
 )
-def test_a_device_can_be_chosen_in_the_processes_that_lightning_starts(env, seat):
-    assert detect_seat(env) == seat
+def test_a_device_can_be_chosen_in_the_processes_that_lightning_starts(env, ranks):
+    assert detect_ranks(env) == ranks
 
 
 @pytest.mark.parametrize("name", ["PMIX_RANK", "LOCAL_RANK"])

@@ -107,15 +107,15 @@ def test_a_rank_that_polls_a_store_reads_a_count_and_not_all_names():
     store.set("samescore/1/0", str(size - 2))
     store.set("samescore/1/0/names", "".join(f"{rank} " for rank in range(2, size)))
     first, second = (StoreBarrier(Store(), rank, range(size)) for rank in range(2))
-    attendance = first.open("0")
-    first.sign("0", None)
+    arrivals = first.open("0")
+    first.arrive("0", None)
     second.open("0")
-    second.sign("0", Failure(1, "OSError", "disk full"))
-    while not attendance.everyone:
-        assert attendance.changed.wait(60)
+    second.arrive("0", Failure(1, "OSError", "disk full"))
+    while not arrivals.everyone:
+        assert arrivals.changed.wait(60)
     for barrier in (first, second):
         barrier.close("0")
-    assert attendance.failure == Failure(1, "OSError", "disk full")
+    assert arrivals.failure == Failure(1, "OSError", "disk full")
     assert max(map(len, read)) < 100
 
 

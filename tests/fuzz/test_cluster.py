@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from hypothesis import strategies as st
 
-from samescore._cluster import detect, detect_seat
+from samescore._cluster import detect, detect_ranks
 from samescore._cluster.hostlist import expand_counts, expand_hosts
 from samescore._errors import InputError
 from tests.cluster.test_detect import BATCH, HYDRA, JSRUN, OPENMPI, RANKS, STEP, TORCHRUN
@@ -116,7 +116,7 @@ def environments(draw):
 @fuzz(100, environments())
 def test_any_environment_gives_a_possible_place_or_names_a_variable(env):
     try:
-        launch, (rank, local_rank) = detect(env), detect_seat(env)
+        launch, (rank, local_rank) = detect(env), detect_ranks(env)
     except InputError as error:
         problem = str(error)
     else:

@@ -1,15 +1,15 @@
-"""Who am I: the launcher that started this process, its rank, its device and its share of the CPUs."""
+"""The launcher that started this process, its rank, its device and its share of the CPUs."""
 
 from samescore._cluster.cpus import thread_environment, usable_cpus
 from samescore._cluster.devices import mask_for_child, visible_devices
 from samescore._cluster.launch import Launch
-from samescore._cluster.launchers import detect, detect_seat
+from samescore._cluster.launchers import detect, detect_ranks
 from samescore._cluster.notices import log
 
 __all__ = [
     "Launch",
     "detect",
-    "detect_seat",
+    "detect_ranks",
     "log",
     "mask_for_child",
     "thread_environment",

@@ -30,7 +30,7 @@ def thread_environment(threads: int) -> dict[str, str]:
 
 
 def fix_threads(threads: int) -> None:
-    """In this process. Libraries that load later read the variables; NumPy's BLAS has loaded already."""
+    """Set this process's thread count: by variables for libraries not yet loaded, and directly for BLAS."""
     from threadpoolctl import threadpool_limits
 
     os.environ.update(thread_environment(threads))

@@ -1,4 +1,4 @@
-"""The look at this machine's GPUs that `devices` decides on."""
+"""Detects this machine's GPUs, for `devices` to choose from."""
 
 import os
 import socket
@@ -32,7 +32,7 @@ def probe() -> Hardware:
 
 
 def pick_device(request: str, local_rank: int) -> Choice:
-    """Decide on this machine. Importing torch takes seconds, so it is left out where it cannot matter."""
+    """Choose a device on this machine, without the slow import of torch where that cannot matter."""
     request = checked_request(request)
     may_have_gpu = sys.platform != "linux" or "torch" in sys.modules or has_driver() or allotment(os.environ)
     needs_torch = request != "cpu" and (request != "auto" or may_have_gpu)
@@ -40,7 +40,7 @@ def pick_device(request: str, local_rank: int) -> Choice:
 
 
 def announce(request: str, choice: Choice, rank: int) -> None:
-    """Say what "auto" came to. Only rank 0 speaks, unless a GPU goes unused."""
+    """Log the device that "auto" chose. Only rank 0 logs it, unless a GPU goes unused."""
     if choice.warning:
         warnings.warn(choice.warning, RuntimeWarning, stacklevel=3)
     elif request == "auto" and rank == 0:

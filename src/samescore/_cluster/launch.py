@@ -29,7 +29,7 @@ class Launch:
     address: str | None = None
     """The host of rank 0."""
     port: int | None = None
-    seat: int | None = None
+    node_order: int | None = None
     """Set where rank 0 need not be at `address`: this task's number when counted host by host."""
     job: str | None = None
     """A name that the ranks of this launch share, and no other launch does."""

@@ -1,4 +1,4 @@
-"""The waiting in an exchange: no wait outlasts a lost rank or the deadline, and each says whom it is for."""
+"""Waiting in an exchange. A wait ends when a rank is lost or the deadline passes, and names the missing rank."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from typing import TypeVar
 from samescore._cluster import log
 from samescore._comm.communicator import Communicator, Transport
 from samescore._comm.failure import Failure
-from samescore._comm.liveness.barrier import Attendance, Barrier, StoreBarrier
+from samescore._comm.liveness.barrier import Arrivals, Barrier, StoreBarrier
 from samescore._comm.liveness.exit import prepare_exit
 from samescore._comm.liveness.heartbeat import Heartbeat
 from samescore._comm.world import current_session
@@ -26,7 +26,7 @@ _E = TypeVar("_E", bound=BaseException)
 # All in seconds.
 NOTICE_EVERY = 30.0
 _LINGER = 10.0  # A failed rank stays this long for the others to hear of it, since its exit may end the job.
-_NEWS_DELAY = 3.0  # A broken connection can be felt this much sooner than the heartbeat explains it.
+_HEARTBEAT_DELAY = 3.0  # A broken connection can be felt this much sooner than the heartbeat explains it.
 _LEAST_FOR_COMBINING = 1800.0  # The deadline is for ranks that never come, and not for rank 0 at its work.
 
 _BROKEN_CONNECTION = re.compile(r"gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
@@ -34,7 +34,7 @@ _BROKEN_CONNECTION = re.compile(r"gloo|nccl|connection (closed|reset)|broken pip
 
 @dataclass(eq=False)
 class History:
-    """What lasts from one exchange to the next among the same ranks."""
+    """The state that a group of ranks keeps between exchanges."""
 
     members: Sequence[int]
     barrier: Barrier | None = None
@@ -77,7 +77,7 @@ def _new_history(comm: Communicator, heartbeat: Heartbeat | None) -> History:
 
 
 class Collective:
-    """One rank's passage through one exchange."""
+    """One exchange, as one rank takes part in it."""
 
     def __init__(self, comm: Communicator, deadline: float) -> None:
         self.comm = comm
@@ -92,8 +92,8 @@ class Collective:
         self._name: str = (f"{self._outer._name}." if self._outer else "") + str(counter.count)
         counter.count += 1
         self.count: int = 0
-        self._attendance = history.barrier.open(self._name) if history.barrier else Attendance()
-        self._signed = False
+        self._arrivals = history.barrier.open(self._name) if history.barrier else Arrivals()
+        self._arrived = False
         self._verdict: RankError | None = None
 
     def __enter__(self) -> "Collective":
@@ -105,8 +105,8 @@ class Collective:
         history.open.pop()
         if error is not None and not isinstance(error, Exception):
             self._give_up(error)
-        if not self._signed:
-            self._sign(None)
+        if not self._arrived:
+            self._arrive(None)
         if history.barrier:
             history.barrier.close(self._name)
         if history.heartbeat and not history.broken and not self._outer:
@@ -114,9 +114,9 @@ class Collective:
 
     @contextlib.contextmanager
     def at_work(self) -> Iterator[None]:
-        """Around the contribution, during which the heartbeat may have to end a rank that is stuck."""
+        """Mark this rank's own work, during which the heartbeat may end it if it is stuck on a lost peer."""
         at_work = self._history.heartbeat.at_work if self._history.heartbeat else []
-        at_work.append(self._doom)
+        at_work.append(self._why_stuck)
         try:
             yield
         finally:
@@ -125,42 +125,42 @@ class Collective:
     def check(self) -> None:
         """Raise if a peer has failed or is gone."""
         collective: Collective | None = self
-        while collective and not collective._attendance.failure:
+        while collective and not collective._arrivals.failure:
             collective = collective._outer
-        if collective and (failure := collective._attendance.failure):
+        if collective and (failure := collective._arrivals.failure):
             collective._verdict = self._verdict = failure.for_peers()
             raise self._break(self._verdict) if failure.final else self._verdict
         if loss := self._loss():
             raise self._break(RankError(loss))
-        if self._attendance.unreachable and 0 in self._history.members and not self._attendance.everyone:
+        if self._arrivals.unreachable and 0 in self._history.members and not self._arrivals.everyone:
             raise self._break(RankError("rank 0 has exited or died: the group's store on its host is gone."))
 
     def blame_peer_for(self, error: Exception) -> None:
-        """Raise the reason, if `error` only echoes a peer's end, as when a model's own collective breaks."""
+        """Raise a peer's failure if it caused `error`, as when a model's own collective breaks."""
         if not isinstance(error, SameScoreError) and _BROKEN_CONNECTION.search(str(error)):
-            self._await_news()
+            self._await_heartbeat()
 
-    def excuse(self, failure: Failure) -> bool:
-        """Tell the others that this rank has failed. False if that takes the collectives."""
+    def report_failure(self, failure: Failure) -> bool:
+        """Report this rank's failure through the barrier. Returns False if the collectives must carry it."""
         if self._verdict or self._history.broken:
             return True
-        if not self._history.barrier or self._attendance.unreachable:
+        if not self._history.barrier or self._arrivals.unreachable:
             return False
-        self._sign(failure)
-        attendance = self._attendance
+        self._arrive(failure)
+        arrivals = self._arrivals
         for waited in self._ticks():
-            if attendance.everyone or attendance.unreachable or self._loss():
+            if arrivals.everyone or arrivals.unreachable or self._loss():
                 break
             if waited > min(self._deadline, _LINGER):
                 break
         self._keep_store_up()
         return True
 
-    def attend(self) -> None:
-        """Sign the barrier, and wait until every rank has."""
+    def await_all(self) -> None:
+        """Arrive at the barrier, and wait until every rank has."""
         if self._history.barrier:
-            self._sign(None)
-            self._wait(lambda: self._attendance.everyone or self._attendance.unreachable)
+            self._arrive(None)
+            self._wait(lambda: self._arrivals.everyone or self._arrivals.unreachable)
         self.check()
 
     def gather(self, message: bytes) -> list[bytes] | None:
@@ -168,14 +168,14 @@ class Collective:
         if not self._history.barrier:
             # Only so can the others tell a rank that never came from a rank 0 that takes long to combine.
             self.broadcast(b"\0" if self.comm.rank == 0 else None)
-        self._attendance.everyone = True
+        self._arrivals.everyone = True
         return None if messages is None else list(messages)
 
     def broadcast(self, message: bytes | None) -> bytes:
         return bytes(self._collective(lambda: self.comm.broadcast(message)))
 
     def _collective(self, call: Callable[[], _T]) -> _T:
-        """No transport lets a blocked call be interrupted, so a thread makes it, which can be left behind."""
+        """Run a collective in a thread, which can be abandoned: no transport can interrupt a blocked call."""
         outcome: list[tuple[_T] | Exception] = []
 
         def run() -> None:
@@ -183,7 +183,7 @@ class Collective:
                 outcome.append((call(),))
             except Exception as error:
                 outcome.append(error)
-            self._attendance.changed.set()
+            self._arrivals.changed.set()
 
         if isinstance(self.comm, Transport) and not self.comm.allows_threads:
             run()
@@ -200,26 +200,26 @@ class Collective:
         result = outcome.pop()
         if not isinstance(result, Exception):
             return result[0]
-        self._await_news()
+        self._await_heartbeat()
         if isinstance(result, RankError):
             raise self._give_up(result)
         message = f"The exchange between the ranks broke off with {type(result).__name__}: {result}"
         raise self._give_up(RankError(message + self._advice())) from result
 
     def _wait(self, done: Callable[[], bool]) -> None:
-        attendance, history = self._attendance, self._history
+        arrivals, history = self._arrivals, self._history
         every = min(NOTICE_EVERY, history.heartbeat.timeout) if history.heartbeat else NOTICE_EVERY
         next_notice = every
         for waited in self._ticks():
             if done():
                 return
             self.check()
-            if attendance.everyone:
+            if arrivals.everyone:
                 limit = math.inf if history.watched else max(self._deadline, _LEAST_FOR_COMBINING)
             else:
-                limit = self._deadline + (_NEWS_DELAY if history.barrier and not attendance.absent else 0)
+                limit = self._deadline + (_HEARTBEAT_DELAY if history.barrier and not arrivals.absent else 0)
             if waited > limit:
-                seconds = limit if attendance.everyone else self._deadline
+                seconds = limit if arrivals.everyone else self._deadline
                 raise self._give_up(
                     RankError(
                         f"Gave up after {seconds:g} s of waiting for {self._awaited()}. Every rank must "
@@ -230,38 +230,38 @@ class Collective:
             if waited > next_notice:
                 # Each notice comes later than the last, so that hours of waiting do not fill the log.
                 next_notice += min(max(every, waited / 2), 20 * NOTICE_EVERY)
-                if attendance.spokesman if attendance.absent else self.comm.rank < 2:
+                if arrivals.is_reporter if arrivals.absent else self.comm.rank < 2:
                     log.warning(
                         f"rank {self.own_number} has been waiting {waited:.0f} s for {self._awaited()}."
                     )
 
     def _ticks(self) -> Iterator[float]:
-        """The seconds waited so far: at once, whenever there is news, and else ten times a second."""
+        """Yield the seconds waited so far: at once, on every change, and otherwise ten times a second."""
         start = time.monotonic()
         while True:
-            self._attendance.changed.clear()
+            self._arrivals.changed.clear()
             yield time.monotonic() - start
-            self._attendance.changed.wait(0.1)
+            self._arrivals.changed.wait(0.1)
 
-    def _await_news(self) -> None:
+    def _await_heartbeat(self) -> None:
         for waited in self._ticks():
             self.check()
-            if waited > _NEWS_DELAY or not (self._history.barrier or self._history.heartbeat):
+            if waited > _HEARTBEAT_DELAY or not (self._history.barrier or self._history.heartbeat):
                 return
 
     def _awaited(self) -> str:
-        if self._attendance.everyone:
+        if self._arrivals.everyone:
             return "rank 0 to combine the results" if self.comm.rank else "the results to travel"
-        if self._attendance.absent:
-            return self._attendance.absent
+        if self._arrivals.absent:
+            return self._arrivals.absent
         if self.comm.size == 2:
             return f"rank {self._history.members[1 - self.comm.rank]}"
-        if self._history.barrier and not self._attendance.unreachable:
+        if self._history.barrier and not self._arrivals.unreachable:
             return "rank 0, whose host does not answer"
         return f"one of the other {self.comm.size - 1} ranks"
 
     def _advice(self) -> str:
-        if self._history.heartbeat or self._attendance.absent:
+        if self._history.heartbeat or self._arrivals.absent:
             return ""
         return " To have a dead or absent rank named, call samescore.init() on every rank first."
 
@@ -269,17 +269,17 @@ class Collective:
         history = self._history
         return history.heartbeat.loss(history.group, history.members) if history.heartbeat else None
 
-    def _doom(self) -> str | None:
-        """Why a collective of the model's own would never end."""
-        failure, heartbeat = self._attendance.failure, self._history.heartbeat
+    def _why_stuck(self) -> str | None:
+        """Why the model's own collectives can never finish, or None."""
+        failure, heartbeat = self._arrivals.failure, self._history.heartbeat
         if failure and heartbeat and failure.rank in heartbeat.gone:
             return str(failure.for_peers())
         return self._loss()
 
-    def _sign(self, failure: Failure | None) -> None:
-        self._signed = True
+    def _arrive(self, failure: Failure | None) -> None:
+        self._arrived = True
         if self._history.barrier:
-            self._history.barrier.sign(self._name, failure)
+            self._history.barrier.arrive(self._name, failure)
 
     def _break(self, error: RankError) -> RankError:
         self._history.broken = self._history.broken or str(error)
@@ -287,10 +287,10 @@ class Collective:
         return error
 
     def _give_up(self, error: _E) -> _E:
-        """Leave half-way, and tell those who wait or come later."""
+        """Abandon the exchange, and report that to the ranks that wait or arrive later."""
         self._history.broken = self._history.broken or str(error) or type(error).__name__
         prepare_exit(stuck=False)
-        self._sign(Failure.of(error, self.own_number, final=True))
+        self._arrive(Failure.of(error, self.own_number, final=True))
         self._keep_store_up()
         return error
 

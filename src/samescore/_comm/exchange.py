@@ -45,13 +45,13 @@ def exchange(
         except Exception as error:
             collective.blame_peer_for(error)
             failure = Failure.of(error, collective.own_number)
-            if not collective.excuse(failure):
+            if not collective.report_failure(failure):
                 # This rank's own error says more than any that the attempt to pass it on may meet.
                 with contextlib.suppress(Exception):
-                    _converse(collective, _FAILED + failure.encode().encode(), combine)
+                    _gather_and_broadcast(collective, _FAILED + failure.encode().encode(), combine)
             raise
-        collective.attend()
-        return _converse(collective, message, combine)
+        collective.await_all()
+        return _gather_and_broadcast(collective, message, combine)
 
 
 def check_peers(comm: Communicator) -> None:
@@ -65,7 +65,9 @@ def has_heartbeat(comm: Communicator) -> bool:
     return comm.size == 1 or history_of(comm).watched
 
 
-def _converse(collective: Collective, message: bytes, combine: Callable[[list[bytes]], bytes]) -> bytes:
+def _gather_and_broadcast(
+    collective: Collective, message: bytes, combine: Callable[[list[bytes]], bytes]
+) -> bytes:
     messages = collective.gather(message)
     if collective.comm.rank == 0:
         try:

@@ -4,7 +4,7 @@ import os
 import weakref
 from dataclasses import dataclass, field
 
-from samescore._cluster import Launch, detect_seat
+from samescore._cluster import Launch, detect_ranks
 from samescore._cluster.devices import checked_request
 from samescore._cluster.hardware import announce, pick_device
 from samescore._comm.communicator import Transport
@@ -43,7 +43,7 @@ _session: Session | None = None
 
 
 def current_session() -> Session | None:
-    """A forked child inherits its parent's session, but is no rank."""
+    """What `init` started, or None in a forked child, which inherits it but is not a rank."""
     return _session if _session and _session.pid == os.getpid() else None
 
 
@@ -70,7 +70,7 @@ def choose_device(request: str) -> str:
     world = current_world()
     if world and request in ("auto", world.device, world.device.partition(":")[0]):
         return world.device
-    rank, local_rank = (world.rank, world.local_rank) if world else detect_seat()
+    rank, local_rank = (world.rank, world.local_rank) if world else detect_ranks()
     choice = pick_device(request, local_rank)
     announce(request, choice, rank)
     return choice.device

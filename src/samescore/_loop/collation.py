@@ -61,7 +61,7 @@ def moved(batch: Any, device: str) -> Any:
 
 
 def await_collectives(output: Any) -> None:
-    """A tensor-parallel layer ends its collective when its output is first read. Till then torch holds on to both."""
+    """Wait for a tensor-parallel layer's collective, which otherwise holds its output until that is read."""
     _map(output, lambda leaf: leaf.wait() if type(leaf).__name__ == "AsyncCollectiveTensor" else leaf)
 
 
@@ -72,7 +72,7 @@ def _as_tensor(leaf: Any) -> Any:
 
 
 def _part(column: Sequence[Any]) -> Any:
-    """One place of a tuple. A mapping there is a model's keyword arguments, or a set of columns."""
+    """Collate one position of a tuple. A mapping there holds keyword arguments, or columns."""
     return stack(column) if isinstance(column[0], Mapping) and _is_regular(column) else _column(column)
 
 

@@ -133,7 +133,7 @@ def evaluate(
 
 
 def patience(comm: Communicator) -> float:
-    """How long to wait for a rank that is at work: for as long as a heartbeat shows that it lives."""
+    """The deadline for waiting on a busy rank. There is none while a heartbeat shows that it is alive."""
     return math.inf if has_heartbeat(comm) else DEADLINE
 
 

@@ -130,7 +130,7 @@ def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
 
 
 def _read_all(messages: list[bytes]) -> list[dict[str | None, _Share]]:
-    """Empties the list."""
+    """Decode each rank's message, and free it by removing it from the list."""
     messages.reverse()
     return [_read_shares(rank, messages.pop()) for rank in range(len(messages))]
 

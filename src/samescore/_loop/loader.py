@@ -32,7 +32,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Loading:
-    """How batches are made, and for whom."""
+    """The batch size, collate function and shard of a loader."""
 
     batch_size: int
     collate: Collate
@@ -76,14 +76,14 @@ class Indexed:
         return Loaded(indices, self._how.collate(_items(self._dataset, indices)), is_filler)
 
     def _fingerprint(self) -> int | None:
-        """A few items give away a dataset that was split by rank already, or is listed in another order."""
+        """A checksum of a few items, which detects a dataset that is already split by rank, or is in another order."""
         places = sorted({0, self.length // 2, self.length - 1})
         first, again = (_checksum(_items(self._dataset, places), 0) for _ in range(2))
         return first if first == again else None
 
 
 def _items(dataset: Any, indices: list[int]) -> list[Any]:
-    """By position. A data frame's items are its rows as mappings, where its own `[]` would give columns."""
+    """The items by position. A data frame's items are its rows as mappings, not its columns."""
     items: list[Any]
     if hasattr(dataset, "iloc"):  # pandas
         items = (
@@ -211,7 +211,7 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _checksum(item: Any, running: int) -> int:
-    """Of the text and the numbers in an item. Other objects add nothing."""
+    """A checksum of the text and the numbers in an item. Other objects are ignored."""
     if isinstance(item, str | bytes | int | float | np.generic):
         return zlib.crc32(ascii(item).encode(), running)
     if is_array(item):

@@ -65,7 +65,7 @@ def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
 
 
 def _current(device: str) -> contextlib.AbstractContextManager[Any]:
-    """Pinned memory and a bare `.cuda()` go by the current GPU, which without `init` is GPU 0 on every rank."""
+    """Make the device the current GPU, which pinned memory and a bare `.cuda()` use."""
     torch = sys.modules.get("torch")
     if torch is None or not device.startswith("cuda:") or not torch.cuda.is_available():
         return contextlib.nullcontext()

@@ -32,12 +32,12 @@ def detect(env: Mapping[str, str] | None = None) -> Launch:
     return Launch(launcher="local", reason="no launcher's variables are set", notice=notice)
 
 
-def detect_seat(env: Mapping[str, str] | None = None) -> tuple[int, int]:
+def detect_ranks(env: Mapping[str, str] | None = None) -> tuple[int, int]:
     """The rank and the local rank, for a process that needs a device but does not have to meet the others.
 
     Lightning starts its own processes with LOCAL_RANK but without RANK, which is enough for that.
 
-    >>> detect_seat({"LOCAL_RANK": "1", "WORLD_SIZE": "2"})
+    >>> detect_ranks({"LOCAL_RANK": "1", "WORLD_SIZE": "2"})
     (1, 1)
     """
     variables = Variables(os.environ if env is None else env)
@@ -48,7 +48,7 @@ def detect_seat(env: Mapping[str, str] | None = None) -> tuple[int, int]:
 
 
 def _stray_rank(variables: Variables) -> str | None:
-    """A rank without a size, as from a launcher that is not known here. Alone, the score is right but slow to come."""
+    """A notice about a rank without a size, as an unknown launcher sets: each process would do all the work."""
     name = next(
         (name for name in ("PMIX_RANK", "LOCAL_RANK") if variables.get(name) not in (None, "0")), None
     )

@@ -44,7 +44,7 @@ def read(variables: Variables) -> Launch | None:
         local_size=local_size,
         address=hosts[0] if hosts else None,
         port=derived_port(job, step) if job else None,
-        seat=tasks_before + (local_rank or 0) if arbitrary else None,
+        node_order=tasks_before + (local_rank or 0) if arbitrary else None,
         job=f"slurm-{job}.{step}" if job else None,
     )
 

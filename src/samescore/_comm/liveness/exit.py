@@ -17,7 +17,7 @@ def prepare_exit(*, stuck: bool) -> None:
     """Note that the ranks are out of step, and whether a thread was left behind in a collective."""
     global _owner, _stuck
     if _owner is None:
-        atexit.register(_escape)
+        atexit.register(_force_exit)
     _owner, _stuck = os.getpid(), _stuck or stuck
 
 
@@ -25,7 +25,7 @@ def out_of_step() -> bool:
     return _owner is not None
 
 
-def _escape() -> None:
+def _force_exit() -> None:
     if _owner != os.getpid():
         return
     mpi = sys.modules.get("mpi4py.MPI")

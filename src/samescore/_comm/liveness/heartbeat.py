@@ -15,7 +15,7 @@ from typing import Any
 
 from samescore._cluster import log
 from samescore._comm.failure import Failure, name_ranks
-from samescore._comm.liveness.barrier import Attendance
+from samescore._comm.liveness.barrier import Arrivals
 
 _SHORTEST_GRACE = 10.0
 
@@ -44,10 +44,10 @@ class Heartbeat:
         self.finished: Counter[str] = Counter()
         self.at_work: list[Callable[[], str | None]] = []
         """For each contribution that is being worked on, a function that says what has doomed it."""
-        self._pages: dict[str, Attendance] = {}
+        self._watches: dict[str, Arrivals] = {}
         self._leaving = False
         self._worker = worker
-        self._doom: Callable[[], str | None] | None = None
+        self._why_stuck: Callable[[], str | None] | None = None
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
         descriptors = [peer.fileno() for peer in peers]
@@ -68,22 +68,22 @@ class Heartbeat:
             connection.close()
         threading.Thread(target=self._listen, name="samescore-heartbeat", daemon=True).start()
 
-    def open(self, name: str) -> Attendance:
-        return self._pages.setdefault(name, Attendance())
+    def open(self, name: str) -> Arrivals:
+        return self._watches.setdefault(name, Arrivals())
 
-    def sign(self, name: str, failure: Failure | None) -> None:
+    def arrive(self, name: str, failure: Failure | None) -> None:
         self._send("sign", name, self.rank, failure.encode() if failure else None)
 
     def close(self, name: str) -> None:
-        self._pages.pop(name, None)
+        self._watches.pop(name, None)
 
     def finish(self, group: str) -> None:
-        """Count an exchange as over for this rank, so that its exit from now on alarms nobody still in it."""
+        """Mark an exchange as finished, so that this rank may exit without failing the ranks still in it."""
         self.finished[group] += 1
         self._send("finished", group, self.finished[group])
 
     def loss(self, group: str, members: Collection[int]) -> str | None:
-        """The first member that went without finishing the group's present exchange, and why."""
+        """The first rank that was lost before it finished the group's current exchange, and why."""
         for rank, (reason, finished) in list(self.gone.items()):
             if rank in members and finished.get(group, 0) <= self.finished[group]:
                 return f"rank {rank} {reason}."
@@ -112,17 +112,17 @@ class Heartbeat:
         match message:
             case ["failed", name, failure]:
                 self.open(name).failure = self.open(name).failure or Failure.decode(failure)
-            case ["everyone", name] if page := self._pages.get(name):
-                page.everyone = True
-            case ["absent", name, ranks, total, lowest] if page := self._pages.get(name):
-                page.absent, page.spokesman = name_ranks(ranks, total), lowest == self.rank
+            case ["everyone", name] if watch := self._watches.get(name):
+                watch.everyone = True
+            case ["absent", name, ranks, total, lowest] if watch := self._watches.get(name):
+                watch.absent, watch.is_reporter = name_ranks(ranks, total), lowest == self.rank
             case ["gone", ranks, reason, finished]:
                 first = not self.gone
                 for rank in ranks:
                     self.gone.setdefault(rank, (reason, finished))
                 self._react(ranks[0], reason, first=first)
-        for attendance in list(self._pages.values()):
-            attendance.changed.set()
+        for arrivals in list(self._watches.values()):
+            arrivals.changed.set()
 
     def _react(self, rank: int, reason: str, *, first: bool) -> None:
         doom = next(iter(self.at_work), None)
@@ -131,12 +131,12 @@ class Heartbeat:
         sudden = reason.startswith("is frozen") or (doomed and reason.startswith("died"))
         if sudden and first and self.rank == int(rank == 0) and not self._worker:
             log.warning(f"rank {rank} {reason}.")
-        if doom and doomed and doom != self._doom:
-            self._doom = doom
+        if doom and doomed and doom != self._why_stuck:
+            self._why_stuck = doom
             threading.Thread(target=self._end_if_stuck, args=(doom,), daemon=True).start()
 
     def _end_if_stuck(self, doom: Callable[[], str | None]) -> None:
-        """A rank that waits for a lost peer inside the model's own collective cannot be made to raise."""
+        """Exit if this rank is blocked on a lost peer in the model's own collective, where it cannot raise."""
         reason, grace = doom(), max(self.timeout, _SHORTEST_GRACE)
         time.sleep(grace)
         if doom in self.at_work:

@@ -198,7 +198,7 @@ class _Watchdog:
         self.end = self.end or reason
 
     def hang_up(self) -> None:
-        """Closing on unread beats would reset a connection and lose our last words, so read to the end."""
+        """Read to the end before closing, since closing with unread data resets the connection."""
         end = time.monotonic() + 0.5
         for link in self.peers:
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""What ranks settle once they can talk: who shares a host, the heartbeat, and the torch group."""
+"""What ranks agree on after they connect: who shares a host, the heartbeat, and the torch group."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class Handshake:
     patience: float
 
     def agree(self, tell: Callable[[], Any], conclude: Callable[[list[Any]], Any] = _first) -> Any:
-        """On every rank, what rank 0 concludes from what all have to tell. An error on one reaches all."""
+        """Gather a value from each rank, reduce them on rank 0, and broadcast that. An error reaches all ranks."""
         reply = exchange(
             self.comm,
             lambda: json.dumps(tell()).encode(),
@@ -48,7 +48,7 @@ class Handshake:
         masks = {rank: int(mask, 16) for rank, (other, mask) in enumerate(told) if other == host}
         on_host = [[cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1] for mask in masks.values()]
         local_rank = self.launch.local_rank
-        address = self.launch.address if self.launch.seat is None else None
+        address = self.launch.address if self.launch.node_order is None else None
         return (
             list(masks).index(self.comm.rank) if local_rank is None else local_rank,
             cpus.share(mine, on_host, cpus.quota(), os.environ),

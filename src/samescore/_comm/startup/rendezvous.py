@@ -1,4 +1,4 @@
-"""First contact: from what the launcher and the caller say to a transport between the ranks."""
+"""The rendezvous: the launcher's variables and the caller's arguments give a transport between the ranks."""
 
 import contextlib
 import importlib
@@ -29,7 +29,7 @@ _served: dict[int, Any] = {}
 def plan(
     env: Mapping[str, str], init_method: str | None, rank: int | None, size: int | None
 ) -> tuple[Launch, str | None]:
-    """The launch with the caller's arguments laid over it, and the path of a file to meet in, if any.
+    """The launch as the caller's arguments override it, and the path of the rendezvous file, if any.
 
     >>> launch, _ = plan({}, "tcp://node7:2345", 1, 4)
     >>> launch.rank, launch.size, launch.address, launch.port
@@ -51,7 +51,7 @@ def plan(
             address = port = None
         if not address or not port:
             raise InputError(f"init_method is {init_method!r}, but needs a host and a port: tcp://HOST:PORT.")
-        launch = replace(launch, address=address, port=port, seat=None)
+        launch = replace(launch, address=address, port=port, node_order=None)
     if url.scheme == "file" and (not url.path or url.netloc):
         raise InputError(f"init_method is {init_method!r}, but needs an absolute path: file:///PATH.")
     if url.scheme != "env" and launch.launcher == "local":
@@ -87,7 +87,7 @@ def _with_place(env: Mapping[str, str], given: dict[str, str]) -> Launch:
 
 
 def meet(launch: Launch, path: str | None, patience: float) -> Transport:
-    """Under mpirun, MPI itself if it is in use or needed. Else torch's store, or failing that, sockets."""
+    """Connect through MPI under mpirun if it is in use or needed, else through torch's store, else sockets."""
     under_mpi = launch.launcher in _MPI_LAUNCHERS
     if path is None and under_mpi:
         if "mpi4py.MPI" in sys.modules or launch.address is None or launch.port is None:
@@ -105,7 +105,7 @@ def meet(launch: Launch, path: str | None, patience: float) -> Transport:
             f"This is rank {launch.rank} of {launch.size} ({launch.reason}), but {missing} is not set. Set "
             f"MASTER_ADDR to the host of rank 0 and MASTER_PORT to a free port there, or {other_way}."
         )
-    if path is None and launch.seat is not None and launch.size > 1:
+    if path is None and launch.node_order is not None and launch.size > 1:
         launch = replace(launch, address=_host_of_rank_0(launch, patience))
     if (path or not under_mpi or sys.modules.get("torch")) and _has_torch():
         return StoreTransport(open_store(launch, path, patience), launch.rank, launch.size)
@@ -158,9 +158,9 @@ def _sockets(launch: Launch, patience: float) -> SocketTransport:
 
 def _host_of_rank_0(launch: Launch, patience: float) -> str:
     """Meet on the first host, to learn which one holds rank 0."""
-    with contextlib.closing(_sockets(replace(launch, rank=launch.seat or 0), patience)) as seats:
-        hosts = seats.gather(socket.gethostname().encode() if launch.rank == 0 else b"")
-        return seats.broadcast(b"".join(hosts) if hosts else None).decode()
+    with contextlib.closing(_sockets(replace(launch, rank=launch.node_order or 0), patience)) as connections:
+        hosts = connections.gather(socket.gethostname().encode() if launch.rank == 0 else b"")
+        return connections.broadcast(b"".join(hosts) if hosts else None).decode()
 
 
 def _has_torch() -> bool:

@@ -140,14 +140,14 @@ def _backend_for(told: list[tuple[str | None, bool]]) -> tuple[str, str, bool, b
 
 
 def _still_joined(session: Session) -> bool:
-    """False for one process, which can start afresh, and after the user has destroyed the group."""
+    """Whether the ranks are still connected. False for one process, and after the user destroyed the group."""
     if session.group is not None:
         return default_group() is not None and session.group() is default_group()
     return not isinstance(session.transport, Local)
 
 
 def _may_start_group(launch: Launch, path: str | None) -> bool:
-    """A script that calls torch.distributed itself should also work on a single rank of torchrun."""
+    """Whether to start a group of one rank, so that a script's own torch.distributed calls work."""
     return sys.modules.get("torch") is not None and (path is not None or launch.port is not None)
 
 
@@ -176,7 +176,7 @@ def _adopted(rank: int | None, size: int | None) -> Launch | None:
 
 
 def _device_of_group(request: str) -> str:
-    """Whoever started a group on GPUs has chosen them, and NCCL cannot move."""
+    """The GPU that an existing group uses, since an NCCL group cannot move to another."""
     import torch
 
     if request in ("auto", "cuda"):

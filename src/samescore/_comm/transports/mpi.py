@@ -51,7 +51,7 @@ class MpiTransport(ArrayTransport):
 
 
 def _refuse_lone_worlds(vendor: str) -> None:
-    """An MPI library that does not understand its launcher silently makes each rank a world of its own."""
+    """Raise if MPI did not understand its launcher, and so made each rank a world of size 1."""
     launch: Launch | None = None
     with contextlib.suppress(InputError):
         launch = detect()

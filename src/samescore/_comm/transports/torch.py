@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from samescore._cluster import detect_seat
+from samescore._cluster import detect_ranks
 from samescore._comm.transports.arrays import ArrayTransport, Bytes, split
 from samescore._comm.world import current_world
 from samescore._errors import InputError
@@ -92,5 +92,5 @@ def _staging_device(backends: str, group: Any) -> str:
         return world.device
     accelerator = getattr(torch, kinds[0])
     # Device 0 is also what a script gets that never set one, and NCCL refuses two ranks on one GPU.
-    index = accelerator.current_device() or detect_seat()[1] % accelerator.device_count()
+    index = accelerator.current_device() or detect_ranks()[1] % accelerator.device_count()
     return f"{kinds[0]}:{index}"
