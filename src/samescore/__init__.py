@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from samescore import metrics, scorers
     from samescore._cluster.place import detect
     from samescore._comm import Communicator, World, init
-    from samescore._engine.metric import Metric
+    from samescore._engine.metric import Metric, Score
     from samescore._engine.scorer import Scorer
     from samescore._engine.state import State
     from samescore._loop.evaluate import evaluate
@@ -35,6 +35,7 @@ __all__ = [
     "Result",
     "Rows",
     "SameScoreError",
+    "Score",
     "Scorer",
     "ShardSampler",
     "State",
