@@ -104,7 +104,7 @@ class TorchMetric(BuiltIn):
         }
 
     def _restored(self, column: np.ndarray) -> Any:
-        if column.dtype.kind == "U":
+        if is_text(column):
             return [json.loads(sample) for sample in column]
         return _torch.from_numpy(column).to(self._device)
 
@@ -123,7 +123,7 @@ class _Arguments(Measurement):
 def _column(batch: Batch, name: str) -> Any:
     column = batch.given(name)
     if is_text(column):
-        return np.array([json.dumps(sample, ensure_ascii=False) for sample in listed(column)])
+        return np.array([json.dumps(sample, ensure_ascii=False) for sample in listed(column)], object)
     array = batch.array(name)
     batch.refuse_nan(name, array)
     return array
