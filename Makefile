@@ -50,18 +50,18 @@ test-frameworks:
 	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/comm/launch/test_communicators.py
 
 # COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
-test-upstream: $(VENV)/.development .venv-lm-eval/.ready
+test-upstream: $(VENV)/.development
 	$(PYTHON) -m venv .venv-comet
 	.venv-comet/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 transformers==4.57.6 \
 	  pytorch-lightning==2.6.6 bert-score==0.3.13 setuptools==80.9.0
-	$(BIN)/pytest -m upstream tests/scorers tests/models/test_real.py
+	$(BIN)/pytest -m upstream tests/scorers tests/models/hf/test_real.py
 
 # PyPI's torchvision does not import beside a CPU build of torch, and conda-forge has a pair that does.
 test-timm:
 	micromamba create --yes --quiet --prefix ./.venv-timm --channel conda-forge --override-channels \
 	  python=3.11 pip pytorch-cpu=2.13.0 "torchvision=*=cpu*"
 	.venv-timm/bin/pip install --quiet --editable ".[models,timm]" timm==1.0.32 transformers==5.27.1 pytest pytest-timeout
-	.venv-timm/bin/pytest -m upstream tests/models/test_heads.py
+	.venv-timm/bin/pytest -m upstream tests/models/hf/test_heads.py
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check
@@ -74,14 +74,9 @@ format: $(VENV)/.development
 	$(BIN)/ruff format
 
 # ONLY="arrays text" picks modules of benchmarks/, or words in the workloads' titles.
-bench: $(VENV)/.development .venv-lm-eval/.ready
+bench: $(VENV)/.development
 	$(PIP) --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(ONLY)
-
-.venv-lm-eval/.ready: constraints.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --constraint constraints.txt torch transformers accelerate lm-eval
-	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
