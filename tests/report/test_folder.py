@@ -10,10 +10,13 @@ import sacrebleu
 from pyarrow import parquet
 
 import samescore as ss
+from samescore._report.build import build_document
+from samescore._report.document import TABLE, Run
 from samescore._report.entry import Entry
-from samescore._report.folder import TABLE, table_name, write_folder
+from samescore._report.folder import save_results, table_name
 from samescore._report.page import page_of
-from samescore._report.predictions import Predictions
+from samescore._report.samples import SampleTable
+from samescore._specs import resolve
 from tests.catalogue import all_cases
 from tests.metrics.detection.test_files import small, written
 from tests.report.folders import HOSTILE, csv_rows, document, logits_for, table, write_csv, write_lines
@@ -142,8 +145,8 @@ def test_without_named_inputs_a_functions_other_text_columns_are_saved(samescore
 
 @pytest.mark.slow
 def test_any_number_of_workers_writes_the_same_tables(samescore, model):
-    write_lines("out.txt", [f"word {number % 7} {number % 5}" for number in range(2500)])
-    write_lines("ref.txt", [f"word {number % 7} {number % 3}" for number in range(2500)])
+    write_lines("out.txt", [f"word {number % 7} {number % 5}" for number in range(3000)])
+    write_lines("ref.txt", [f"word {number % 7} {number % 3}" for number in range(3000)])
 
     def score(*more):
         return samescore("score", "out.txt", "--references", "ref.txt", "--metrics", "wer", *more)
@@ -253,7 +256,8 @@ def test_every_metric_has_a_table_and_a_page(tmp_path):
         prediction, target, inputs = (*case.data(np.random.default_rng(1)), None)[:3]
         ids, evaluator = np.arange(len(prediction)), ss.Evaluator(case.spec)
         evaluator.add(prediction, target, inputs=inputs, ids=ids)
-        given = Predictions(ids, prediction, target, inputs=inputs or {})
-        entries.append(Entry("model", str(case), "", "test", evaluator.compute(), {}, 1, predictions=given))
-    write_folder(tmp_path, entries, {"versions": {"samescore": ss.__version__}})
+        samples = SampleTable([metric for _, metric in resolve(case.spec)])
+        samples.add(ids, prediction, target, inputs=inputs)
+        entries.append(Entry("model", str(case), "", "test", evaluator.compute(), {}, 1, samples=samples))
+    save_results(tmp_path, build_document(entries, run=Run()), entries)
     assert page_of(tmp_path).count('<section class="samples">') == len(entries)

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 from scipy.stats import binomtest
 
+from samescore._report.document import TableColumn
 from samescore._report.leaderboard import boards_of
+from samescore._report.reading import read_document
 from samescore._report.sample_selection import Table, select_samples
-from samescore._report.stored import Column, read_document
 from tests.report.folders import FORMAT_1, document, write_csv
 
 LABELS = ["--prediction", "p", "--target", "t", "--metrics", "accuracy", "--out", "out"]
@@ -125,7 +126,7 @@ def test_lower_is_ranked_first_where_it_is_better_and_other_targets_are_another_
 def test_a_page_without_room_for_all_keeps_the_worst_and_the_disputed():
     roles = {"id": "id", "prediction": "prediction", "loss": "score"}
     columns = [
-        Column(name=name, title=name, role=role, higher_is_better=False) for name, role in roles.items()
+        TableColumn(name=name, title=name, role=role, higher_is_better=False) for name, role in roles.items()
     ]
     loss = np.random.default_rng(0).permutation(5000) / 5000
     loss[17] = np.inf

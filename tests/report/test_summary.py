@@ -12,7 +12,8 @@ from markdown_it import MarkdownIt
 
 from samescore._report import terminal
 from samescore._report.page import page_of
-from samescore._report.summary import show_summary, write_summary
+from samescore._report.reading import parse_document
+from samescore._report.summary import show_summary, summary_files
 from tests.report.folders import FORMAT_1, HOSTILE, write_csv
 
 
@@ -74,10 +75,15 @@ def shown(capsys, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(terminal.Screen, "__init__", of_width)
-            show_summary(document)
+            show_summary(parse_document({"format": 1} | document))
         return capsys.readouterr().out
 
     return run
+
+
+def write_summary(folder, document):
+    for name, content in summary_files(parse_document({"format": 1} | document)).items():
+        (folder / name).write_bytes(content)
 
 
 def csv_in(folder):
@@ -187,9 +193,10 @@ def test_users_text_stays_text(shown, tmp_path):
 
 def test_a_stored_run_is_summarised_with_its_slices_and_without_heavy_imports():
     code = f"""
-import json, sys
+import pathlib, sys
+from samescore._report.reading import read_document
 from samescore._report.summary import show_summary
-show_summary(json.load(open({str(FORMAT_1 / "results.json")!r})))
+show_summary(read_document(pathlib.Path({str(FORMAT_1)!r})))
 assert not {{"numba", "pyarrow", "torch", "samescore.metrics"}} & set(sys.modules)
 """
     text = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
@@ -202,7 +209,7 @@ def test_a_result_prints_the_same_from_its_json(samescore, capsys):
     flags = ["--prediction", "p", "--target", "t", "--metrics", "accuracy,mcc,confusion", "--by", "topic"]
     for files in (["a.csv"], ["a.csv", "--baseline", "b.csv"]):
         direct = samescore("score", *files, *flags).out
-        terminal.show(json.loads(samescore("score", *files, *flags, "--json").out)["results"], 1)
+        terminal.show(parse_document(json.loads(samescore("score", *files, *flags, "--json").out)).results, 1)
         assert "undefined" in direct
         assert capsys.readouterr().out == direct
 

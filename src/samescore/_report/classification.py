@@ -1,172 +1,192 @@
-"""What a classifier's predictions show beyond the metrics that were asked for.
+"""Plots and per-sample columns for a classifier, beyond the metrics that were asked for.
 
-They are read by the metrics' own code, under the options that the user gave. What those leave open, such as a
-threshold or whether scores are logits, is not guessed: the plot or column that needs it is left out.
+Predictions are read by the metrics' own code, under the options that the user gave. What those leave open, such as
+a threshold or whether scores are logits, is not guessed: the plot or column that needs it is left out.
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from samescore._engine.batch import Batch
-from samescore._engine.metric import Metric
 from samescore._errors import InputError
-from samescore._report.predictions import Predictions
+from samescore._loop.evaluator import Evaluator
+from samescore._report import document
+from samescore._store.writing import TableBuffer
 from samescore.metrics._classification.agreement import Confusion
-from samescore.metrics._classification.labels import Classifier
 from samescore.metrics._classification.ranking import Auroc, Ranked, sweep
+from samescore.metrics._rowwise import ScoreType
 from samescore.metrics._uncertainty.calibration import Ece, Reliability
 
 _LARGEST_MATRIX = 24
 _MOST_CONFUSIONS = 12
 _MOST_CURVES = 6
 _POINTS = 200
+#: ROC curves are computed for as many classes at a time as have this many scores together.
+_SCORES_PER_PASS = 4_000_000
 
 
 class Classification:
-    def __init__(self, predictions: Predictions, metrics: Sequence[Metric]) -> None:
-        def stated(option: str, default: Any = None) -> Any:
-            given = (getattr(each, option, default) for each in metrics if isinstance(each, Classifier))
-            return next((value for value in given if value != default), default)
+    """`options` has those of each classification metric. `scores` is what the model is known to give."""
 
-        self._given = predictions
-        self._batch = Batch(predictions.prediction, predictions.target, predictions.inputs)
-        self._scores = stated("scores") or predictions.scores
-        shared = {name: stated(name) for name in ("classes", "ignore_index")} | {
-            "positive": stated("positive", 1)
-        }
+    def __init__(self, options: Sequence[Mapping[str, Any]], scores: ScoreType | None) -> None:
+        def stated(name: str, default: Any = None) -> Any:
+            return next((each[name] for each in options if each.get(name, default) != default), default)
+
+        shared = {"classes": stated("classes"), "ignore_index": stated("ignore_index")}
+        shared["positive"] = stated("positive", 1)
+        self._scores = stated("scores") or scores
         self._confusion = Confusion(threshold=stated("threshold"), **shared)
-        asked = (each for each in metrics if isinstance(each, Ece))
-        self._ece = next(asked, Ece(scores=self._scores, **shared))
+        asked = next((each for each in options if "bins" in each), None)
+        self._ece = Ece(**asked) if asked else Ece(scores=self._scores, **shared)
+        #: These two are dropped at the first batch that they refuse, and so are the ranked scores.
+        self._evaluators = {
+            each.name: Evaluator([each], keep_samples=False) for each in (self._confusion, self._ece)
+        }
+        self._ranked: TableBuffer | None = TableBuffer()
+        self._flags: list[np.ndarray] = []
+        self._weights: list[np.ndarray] = []
+        self._is_binary = False
 
-    @staticmethod
-    def applies(predictions: Predictions, metrics: Sequence[Metric]) -> bool:
-        """Whether each sample has one class."""
-        classifiers = [each for each in metrics if isinstance(each, Classifier)]
-        if not classifiers or any(each.multilabel for each in classifiers):
-            return False
-        return bool(Batch(predictions.target).array("prediction").ndim == 1)
-
-    def plots(self) -> dict[str, Any]:
-        plots = {}
-        for name, plot in {
-            "confusion": self._matrix,
-            "roc": self._roc,
-            "reliability": self._reliability,
-        }.items():
-            with contextlib.suppress(InputError):
-                plots[name] = plot()
-        return plots
-
-    def columns(self) -> dict[str, Any]:
-        """`predicted`, `expected` and `correct`; `confidence` in the predicted class, or else in the positive one;
-        and for two classes `outranked`, the share of the other class that is ranked on the wrong side of the sample.
-        """
+    def add(self, prediction: Any, target: Any, weight: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the batch's columns: the labels `predicted` and `expected`, whether they agree (`correct`), and
+        the `confidence` in the predicted class, or else in the positive one."""
+        batch = Batch(prediction, target, inputs)
+        self._is_binary = bool(batch.array("prediction").ndim == 1 and self._ece.scores)
+        for name, evaluator in list(self._evaluators.items()):
+            try:
+                evaluator.add(prediction, target, weight=weight, inputs=inputs)
+            except InputError:
+                del self._evaluators[name]
+        try:
+            self._rank(batch, weight)
+        except InputError:
+            self._ranked = None
         columns: dict[str, Any] = {}
-        for add in (self._add_labels, self._add_confidence, self._add_outranked):
+        for columns_of in (self._labels, self._confidence):
             with contextlib.suppress(InputError):
-                add(columns)
+                columns |= columns_of(batch)
         return columns
 
-    def _add_labels(self, columns: dict[str, Any]) -> None:
-        reading = self._confusion._reading(self._confusion.threshold)
-        predicted, target, counted = reading(self._batch)
-        counted = np.ones(len(target), bool) if counted is None else counted
-        for name, labels in {"predicted": predicted, "expected": target}.items():
-            names = reading.names(labels.astype(np.int64) if labels.dtype == bool else labels)
-            columns[name] = [
-                each if kept else None for each, kept in zip(names, counted.tolist(), strict=True)
-            ]
-        columns["correct"] = np.where(counted, predicted == target, np.nan)
+    def plots(self) -> document.Plots:
+        return document.Plots(self._matrix(), self._roc(), self._reliability())
 
-    def _add_confidence(self, columns: dict[str, Any]) -> None:
-        if self._ece.scores is None:
-            return
-        reading = self._ece._reading(binary=True)
-        measured = Reliability(reading, self._ece._scale(), 1).measure(self._batch)
-        counted = measured["counts"]._columns["values"][:, 0, 0]
-        confidence = np.where(counted, measured["confidence"]._columns["values"][:, 0], np.nan)
-        if self._is_binary and self._confusion.threshold is not None:
-            positive = self._batch.array("prediction").astype(np.float64) >= self._confusion.threshold
-            confidence = np.where(positive, confidence, 1 - confidence)
-        columns["confidence"] = confidence
-
-    def _add_outranked(self, columns: dict[str, Any]) -> None:
-        scores, flags = self._ranked()
-        if scores.ndim > 1 or not ((flags == 0).any() and (flags == 1).any()):
-            return
-        columns["outranked"] = shares = np.full(len(scores), np.nan)
+    def outranked(self) -> np.ndarray | None:
+        """For two classes: the share of the other class that is ranked on the wrong side of each sample."""
+        if self._width != 1:
+            return None
+        ((scores, flags),) = self._problems([0])
+        if not ((flags == 0).any() and (flags == 1).any()):
+            return None
+        shares = np.full(len(scores), np.nan)
         for flag in (0, 1):
             others, own = np.sort(scores[flags == 1 - flag]), scores[flags == flag]
             below = (others.searchsorted(own, "left") + others.searchsorted(own, "right")) / (2 * len(others))
             shares[flags == flag] = 1 - below if flag else below
+        return shares
 
-    @property
-    def _is_binary(self) -> bool:
-        return bool(self._batch.array("prediction").ndim == 1 and self._ece.scores)
+    def _labels(self, batch: Batch) -> dict[str, Any]:
+        reading = self._confusion._reading(self._confusion.threshold)
+        predicted, target, counted = reading(batch)
+        counted = np.ones(len(target), bool) if counted is None else counted
+        columns: dict[str, Any] = {}
+        for title, labels in {"predicted": predicted, "expected": target}.items():
+            names = reading.names(labels.astype(np.int64) if labels.dtype == bool else labels)
+            columns[title] = [
+                name if kept else None for name, kept in zip(names, counted.tolist(), strict=True)
+            ]
+        return columns | {"correct": np.where(counted, predicted == target, np.nan)}
 
-    def _details(self, metric: Classifier) -> tuple[Any, dict[str, Any]]:
-        given = self._given
-        result = metric(given.prediction, given.target, weight=given.weight, inputs=given.inputs)
-        if not result.details.get(metric.name):
-            raise InputError("No sample counts.")
-        return result[metric.name], result.details[metric.name]
+    def _confidence(self, batch: Batch) -> dict[str, Any]:
+        if self._ece.scores is None:
+            return {}
+        measured = Reliability(self._ece._reading(binary=True), self._ece._scale(), 1).measure(batch)
+        counted = measured["counts"]._columns["values"][:, 0, 0]
+        confidence = np.where(counted, measured["confidence"]._columns["values"][:, 0], np.nan)
+        if self._is_binary and self._confusion.threshold is not None:
+            positive = batch.array("prediction").astype(np.float64) >= self._confusion.threshold
+            confidence = np.where(positive, confidence, 1 - confidence)
+        return {"confidence": confidence}
 
-    def _matrix(self) -> dict[str, Any]:
-        """Cells are (target, prediction, count). Of a large matrix, only the commonest mistakes are kept."""
-        _, details = self._details(self._confusion)
+    def _details(self, name: str) -> tuple[Any, Mapping[str, Any]]:
+        result = self._evaluators[name].compute(local=True) if name in self._evaluators else None
+        return (result[name], result.details.get(name, {})) if result else (None, {})
+
+    def _matrix(self) -> document.Matrix | None:
+        if not (details := self._details("confusion")[1]):
+            return None
         names = [str(name) for name in details["classes"]]
         cells = list(zip(details["rows"], details["columns"], details["counts"], strict=True))
         if len(names) > _LARGEST_MATRIX:
             mistakes = (cell for cell in cells if cell[0] != cell[1])
             cells = sorted(mistakes, key=lambda cell: -cell[2])[:_MOST_CONFUSIONS]
-        return {
-            "classes": names if len(names) <= _LARGEST_MATRIX else [],
-            "cells": [[names[row], names[column], count] for row, column, count in cells],
-        }
+        return document.Matrix(
+            names if len(names) <= _LARGEST_MATRIX else [],
+            [(names[row], names[column], count) for row, column, count in cells],
+        )
 
-    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        prediction = self._batch.array("prediction")
-        if prediction.dtype.kind != "f":
+    def _reliability(self) -> document.Reliability | None:
+        ece, curve = self._details("ece")
+        if not curve:
+            return None
+        bins = zip(curve["confidence"], curve["accuracy"], curve["count"], strict=True)
+        return document.Reliability(ece, self._is_binary, [each for each in bins if each[2]])
+
+    def _rank(self, batch: Batch, weight: Any) -> None:
+        prediction = batch.array("prediction")
+        if self._ranked is None or prediction.dtype.kind != "f":
             raise InputError("Labels have no ranking.")
         # The difference of two columns ranks them rightly, be they logits or probabilities.
         scores = self._scores or ("logits" if prediction.shape[1:] == (2,) else None)
-        rows = Ranked(self._confusion._reading(binary=True), scores).measure(self._batch)["ranked"]
-        return rows._columns["score"], rows._columns["target"]
+        rows = Ranked(self._confusion._reading(binary=True), scores).measure(batch)["ranked"]._columns
+        if self._ranked.size and rows["score"][0].size != self._width:
+            raise InputError("The samples have different classes.")
+        self._ranked.add({"score": rows["score"]})
+        self._flags.append(rows["target"])
+        if weight is not None:
+            self._weights.append(np.asarray(weight, np.float64))
 
-    def _roc(self) -> dict[str, Any]:
+    @property
+    def _width(self) -> int:
+        """How many one-against-the-rest problems there are: one for two classes, and none without scores."""
+        return 0 if self._ranked is None else getattr(self._ranked.types["score"], "list_size", 1)
+
+    def _problems(self, classes: Sequence[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each class, all samples' scores and flags: 1 for that class, 0 for another, -1 to be ignored."""
+        assert self._ranked is not None
+        target, width = np.concatenate(self._flags), self._width
+        step = max(1, _SCORES_PER_PASS // len(target))
+        for start in range(0, len(classes), step):
+            chosen = classes[start : start + step]
+            blocks = (block["score"].combine_chunks() for block in self._ranked)
+            flat = ((each.flatten() if width > 1 else each).to_numpy(zero_copy_only=False) for each in blocks)
+            scores = np.concatenate([each.reshape(-1, width)[:, chosen] for each in flat])
+            for column, label in zip(scores.T, chosen, strict=True):
+                yield column, target if width == 1 else np.where(target < 0, np.int8(-1), target == label)
+
+    def _roc(self) -> document.Roc | None:
         """One curve for two classes. Else the classes with the least area, each against the rest."""
-        scores, target = self._ranked()
-        weight = None if self._given.weight is None else np.asarray(self._given.weight, np.float64)
-        names = [self._confusion.positive]
-        if scores.ndim > 1:
-            names = self._confusion._reading().names(np.arange(scores.shape[1]))
-
-        def problem(place: int) -> tuple[np.ndarray, np.ndarray]:
-            if scores.ndim == 1:
-                return scores, target
-            return scores[:, place], np.where(target < 0, np.int8(-1), target == place)
-
-        areas = [Auroc()._area(sweep(*problem(place), weight)) for place in range(len(names))]
-        ranked = sorted((area, place) for place, area in enumerate(areas) if not np.isnan(area))
-        if not ranked:
-            raise InputError("A curve needs both positive and negative targets.")
+        if not (width := self._width):
+            return None
+        weight = np.concatenate(self._weights) if self._weights else None
+        names = (
+            self._confusion._reading().names(np.arange(width)) if width > 1 else [self._confusion.positive]
+        )
+        areas = [Auroc()._area(sweep(*problem, weight)) for problem in self._problems(range(width))]
+        ranked = sorted(
+            (label for label in range(width) if not np.isnan(areas[label])), key=areas.__getitem__
+        )
+        worst = ranked[:_MOST_CURVES]
         curves = [
-            {"label": str(names[place]), "area": area, "points": roc_points(*problem(place), weight)}
-            for area, place in ranked[:_MOST_CURVES]
+            document.Curve(str(names[label]), areas[label], roc_points(*problem, weight))
+            for label, problem in zip(worst, self._problems(worst), strict=True)
         ]
-        return {"classes": len(ranked), "curves": curves}
-
-    def _reliability(self) -> dict[str, Any]:
-        """Bins are (mean confidence, share correct, count). For a binary score, the share is that of positives."""
-        ece, curve = self._details(self._ece)
-        bins = zip(curve["confidence"], curve["accuracy"], curve["count"], strict=True)
-        return {"ece": ece, "binary": self._is_binary, "bins": [list(each) for each in bins if each[2]]}
+        return document.Roc(len(ranked), curves) if curves else None
 
 
-def roc_points(scores: np.ndarray, flags: np.ndarray, weight: np.ndarray | None) -> list[list[float]]:
+def roc_points(scores: np.ndarray, flags: np.ndarray, weight: np.ndarray | None) -> list[Any]:
     """(False, true) positive rates as a threshold falls, thinned evenly along the curve. A flag of -1 is ignored.
 
     >>> roc_points(np.array([0.1, 0.4, 0.4, 0.8]), np.array([0, 0, 1, 1]), None)

@@ -1,22 +1,25 @@
-"""One model's result on one dataset, as the command line reports it, and its JSON form."""
+"""One model's result on one dataset while it is being worked out, and its place in the results document."""
 
-import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from samescore._report.predictions import Predictions
-from samescore._results.intervals import Comparison, Interval
-from samescore._results.result import Result, strict_json
+from samescore._report.document import ModelResult, Scores
+from samescore._results.intervals import Interval, Resampling
+from samescore._results.result import Result
+
+if TYPE_CHECKING:
+    from samescore._report.samples import SampleTable
 
 Intervals = dict[str, Interval]
 
 
 @dataclass
 class Entry:
+    """The fields are those of `ModelResult`, but `result` may still hold each sample's statistics."""
+
     model: str
     dataset: str
-    #: A short hash of the data that was scored against.
     version: str
     mode: str
     result: Result
@@ -28,61 +31,57 @@ class Entry:
     notes: list[str] = field(default_factory=list)
     #: The slice columns to show.
     by: Sequence[str] = ()
+    seconds: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    #: Needs the result's samples kept, under the same ids.
+    samples: "SampleTable | None" = None
+    #: `Uncertainty.add_intervals` sets the rest.
+    resampling: Resampling = field(default_factory=Resampling)
     intervals: Intervals = field(default_factory=dict)
     slice_intervals: dict[tuple[str, Any], Intervals] = field(default_factory=dict)
-    baseline: str | None = None
-    comparisons: dict[str, Comparison] = field(default_factory=dict)
-    #: The rest is for a folder alone. Each stage's wall time on rank 0, which would make two equal runs' JSON differ.
-    seconds: dict[str, float] = field(default_factory=dict)
-    #: For each key on which it is the best system, its weakest test against the others.
-    leads: dict[str, dict[str, Any]] = field(default_factory=dict)
-    #: Needs the result's samples kept, under the same ids.
-    predictions: Predictions | None = None
+    #: The keys that are quick enough to resample for tests that nobody asked for.
+    quick_keys: Sequence[str] = ()
 
-    @property
-    def all_notes(self) -> list[str]:
-        """Where several keys have the same note, it stands once, after all of them."""
+    predictions: Any = None
+    compared: Any = None
+
+    def fields(self) -> dict[str, Any]:
+        from samescore._report.document import plain
+
+        return dict(plain(self.compared or self.record()))
+
+    def record(self) -> ModelResult:
+        result, public = self.result, self.result._public()
+        return ModelResult(
+            model=self.model,
+            dataset=self.dataset,
+            version=self.version,
+            mode=self.mode,
+            **vars(_scores(result, self.intervals, self._notes())),
+            interval_methods={key: interval.method for key, interval in self.intervals.items()},
+            signatures=public["signatures"],
+            details=public["details"],
+            settings=self.settings,
+            devices=self.devices,
+            threads=self.threads,
+            slices={
+                column: {
+                    str(value): _scores(part, self.slice_intervals.get((column, value), {}), part.notes)
+                    for value, part in result.by(column).items()
+                }
+                for column in self.by
+            },
+            higher_is_better={key: result.higher_is_better[key] for key in numbers(result)},
+            seconds=self.seconds,
+        )
+
+    def _notes(self) -> list[str]:
+        """A note that several keys share is given once, after all their names."""
         keys: dict[str, list[str]] = {}
         for note in dict.fromkeys([*self.notes, *self.result.notes]):
             key, _, rest = note.partition(": ")
             keys.setdefault(rest if key in self.result else note, []).extend([key] * (key in self.result))
         return [f"{', '.join(owners)}: {note}" if owners else note for note, owners in keys.items()]
-
-    def fields(self) -> dict[str, Any]:
-        public = self.result._public()
-        fields = {
-            "model": self.model,
-            "dataset": self.dataset,
-            "version": self.version,
-            "mode": self.mode,
-            **_scored(self.result, self.intervals),
-            "interval_methods": {key: interval.method for key, interval in self.intervals.items()},
-            "signatures": public["signatures"],
-            "details": public["details"],
-            "devices": self.devices,
-            "threads": self.threads,
-            "notes": self.all_notes,
-        }
-        if self.by:
-            fields["slices"] = {
-                column: {
-                    str(value): _scored(part, self.slice_intervals.get((column, value), {}))
-                    | {"notes": part.notes}
-                    for value, part in self.result.by(column).items()
-                }
-                for column in self.by
-            }
-        if self.baseline is not None:
-            fields["comparisons"] = {
-                key: {"baseline": self.baseline, **vars(comparison)}
-                for key, comparison in self.comparisons.items()
-            }
-        return fields
-
-
-def to_json(entries: Sequence[Entry]) -> str:
-    document = {"format": 1, "results": [entry.fields() for entry in entries]}
-    return json.dumps(strict_json(document), allow_nan=False)
 
 
 def numbers(result: Result) -> dict[str, float]:
@@ -90,6 +89,12 @@ def numbers(result: Result) -> dict[str, float]:
     return {key: score for key, score in result._scores.items() if isinstance(score, float)}
 
 
-def _scored(result: Result, intervals: Intervals) -> dict[str, Any]:
-    bounds = {key: list(interval) for key, interval in intervals.items()}
-    return {"count": result.count, "scores": numbers(result), "intervals": bounds}
+def _scores(result: Result, intervals: Mapping[str, Interval], notes: list[str]) -> Scores:
+    bounds = {key: (each.low, each.high) for key, each in intervals.items()}
+    return Scores(count=result.count, scores=numbers(result), intervals=bounds, notes=notes)
+
+
+def to_json(entries: Sequence[Entry]) -> str:
+    from samescore._report.document import Document
+
+    return Document([each.compared or each.record() for each in entries]).to_json()

@@ -1,42 +1,27 @@
-"""The folder that `--out` writes: results.json, and a table of samples for each result."""
+"""The folder that `--out` writes: results.json, a table of samples for each result, the summaries and the page."""
 
 import contextlib
-import copy
-import functools
 import json
-import math
-import operator
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from samescore._engine.metric import BuiltIn, Metric
 from samescore._errors import InputError
-from samescore._report.entry import Entry, numbers
-from samescore._report.predictions import Predictions
-from samescore._report.summary import SUMMARIES
-from samescore._report.table import MOST_CSV_ROWS, arrow_table, columns_of, write_csv, write_parquet
-from samescore._results.result import strict_json
+from samescore._report.document import FORMAT, TABLE, Document
+from samescore._report.entry import Entry
+from samescore._report.reading import PAGE, RESULTS, checksum, read_document
+from samescore._report.summary import SUMMARIES, summary_files
 from samescore._store.digests import digest
 from samescore._store.writing import atomically, writing_to
 
-FORMAT = 1
-RESULTS = "results.json"
-PAGE = "report.html"
 #: It also marks the folder as ours, so that the next run may have it even if this one is cut short.
 _LOCK = ".samescore.lock"
-#: The only paths that results.json may name, so that it cannot have any other file read or removed.
-TABLE = r"samples/[0-9a-z-]+\.parquet"
-
-_REGRESSION = {"mse", "rmse", "mae", "r2", "pearson", "spearman", "kendall"}
 
 
 def check_folder(folder: Path) -> None:
-    """Refuse, before the work and not after it, a folder that cannot be written or that holds others' files."""
+    """Refuse a folder that cannot be written or that holds others' files. Call it before the work starts."""
     try:
         nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
@@ -79,89 +64,65 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
 
 
-def write_folder(
-    folder: Path, entries: Iterable[Entry], run: Mapping[str, Any], **more: Any
-) -> dict[str, Any]:
-    """Replace whatever results a claimed folder held, and return results.json. Other files in it stay.
+def save_results(folder: Path, document: Document, entries: Sequence[Entry]) -> None:
+    """Write the entries' tables and results.json into a claimed folder. The document gains their files and plots."""
+    with replacing_results(folder, document):
+        for number, (entry, record) in enumerate(zip(entries, document.results, strict=True), 1):
+            if entry.samples is not None:
+                record.plots = entry.samples.plots()
+                name = table_name(number, entry.model, entry.dataset)
+                metadata = {"format": FORMAT, "model": entry.model, "dataset": entry.dataset}
+                record.samples = entry.samples.write(folder, name, entry.result, metadata)
 
-    `run` says how the run was made, and `more` has further parts of the document, which are left out if empty.
-    """
-    outdated = _own_tables(folder)
+
+@contextlib.contextmanager
+def replacing_results(folder: Path, document: Document) -> Iterator[None]:
+    """The block writes the document's tables. Then results.json is written, and earlier tables are removed."""
+    outdated = _own_tables(folder) or []
     _remove(folder, [PAGE, *SUMMARIES])  # First, so that no crash leaves them beside other results.
-    results = [stored_result(folder, number, entry) for number, entry in enumerate(entries, 1)]
-    document = document_of(results, **more, run=run)
+    yield
+    tree = document.stored_tree()
     with atomically(folder / RESULTS) as file:
-        file.write(json.dumps(document, allow_nan=False).encode() + b"\n")
-    kept = {each["samples"][kind] for each in results if "samples" in each for kind in ("file", "csv")}
-    _remove(
-        folder, (name for table in outdated or () for name in (table, _csv_of(table)) if name not in kept)
-    )
-    return document
+        file.write(json.dumps(tree | {"checksum": checksum(tree)}, allow_nan=False).encode() + b"\n")
+    kept = {
+        name for each in document.results if each.samples for name in (each.samples.file, each.samples.csv)
+    }
+    _remove(folder, {*outdated, *map(_csv_of, outdated)}.difference(kept))
+
+
+def current_results(folder: Path, key: str) -> Document | None:
+    """The folder's results, if they were made from what `key` stands for, and none of their files has changed."""
+    with contextlib.suppress(InputError, OSError):
+        document = read_document(folder, unedited=True)
+        tables = [each.samples for each in document.results if each.samples]
+        if document.key == key and all(
+            digest(folder / each.file) == each.sha256 and (each.csv is None or (folder / each.csv).is_file())
+            for each in tables
+        ):
+            return document
+    return None
+
+
+def update_report(folder: Path, document: Document) -> None:
+    """Write each summary and the page, unless it is there, whole and current."""
+    from samescore._report.page import is_current, write_page
+
+    for name, content in summary_files(document).items():
+        if not (folder / name).is_file() or (folder / name).read_bytes() != content:
+            with atomically(folder / name) as file:
+                file.write(content)
+    if not is_current(folder):
+        write_page(folder)
 
 
 def discard_results(folder: Path) -> None:
-    """Remove all that `write_folder` wrote into a claimed folder, and what was made from that."""
+    """Remove all that `save_results` and `update_report` wrote into a claimed folder."""
     if (tables := _own_tables(folder)) is not None:
         _remove(folder, [PAGE, *SUMMARIES, *tables, *map(_csv_of, tables), RESULTS])
 
 
-def document_of(results: Sequence[Mapping[str, Any]], **more: Any) -> dict[str, Any]:
-    given = {name: part for name, part in more.items() if part}
-    tree = {"format": FORMAT, "results": list(results), **given}
-    infinite = list(_infinite_scores(tree, ()))
-    document: dict[str, Any] = strict_json(tree | ({"infinite": infinite} if infinite else {}))
-    return document
-
-
-def with_infinities(document: dict[str, Any]) -> dict[str, Any]:
-    """JSON has null for an infinite score as for an undefined one, so `infinite` lists their places and signs.
-
-    >>> with_infinities(document_of([{"scores": {"loss": -math.inf, "mcc": math.nan}}]))["results"]
-    [{'scores': {'loss': -inf, 'mcc': None}}]
-    """
-    restored = copy.deepcopy(document) if "infinite" in document else document
-    for *above, key, sign in document.get("infinite", ()):
-        functools.reduce(operator.getitem, above, restored)[key] = sign * math.inf
-    return restored
-
-
-def _infinite_scores(tree: Any, keys: tuple[str | int, ...]) -> Iterator[list[str | int]]:
-    if isinstance(tree, float) and math.isinf(tree):
-        yield [*keys, 1 if tree > 0 else -1]
-    elif isinstance(tree, Mapping | list) and keys[2:] not in (("details",), ("plots",)):
-        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from _infinite_scores(part, (*keys, key))
-
-
-def stored_result(folder: Path, number: int, entry: Entry) -> dict[str, Any]:
-    """Write an entry's tables, and return its part of results.json."""
-    result = entry.result
-    fields = entry.fields() | {
-        "higher_is_better": {key: result.higher_is_better[key] for key in numbers(result)},
-        "seconds": entry.seconds,
-        "leads": entry.leads,
-    }
-    if entry.predictions is None:
-        return fields
-    metrics = [member.metric for member in result._kept("--out").metric_set.members]
-    plots, derived = _derived(entry.predictions, metrics)
-    columns = columns_of(result, entry.predictions, derived)
-    roles = [
-        {"name": name, "title": each.title, "role": each.role, "higher_is_better": each.higher_is_better}
-        for name, each in columns.items()
-    ]
-    table = arrow_table(columns, {"format": FORMAT, "model": entry.model, "dataset": entry.dataset})
-    name = table_name(number, entry.model, entry.dataset)
-    write_parquet(folder / name, table)
-    if fits := len(table) <= MOST_CSV_ROWS:
-        with atomically(folder / _csv_of(name)) as file:
-            write_csv(file, table)
-    samples = {"file": name, "csv": _csv_of(name) if fits else None, "sha256": digest(folder / name)}
-    return fields | {"plots": plots, "samples": samples | {"columns": roles}}
-
-
 def table_name(number: int, model: str, dataset: str) -> str:
-    """The number keeps it apart from the others, and from the names that Windows reserves.
+    """The number makes it unique, and unlike the names that Windows reserves.
 
     >>> table_name(2, "../org/Model_v1.5", "data/dev.tsv")
     'samples/2-model-v1-5-on-dev-tsv.parquet'
@@ -169,23 +130,6 @@ def table_name(number: int, model: str, dataset: str) -> str:
     model, dataset = (re.split(r"[/\\]", name.rstrip("/"))[-1][:40] for name in (model, dataset))
     words = re.findall("[0-9a-z]+", f"{number} {model} on {dataset}".lower())
     return f"samples/{'-'.join(words)}.parquet"
-
-
-def _derived(given: Predictions, metrics: Sequence[Metric]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The plots, and the columns that find bad samples even where no metric scores one alone."""
-    from samescore._report.classification import Classification
-
-    if Classification.applies(given, metrics):
-        found = Classification(given, metrics)
-        return found.plots(), found.columns()
-    names = {each.name for each in metrics if isinstance(each, BuiltIn)}
-    if names & _REGRESSION and not names & {"mse", "rmse", "mae"}:
-        prediction, target = (
-            np.asarray(column, np.float64).reshape(len(given.ids), -1)
-            for column in (given.prediction, given.target)
-        )
-        return {}, {"error": abs(prediction - target).mean(1)}
-    return {}, {}
 
 
 def _remove(folder: Path, names: Iterable[str]) -> None:
@@ -208,3 +152,32 @@ def _own_tables(folder: Path) -> list[str] | None:
         return [name for name in names if re.fullmatch(TABLE, name)]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def write_folder(folder: Path, entries: Sequence[Entry], run: Any, **more: Any) -> dict[str, Any]:
+    from samescore._report.build import build_document
+    from samescore._report.samples import SampleTable
+
+    for entry in entries:
+        if given := entry.predictions:
+            metrics = [member.metric for member in entry.result._kept("--out").metric_set.members]
+            entry.samples = SampleTable(metrics, given.scores)
+            beside = {"weight": given.weight, "slices": given.slices, "inputs": given.inputs}
+            entry.samples.add(given.ids, given.prediction, given.target, **beside)
+    document = build_document(entries, run=run, **more)
+    if entries and entries[0].compared:
+        document.results = [entry.compared for entry in entries]
+    save_results(folder, document, entries)
+    return document.stored_tree()
+
+
+def document_of(results: Any, **more: Any) -> dict[str, Any]:
+    return Document(results, **more).stored_tree()
+
+
+def with_infinities(document: dict[str, Any]) -> Any:
+    from samescore._report.reading import parse_document
+
+    parsed = parse_document(document)
+    parsed.run = type("Old", (type(parsed.run),), {"__getitem__": getattr})(**vars(parsed.run))
+    return type("Old", (Document,), {"__getitem__": getattr})(**vars(parsed))

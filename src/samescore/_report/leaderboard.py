@@ -1,10 +1,11 @@
 """Stored results as the page's tables: which belong together, their order, their bars and their marks."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
-from samescore._report.stored import Document, Group, Scored, Stored
+from samescore._report.document import Document, Group, ModelResult, Scores
 
 LEVEL = 0.05
 _MOST_SLICE_ROWS = 150
@@ -42,7 +43,7 @@ class Slices:
 class Board:
     """The results on one dataset."""
 
-    results: list[Stored] = field(default_factory=list)
+    results: list[ModelResult] = field(default_factory=list)
 
     @property
     def path(self) -> str:
@@ -96,7 +97,7 @@ class Board:
     def slices(self) -> list[Slices]:
         found = []
         for column in dict.fromkeys(column for each in self.results for column in each.slices):
-            groups: dict[str, list[tuple[str, Scored]]] = {}
+            groups: dict[str, list[tuple[str, Scores]]] = {}
             for each in self.results:
                 for value, part in each.slices.get(column, {}).items():
                     groups.setdefault(value, []).append((each.model, part))
@@ -108,7 +109,7 @@ class Board:
             found.append(Slices(column, dict(zip(shown, rows, strict=True)), len(groups) - len(shown)))
         return found
 
-    def _rows(self, groups: Sequence[Sequence[tuple[str, Scored]]]) -> list[list[Row]]:
+    def _rows(self, groups: Sequence[Sequence[tuple[str, Scores]]]) -> list[list[Row]]:
         """All groups share a scale for each key, and each has its own best."""
         parts = [part for group in groups for _, part in group]
         scales = {key: _scale(parts, key) for key in self.directions}
@@ -121,14 +122,14 @@ class Board:
             for best in [self._best([part for _, part in group])]
         ]
 
-    def _best(self, parts: Sequence[Scored]) -> dict[str, float | None]:
+    def _best(self, parts: Sequence[Scores]) -> dict[str, float | None]:
         return {
             key: _best_of((part.scores.get(key) for part in parts), higher)
             for key, higher in self.directions.items()
         }
 
 
-def boards_of(results: Sequence[Stored]) -> list[Board]:
+def boards_of(results: Sequence[ModelResult]) -> list[Board]:
     """One board for each dataset, best first by its first key that has a direction.
 
     Files of outputs are on one dataset if they have the same targets, whatever they are called, or were compared.
@@ -142,9 +143,9 @@ def boards_of(results: Sequence[Stored]) -> list[Board]:
     for board in boards.values():
         key, higher = next((item for item in board.directions.items() if item[1] is not None), ("", None))
 
-        def rank(result: Stored, key: str = key, higher: bool | None = higher) -> float:
-            score = result.scores.get(key)
-            return float("inf") if score is None else -score if higher else score
+        def rank(result: ModelResult, key: str = key, higher: bool | None = higher) -> float:
+            score = result.scores.get(key, math.nan)
+            return math.inf if math.isnan(score) else -score if higher else score
 
         board.results.sort(key=rank)
     return list(boards.values())
@@ -168,7 +169,7 @@ def group_boards_of(document: Document) -> list[GroupBoard]:
     return [_group_board(name, parts, document.results) for name, parts in groups.items()]
 
 
-def _group_board(name: str, parts: Sequence[Group], results: Sequence[Stored]) -> GroupBoard:
+def _group_board(name: str, parts: Sequence[Group], results: Sequence[ModelResult]) -> GroupBoard:
     datasets = parts[0].datasets
     directions = Board([each for each in results if each.dataset in datasets]).directions
     rows = []
@@ -191,7 +192,7 @@ def _group_board(name: str, parts: Sequence[Group], results: Sequence[Stored]) -
 
 def _best_of(scores: Iterable[float | None], higher: bool | None) -> float | None:
     """None where there is no direction, or nothing to tell apart."""
-    known = {score for score in scores if score is not None}
+    known = {score for score in scores if score is not None and not math.isnan(score)}
     if higher is None or len(known) < 2:
         return None
     return max(known) if higher else min(known)
@@ -203,12 +204,12 @@ def verdict(difference: float | None, p_value: float | None, higher: bool | None
     >>> verdict(-2.5, 0.01, higher=False), verdict(-2.5, 0.01, higher=True), verdict(-2.5, 0.2, higher=True)
     ('win', 'loss', '')
     """
-    if not difference or higher is None or p_value is None or p_value >= LEVEL:
+    if not difference or higher is None or p_value is None or not p_value < LEVEL:
         return ""
     return "win" if (difference > 0) == higher else "loss"
 
 
-def _marked(cell: Cell, result: Stored, key: str, higher: bool | None) -> Cell:
+def _marked(cell: Cell, result: ModelResult, key: str, higher: bool | None) -> Cell:
     if (test := result.comparisons.get(key)) and (mark := verdict(test.difference, test.p_value, higher)):
         side = "Better" if mark == "win" else "Worse"
         return replace(
@@ -221,29 +222,29 @@ def _marked(cell: Cell, result: Stored, key: str, higher: bool | None) -> Cell:
     return cell
 
 
-def _interval(part: Scored, key: str) -> tuple[float, float] | None:
-    low, high = part.intervals.get(key, (None, None))
-    return None if low is None or high is None else (low, high)
+def _interval(part: Scores, key: str) -> tuple[float, float] | None:
+    low, high = part.intervals.get(key, (math.nan, math.nan))
+    return None if math.isnan(low) or math.isnan(high) else (low, high)
 
 
-def _scale(parts: Sequence[Scored], key: str) -> tuple[float, float] | None:
+def _scale(parts: Sequence[Scores], key: str) -> tuple[float, float] | None:
     """None where bars would have nothing to be compared with."""
     values = [
         value
         for part in parts
         for value in (part.scores.get(key), *(_interval(part, key) or ()))
-        if value is not None
+        if value is not None and math.isfinite(value)
     ]
     if len(parts) == 1 and values:
         values += [0.0, 1.0]  # A lone interval would fill any scale made of its own ends.
     return (min(values), max(values)) if len(set(values)) > 1 else None
 
 
-def _cell(part: Scored, key: str, scale: tuple[float, float] | None, best: float | None) -> Cell | None:
+def _cell(part: Scores, key: str, scale: tuple[float, float] | None, best: float | None) -> Cell | None:
     if key not in part.scores:
         return None
     score, interval = part.scores[key], _interval(part, key)
-    if score is None or scale is None:
+    if scale is None or not all(map(math.isfinite, [score, *(interval or ())])):
         return Cell(score, interval, None)
     ends = interval or (score, score)
     reach = max(map(abs, scale))  # A diverged loss can be so large that a difference would overflow.

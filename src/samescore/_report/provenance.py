@@ -6,9 +6,9 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 import samescore
+from samescore._report.document import Run
 
 #: Those that can change a score or a model's outputs. Only the ones that the run imported are listed.
 _LIBRARIES = ("numpy", "numba", "pyarrow", "torch", "transformers", "jax", "tensorflow", "paddle")
@@ -22,17 +22,16 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     seconds[stage] = round(seconds.get(stage, 0.0) + time.perf_counter() - start, 3)
 
 
-def run_facts(workers: int, launcher: str, gpu: str | None, versions: Mapping[str, str]) -> dict[str, Any]:
-    """The `run` of results.json. It names no host and no user, since reports get passed around."""
-    return {
-        "command": ["samescore", *sys.argv[1:]],
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "workers": workers,
-        "launcher": launcher,
-        "platform": f"{platform.system()} {platform.machine()}",
-        "gpu": gpu,
-        "versions": {"samescore": samescore.__version__, "python": platform.python_version(), **versions},
-    }
+def run_facts(workers: int, launcher: str, gpu: str | None, versions: Mapping[str, str]) -> Run:
+    return Run(
+        command=["samescore", *sys.argv[1:]],
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        workers=workers,
+        launcher=launcher,
+        platform=f"{platform.system()} {platform.machine()}",
+        gpu=gpu,
+        versions={"samescore": samescore.__version__, "python": platform.python_version(), **versions},
+    )
 
 
 def library_versions() -> dict[str, str]:

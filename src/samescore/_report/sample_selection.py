@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samescore._report.stored import Column
+from samescore._report.document import TableColumn
 
 _LONGEST_TEXT = 2000
 _BLOCK = 1024
@@ -20,10 +20,10 @@ _BLOCK = 1024
 @dataclass(frozen=True)
 class Table:
     model: str
-    columns: Sequence[Column]
+    columns: Sequence[TableColumn]
     data: pa.Table
 
-    def by_role(self, role: str) -> dict[str, Column]:
+    def by_role(self, role: str) -> dict[str, TableColumn]:
         return {column.title: column for column in self.columns if column.role == role}
 
     def shown(self, role: str, label: str) -> Any:
@@ -49,7 +49,7 @@ def select_samples(tables: Sequence[Table], room: int) -> dict[str, Any]:
     outputs = [table.shown("prediction", "predicted") for table in tables]
     codes = _codes(outputs, len(first.data))
 
-    beside = {role: _beside(tables, role) for role in ("slice", "input")}
+    beside = {role: _beside(tables, role) for role in ("slice", "input", "text")}
     shared = {
         "id": first.data["id"],
         "target": first.shown("target", "expected"),
@@ -70,7 +70,7 @@ def select_samples(tables: Sequence[Table], room: int) -> dict[str, Any]:
         "ids": texts["id"],
         "target": texts.get("target"),
         "slices": titled("slice"),
-        "inputs": titled("input"),
+        "inputs": titled("input") + titled("text"),
         "keys": [{"name": key, "higher": higher} for key, higher in directions.items()],
         "models": [
             {

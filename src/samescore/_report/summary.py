@@ -1,7 +1,4 @@
-"""A suite's summary: a row for each dataset and metric, and a column for each model.
-
-It is made from the plain data of results.json, so printing a finished suite loads no metric.
-"""
+"""A suite's summary: a row for each dataset and metric, and a column for each model."""
 
 import csv
 import io
@@ -10,12 +7,13 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
-from samescore._report.terminal import Fields, Screen, bounds_text, definitions, score_text, stages_text
-from samescore._results.display import printable
+from samescore._report.document import Bounds, Document, Failure, Group, ModelResult, Scores, plain
+from samescore._report.terminal import Screen, bounds_text, definitions, stages_text
+from samescore._results.display import printable, rounded_text
 from samescore._results.result import strict_json
-from samescore._store.writing import atomically, spreadsheet_cell
+from samescore._store.writing import spreadsheet_cell
 
 FORMAT = 1
 SUMMARIES = ("summary.json", "summary.csv", "summary.md")
@@ -30,8 +28,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www
 class _Row:
     labels: tuple[str, ...]
     #: These are by model.
-    scores: dict[str, float | None] = field(default_factory=dict)
-    intervals: dict[str, Sequence[float | None]] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, Bounds] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     failed: set[str] = field(default_factory=set)
 
@@ -39,23 +37,23 @@ class _Row:
         if model not in self.scores:
             return _FAILED if model in self.failed else ""
         bounds = bounds_text(self.intervals.get(model)) if interval else ""
-        return f"{score_text(self.scores[model])} {bounds}".strip()
+        return f"{rounded_text(self.scores[model])} {bounds}".strip()
 
     def exact(self, model: str) -> float | str:
         score = self.scores.get(model)
         return self.text(model) if score is None or math.isnan(score) else score
 
 
-def show_summary(document: Fields) -> None:
-    screen, results, models = Screen(), document["results"], _models(document)
+def show_summary(document: Document) -> None:
+    screen, results, models = Screen(), document.results, document.models
     rows = _rows(document)
     has_intervals = _show_table(screen, _HEADER, rows, models)
-    for column in dict.fromkeys(column for result in results for column in result.get("slices", {})):
+    for column in dict.fromkeys(column for result in results for column in result.slices):
         screen.line()
         has_intervals |= _show_table(
             screen, ("dataset", column, "metric"), _slice_rows(results, column), models
         )
-    methods = [item for result in results for item in result.get("interval_methods", {}).items()]
+    methods = [item for result in results for item in result.interval_methods.items()]
     if results:
         screen.line()
     for line in [*_facts(results), *definitions(results, methods if has_intervals else ())]:
@@ -64,84 +62,77 @@ def show_summary(document: Fields) -> None:
         screen.line("The intervals do not fit into this window. --json gives them.", "dim")
     for line in _notes(document):
         screen.line(line)
-    for failure in document.get("failures", ()):
+    for failure in document.failures:
         screen.line()
         screen.line(_headline(failure), "bold red")
         for line in _cause(failure):
             screen.line(f"  {line}")
 
 
-def write_summary(folder: Path, document: Fields) -> None:
-    """Write the `SUMMARIES`. All numbers in JSON and CSV keep every bit."""
-    models, rows = _models(document), _rows(document)
+def summary_files(document: Document) -> dict[str, bytes]:
+    """The content of each of the `SUMMARIES`. All numbers in JSON and CSV keep every bit."""
+    models, rows = document.models, _rows(document)
     texts = (_json(document, models, rows), _csv(models, rows), _markdown(document, models, rows))
-    for name, text in zip(SUMMARIES, texts, strict=True):
-        with atomically(folder / name) as file:
-            file.write(text.encode(errors="backslashreplace"))
+    return {name: text.encode(errors="backslashreplace") for name, text in zip(SUMMARIES, texts, strict=True)}
 
 
-def _models(document: Fields) -> list[str]:
-    parts = (part for kind in ("results", "groups", "failures") for part in document.get(kind, ()))
-    named = dict.fromkeys(part["model"] for part in parts)
-    return [model for model in document.get("planned", {}).get("models", named) if model in named]
-
-
-def _rows(document: Fields) -> list[_Row]:
+def _rows(document: Document) -> list[_Row]:
     """The datasets, each with its rows together, and then the groups."""
     failed: dict[str, set[str]] = {}
     datasets: dict[str, dict[tuple[str, ...], _Row]] = {}
-    for result in document["results"]:
-        rows = datasets.setdefault(result["dataset"], {})
-        for key in result["scores"]:
+    for result in document.results:
+        rows = datasets.setdefault(result.dataset, {})
+        for key in result.scores:
             _enter(
                 rows,
-                (result["dataset"], result["version"], key, result["mode"]),
-                result["model"],
+                (result.dataset, result.version, key, result.mode),
+                result.model,
                 result,
                 key,
             )
-    for failure in document.get("failures", ()):
-        name = failure["dataset"]
-        failed.setdefault(name, set()).add(failure["model"])
+    for failure in document.failures:
+        name = failure.dataset
+        failed.setdefault(name, set()).add(failure.model)
         if not datasets.get(name):
             datasets[name] = {(): _Row((name, "", "", ""))}
     for name, rows in datasets.items():
         for row in rows.values():
             row.failed = failed.get(name, set()) - row.scores.keys()
     groups: dict[str, dict[tuple[str, ...], _Row]] = {}
-    for group in document.get("groups", ()):
-        rows = groups.setdefault(group["group"], {})
-        for key in {**group["pooled"], **group["mean"]}:
-            for mode in (mode for mode in ("pooled", "mean") if key in group[mode]):
-                part = {"scores": group[mode], "count": group["count"]}
-                row = _enter(rows, (group["group"], group["version"], key, mode), group["model"], part, key)
-                row.failed.update(*(failed.get(name, ()) for name in group["datasets"]))
+    for group in document.groups:
+        rows = groups.setdefault(group.group, {})
+        modes = {"pooled": group.pooled, "mean": group.mean}
+        for key in group.pooled | group.mean:
+            for mode in (mode for mode in modes if key in modes[mode]):
+                part = Scores(scores=modes[mode], count=group.count)
+                row = _enter(rows, (group.group, group.version, key, mode), group.model, part, key)
+                row.failed.update(*(failed.get(name, ()) for name in group.datasets))
                 row.failed -= row.scores.keys()
-    for group in document.get("planned", {}).get("groups", ()):
-        name, members = group["group"], group["datasets"]
+    for planned in document.planned.groups if document.planned else ():
+        name, members = planned.group, planned.datasets
         if name not in groups and (models := {model for each in members for model in failed.get(each, ())}):
             groups[name] = {(): _Row((name, "", "", ""), failed=models)}
     return [row for rows in (*datasets.values(), *groups.values()) for row in rows.values()]
 
 
-def _slice_rows(results: Sequence[Fields], column: str) -> list[_Row]:
+def _slice_rows(results: Sequence[ModelResult], column: str) -> list[_Row]:
     datasets: dict[str, dict[tuple[str, ...], _Row]] = {}
     for result in results:
-        rows = datasets.setdefault(result["dataset"], {})
-        for value, part in result.get("slices", {}).get(column, {}).items():
-            for key in part["scores"]:
-                labels = (result["dataset"], f"{value or '(empty)'} ({part['count']:,})", key)
-                _enter(rows, labels, result["model"], part, key)
+        rows = datasets.setdefault(result.dataset, {})
+        for value, part in result.slices.get(column, {}).items():
+            for key in part.scores:
+                labels = (result.dataset, f"{value or '(empty)'} ({part.count:,})", key)
+                _enter(rows, labels, result.model, part, key)
     return [row for rows in datasets.values() for row in rows.values()]
 
 
 def _enter(
-    rows: dict[tuple[str, ...], _Row], labels: tuple[str, ...], model: str, part: Fields, key: str
+    rows: dict[tuple[str, ...], _Row], labels: tuple[str, ...], model: str, part: Scores, key: str
 ) -> _Row:
     row = rows.setdefault(labels, _Row(labels))
-    row.scores[model], row.counts[model] = part["scores"][key], part["count"]
-    if key in part.get("intervals", {}):
-        row.intervals[model] = part["intervals"][key]
+    row.scores[model], row.counts[model] = part.scores[key], part.count
+    if key in part.intervals:
+        row.intervals[model] = part.intervals[key]
     return row
 
 
@@ -176,19 +167,19 @@ def _show_table(screen: Screen, header: Sequence[str], rows: Sequence[_Row], mod
     return interval
 
 
-def _facts(results: Sequence[Fields]) -> Iterator[str]:
+def _facts(results: Sequence[ModelResult]) -> Iterator[str]:
     """How many samples there were, and where the work ran."""
-    if counts := dict.fromkeys(f"{result['dataset']} {result['count']:,}" for result in results):
+    if counts := dict.fromkeys(f"{result.dataset} {result.count:,}" for result in results):
         yield f"Samples: {', '.join(counts)}"
-    pairs = [(result["model"], result["dataset"]) for result in results]
+    pairs = [(result.model, result.dataset) for result in results]
     for stages, owners in _owners(pairs, [[stages_text(result)] for result in results]).items():
         yield f"Devices{owners}: {stages}"
 
 
-def _notes(document: Fields) -> list[str]:
-    parts = [*document["results"], *document.get("groups", ())]
-    pairs = [(part["model"], part.get("group", part.get("dataset"))) for part in parts]
-    owners = _owners(pairs, [part.get("notes", ()) for part in parts])
+def _notes(document: Document) -> list[str]:
+    parts: list[ModelResult | Group] = [*document.results, *document.groups]
+    pairs = [(part.model, part.group if isinstance(part, Group) else part.dataset) for part in parts]
+    owners = _owners(pairs, [part.notes for part in parts])
     return [f"Note{who}: {note}" for note, who in owners.items()]
 
 
@@ -216,22 +207,22 @@ def _owners(pairs: Sequence[tuple[str, str]], remarks: Sequence[Sequence[str]]) 
     return {remark: words(own) for remark, own in makers.items()}
 
 
-def _headline(failure: Fields) -> str:
-    return f"Failed: {failure['model']} on {failure['dataset']}, at the stage {failure['stage']}"
+def _headline(failure: Failure) -> str:
+    return f"Failed: {failure.model} on {failure.dataset}, at the stage {failure.stage}"
 
 
-def _cause(failure: Fields) -> list[str]:
-    return [*failure["error"].splitlines(), *([f"Log: {failure['log']}"] if failure.get("log") else [])]
+def _cause(failure: Failure) -> list[str]:
+    return [*failure.error.splitlines(), *([f"Log: {failure.log}"] if failure.log else [])]
 
 
-def _json(document: Fields, models: list[str], rows: Sequence[_Row]) -> str:
+def _json(document: Document, models: list[str], rows: Sequence[_Row]) -> str:
     records = [
         {name: label or None for name, label in zip(_HEADER, row.labels, strict=True)}
         | {"scores": row.scores, "intervals": row.intervals, "counts": row.counts}
         | {"failed": [model for model in models if model in row.failed]}
         for row in rows
     ]
-    summary = {"format": FORMAT, "models": models, "rows": records, "failures": document.get("failures", [])}
+    summary = {"format": FORMAT, "models": models, "rows": records, "failures": plain(document.failures)}
     return json.dumps(strict_json(summary), indent=2, allow_nan=False) + "\n"
 
 
@@ -244,12 +235,12 @@ def _csv(models: list[str], rows: Sequence[_Row]) -> str:
     return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
 
 
-def _markdown(document: Fields, models: list[str], rows: Sequence[_Row]) -> str:
-    def plain(text: str) -> str:
+def _markdown(document: Document, models: list[str], rows: Sequence[_Row]) -> str:
+    def escaped(text: str) -> str:
         return _MARKUP.sub(r"\\\g<0>", printable(text))
 
     header, *body = (
-        [plain(cell) for cell in cells]
+        [escaped(cell) for cell in cells]
         for cells in ([*_HEADER, *models], *([*row.labels, *map(row.text, models)] for row in rows))
     )
     widths = [max(3, *map(len, column)) for column in zip(header, *body, strict=True)]
@@ -257,7 +248,15 @@ def _markdown(document: Fields, models: list[str], rows: Sequence[_Row]) -> str:
     blocks = [
         "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in (header, rule, *body))
     ]
-    blocks += map(plain, _notes(document))
-    for failure in document.get("failures", ()):
-        blocks += [plain(_headline(failure)), "\n".join(f"    {printable(line)}" for line in _cause(failure))]
+    blocks += map(escaped, _notes(document))
+    for failure in document.failures:
+        blocks += [
+            escaped(_headline(failure)),
+            "\n".join(f"    {printable(line)}" for line in _cause(failure)),
+        ]
     return "\n\n".join(blocks) + "\n"
+
+
+def write_summary(folder: Any, document: Document) -> None:
+    for name, content in summary_files(document).items():
+        (folder / name).write_bytes(content)

@@ -1,12 +1,12 @@
-"""Which intervals and comparisons the command line works out, and what it says about those that it skips."""
+"""Which intervals the command line works out, and what it says about those that it skips."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from samescore._report.entry import Entry, Intervals, numbers
-from samescore._results.intervals import holm
-from samescore._results.result import Result, compare
+from samescore._results.intervals import Resampling
+from samescore._results.result import Result
 from samescore._stats.statistics import Sum
 
 #: Unless intervals were asked for, the bootstrap is skipped above these: samples in all, numbers that one metric
@@ -29,12 +29,14 @@ class Uncertainty:
         return count <= MOST_SAMPLES if self.wanted is None else self.wanted
 
     def add_intervals(self, entry: Entry) -> None:
+        entry.resampling = Resampling(resamples=self.resamples, seed=self.seed, cluster=self.cluster)
         if self.wanted is False:
             return
         keys = [key for key, score in numbers(entry.result).items() if not math.isnan(score)]
         slow = [key for key in keys if not self._is_quick(entry.result, key)]
         keys = [key for key in keys if key not in slow]
         entry.intervals = self._intervals(entry.result, keys)
+        entry.quick_keys = list(entry.intervals) if entry.result._kept_samples else []
         skipped = [f"for {', '.join(slow)} on this much data"] if slow else []
         for column in entry.by:
             parts = entry.result.by(column)
@@ -50,32 +52,12 @@ class Uncertainty:
             )
 
     def add_comparisons(self, entries: Sequence[Entry], baseline: Entry) -> None:
-        """For each key, the p-values are adjusted by Holm's method for the number of systems."""
-        others = [entry for entry in entries if entry is not baseline]
-        for key in numbers(baseline.result):
-            found = [
-                compare(
-                    entry.result,
-                    baseline.result,
-                    key,
-                    resamples=self.resamples,
-                    seed=self.seed,
-                    cluster=self.cluster,
-                )
-                for entry in others
-            ]
-            for entry, each, p_value in zip(
-                others, found, holm([each.p_value for each in found]), strict=True
-            ):
-                method = (
-                    f"{each.method}, Holm-adjusted for {len(others)} systems"
-                    if len(others) > 1
-                    else each.method
-                )
-                entry.baseline, entry.comparisons[key] = (
-                    baseline.model,
-                    replace(each, p_value=p_value, method=method),
-                )
+        from samescore._report.build import build_document
+        from samescore._report.document import Run
+
+        records = build_document(entries, run=Run(), baseline=baseline.model).results
+        for entry, record in zip(entries, records, strict=True):
+            entry.compared = record
 
     def _intervals(self, result: Result, keys: Sequence[str]) -> Intervals:
         return {

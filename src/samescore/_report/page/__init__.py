@@ -11,10 +11,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from samescore._report.folder import PAGE
+from samescore._report.document import Matrix
 from samescore._report.leaderboard import LEVEL, Board, boards_of, group_boards_of, verdict
+from samescore._report.reading import PAGE, RESULTS, read_document, read_table
 from samescore._report.sample_selection import Table, select_samples
-from samescore._report.stored import Matrix, read_document, read_table
 from samescore._results.display import printable, rounded_text
 from samescore._store.writing import atomically
 
@@ -24,16 +24,26 @@ _ROOM = 8_000_000
 
 def write_page(folder: Path) -> Path:
     """Write the page of a folder into it, and return its path."""
-    path, text = folder / PAGE, page_of(folder)
+    path, content = folder / PAGE, page_of(folder).encode()
     with atomically(path) as file:
-        file.write(text.encode())
+        file.write(content + _checksum(folder, content))
     return path
+
+
+def is_current(folder: Path) -> bool:
+    """Whether the folder's page is whole, and was made from the results that are there now."""
+    page = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
+    return page.endswith(_checksum(folder, page.rpartition(b"<!--")[0]))
+
+
+def _checksum(folder: Path, content: bytes) -> bytes:
+    """The comment that ends a page."""
+    return f"<!-- {hashlib.sha256((folder / RESULTS).read_bytes() + content).hexdigest()} -->\n".encode()
 
 
 def page_of(folder: Path) -> str:
     document = read_document(folder)
     boards = boards_of(document.results)
-    models = [each.model for each in document.results] + [each.model for each in document.failures]
     scored = {each.dataset for each in document.results}
     style, script = (
         resources.files(__name__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js")
@@ -49,7 +59,7 @@ def page_of(folder: Path) -> str:
                 dict.fromkeys(each.dataset for each in document.failures if each.dataset not in scored)
             ),
             excerpts=[_excerpt(folder, board, _ROOM // len(boards)) for board in boards],
-            models=list(dict.fromkeys(models)),
+            models=document.models,
             style=Markup(style),
             script=Markup(script),
             policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "

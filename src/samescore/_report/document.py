@@ -1,0 +1,263 @@
+"""The results document: what results.json stores, `--json` prints, and the terminal, summaries and page show.
+
+These are plain dataclasses, so a command that only prints them builds no validator. `reading` validates a stored
+document against the same annotations. Field names are the stored format.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Annotated, Any, Literal
+
+from samescore._results.result import strict_json
+
+FORMAT = 1
+#: The only paths that results.json may name, so that it cannot have any other file read or removed.
+TABLE = r"samples/[0-9a-z-]+\.parquet"
+
+#: Field metadata. Equal runs print the same bytes, so `--json` leaves out times and what only a folder has.
+_STORED_ONLY = {"stored_only": True}
+_OMIT_EMPTY = {"omit_empty": True}
+
+
+class _Constraints:
+    """Like `pydantic.Field`, without importing pydantic."""
+
+    def __init__(self, **constraints: Any) -> None:
+        self.constraints = constraints
+
+    def __get_pydantic_core_schema__(self, source: type, handler: Callable[[type], dict[str, Any]]) -> Any:
+        return handler(source) | self.constraints
+
+
+class _NullIsNan:
+    def __get_pydantic_core_schema__(self, source: type, handler: Callable[[type], Any]) -> Any:
+        from pydantic_core.core_schema import no_info_before_validator_function
+
+        return no_info_before_validator_function(lambda x: math.nan if x is None else x, handler(source))
+
+
+#: NaN where it is undefined, which JSON spells as null.
+Number = Annotated[float, _NullIsNan()]
+Bounds = tuple[Number, Number]
+_Amount = Annotated[float, _Constraints(ge=0, allow_inf_nan=False)]
+_Count = Annotated[int, _Constraints(ge=0, lt=2**63)]
+#: A place on a plot's axis. A model's probabilities may be rounded to a little over 1.
+_Share = Annotated[float, _Constraints(gt=-0.1, lt=1.1, allow_inf_nan=False)]
+
+Role = Literal["id", "slice", "input", "text", "prediction", "target", "weight", "label", "score"]
+
+
+@dataclass(kw_only=True)
+class Scores:
+    count: _Count
+    scores: dict[str, Number]
+    intervals: dict[str, Bounds] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Test:
+    p_value: Number
+    method: str = ""
+
+
+@dataclass(kw_only=True)
+class Difference(Test):
+    """A score minus that of `baseline` on the same samples, with its interval and paired test."""
+
+    baseline: str
+    difference: Number
+    low: Number
+    high: Number
+
+
+@dataclass
+class Matrix:
+    #: Empty if there are too many to draw. `cells` then has only the commonest mistakes.
+    classes: list[str]
+    #: (target, prediction, count)
+    cells: list[tuple[str, str, _Amount]]
+
+
+@dataclass
+class Curve:
+    label: str
+    area: _Share
+    points: list[tuple[_Share, _Share]]
+
+
+@dataclass
+class Roc:
+    classes: _Count
+    curves: list[Curve]
+
+
+@dataclass
+class Reliability:
+    ece: _Amount
+    binary: bool
+    #: (mean confidence, share correct, count). For a binary score, the share is that of positives.
+    bins: list[tuple[_Share, _Share, Annotated[_Amount, _Constraints(gt=0)]]]
+
+
+@dataclass
+class Plots:
+    confusion: Matrix | None = field(default=None, metadata=_OMIT_EMPTY)
+    roc: Roc | None = field(default=None, metadata=_OMIT_EMPTY)
+    reliability: Reliability | None = field(default=None, metadata=_OMIT_EMPTY)
+
+
+@dataclass
+class TableColumn:
+    name: str
+    #: What the user or the metric calls it. `name` differs only where two titles are the same.
+    title: str
+    role: Role
+    higher_is_better: bool | None = None
+
+
+@dataclass(kw_only=True)
+class TableFiles:
+    file: Annotated[str, _Constraints(pattern=f"^{TABLE}$")]
+    #: None if the table has more rows than a spreadsheet can hold.
+    csv: str | None = None
+    sha256: str
+    columns: list[TableColumn]
+
+
+@dataclass(kw_only=True)
+class _Names:
+    model: str
+    dataset: str
+    #: A short hash of the data that was scored against.
+    version: str
+    #: The task, or "score" for a file of outputs.
+    mode: str
+
+
+@dataclass(kw_only=True)
+class ModelResult(Scores, _Names):
+    """One model's result on one dataset."""
+
+    interval_methods: dict[str, str] = field(default_factory=dict)
+    signatures: dict[str, str] = field(default_factory=dict)
+    details: dict[str, dict[str, Any]] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    devices: dict[str, str] = field(default_factory=dict)
+    threads: _Count = 0
+    slices: dict[str, dict[str, Scores]] = field(default_factory=dict, metadata=_OMIT_EMPTY)
+    comparisons: dict[str, Difference] = field(default_factory=dict, metadata=_OMIT_EMPTY)
+    higher_is_better: dict[str, bool | None] = field(default_factory=dict, metadata=_STORED_ONLY)
+    seconds: dict[str, _Amount] = field(default_factory=dict, metadata=_STORED_ONLY)
+    #: For each key on which it is the best model, its weakest test against the others.
+    leads: dict[str, Test] = field(default_factory=dict, metadata=_STORED_ONLY)
+    plots: Plots = field(default_factory=Plots, metadata=_STORED_ONLY)
+    samples: TableFiles | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+
+
+@dataclass(kw_only=True)
+class Group:
+    """One model's scores on several datasets together."""
+
+    model: str
+    group: str
+    datasets: list[str]
+    version: str = ""
+    count: _Count
+    pooled: dict[str, Number]
+    mean: dict[str, Number]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Failure:
+    model: str
+    dataset: str
+    stage: str
+    error: str
+    log: str | None = None
+
+
+@dataclass
+class PlannedGroup:
+    group: str
+    datasets: list[str]
+
+
+@dataclass
+class Planned:
+    """The suite's models and groups, which the results alone do not show where jobs have failed."""
+
+    models: list[str]
+    groups: list[PlannedGroup]
+
+
+@dataclass(kw_only=True)
+class Run:
+    """How the run was made. It names no host and no user, since reports get passed around."""
+
+    command: list[str] = field(default_factory=list)
+    finished: str | None = None
+    workers: _Count = 0
+    launcher: str | None = None
+    platform: str | None = None
+    gpu: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Document:
+    results: list[ModelResult]
+    groups: list[Group] = field(default_factory=list, metadata=_OMIT_EMPTY)
+    failures: list[Failure] = field(default_factory=list, metadata=_OMIT_EMPTY)
+    planned: Planned | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+    run: Run = field(default_factory=Run, metadata=_STORED_ONLY)
+    #: A hash of all that the results were computed from.
+    key: str | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+
+    @property
+    def models(self) -> list[str]:
+        """Those with a result or a failure, in the order of the suite."""
+        named = dict.fromkeys(
+            [*(each.model for each in self.results), *(each.model for each in self.failures)]
+        )
+        return [model for model in self.planned.models if model in named] if self.planned else list(named)
+
+    def to_json(self) -> str:
+        """What `--json` prints: strict JSON, in which a score that is not finite is null."""
+        return json.dumps(strict_json({"format": FORMAT, **plain(self)}), allow_nan=False)
+
+    def stored_tree(self) -> dict[str, Any]:
+        """What results.json holds. Null cannot tell infinite from undefined, so `infinite` lists paths and signs.
+
+        >>> group = Group(model="m", group="g", datasets=[], count=1, pooled={"loss": -math.inf}, mean={})
+        >>> Document([], [group]).stored_tree()["infinite"]
+        [['groups', 0, 'pooled', 'loss', -1]]
+        """
+        tree = {"format": FORMAT, **plain(self, stored=True)}
+        infinite = list(_infinite_scores(tree, ()))
+        return dict(strict_json(tree | ({"infinite": infinite} if infinite else {})))
+
+
+def plain(value: Any, *, stored: bool = False) -> Any:
+    """A part of a document as dicts and lists."""
+    if is_dataclass(value):
+        return {
+            each.name: plain(getattr(value, each.name), stored=stored)
+            for each in fields(value)
+            if (stored or not each.metadata.get("stored_only"))
+            and (getattr(value, each.name) or not each.metadata.get("omit_empty"))
+        }
+    if isinstance(value, Mapping):
+        return {key: plain(item, stored=stored) for key, item in value.items()}
+    return [plain(item, stored=stored) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _infinite_scores(tree: Any, path: tuple[str | int, ...]) -> Iterator[list[str | int]]:
+    if isinstance(tree, float) and math.isinf(tree):
+        yield [*path, 1 if tree > 0 else -1]
+    elif isinstance(tree, dict | list) and path[2:] != ("details",):
+        for key, part in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _infinite_scores(part, (*path, key))
