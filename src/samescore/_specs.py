@@ -1,4 +1,4 @@
-"""A spec, such as `f1(average=binary)` or `gap=my.py:MeanGap`, becomes a metric."""
+"""A spec, such as `f1(average=binary)`, `gap=my.py:MeanGap` or `lab.metrics:MeanGap`, becomes a metric."""
 
 import ast
 import contextlib
@@ -52,7 +52,7 @@ def parse(text: str) -> list[Spec]:
     >>> parse("mcc, top=accuracy(top_k=(1, 5), classes=[a, b])")[1]
     Spec(label='top', name='accuracy', options={'top_k': (1, 5), 'classes': ('a', 'b')})
     """
-    return [_parse_one(part) for part in _split(text)]
+    return [_parse_one(part) for part in split(text)]
 
 
 def build(spec: Spec) -> Metric:
@@ -99,10 +99,7 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
 
 
 def look_up(name: str) -> Any:
-    if name == "accuracy_norm":  # It serves multiple choice in suites, and is not in the catalogue.
-        from samescore.metrics._classification.choices import AccuracyNorm
-
-        return AccuracyNorm
+    """The class of a built-in metric."""
     # A class is nearly always named as its spec is, which spares importing all the other families.
     for exported in built_in.__all__:
         if exported.lower() == name.replace("_", "") and getattr(built_in, exported).name == name:
@@ -111,7 +108,7 @@ def look_up(name: str) -> Any:
     if name not in known:
         raise InputError(
             f"There is no metric {name!r}.{suggestion(name, known)} "
-            "`samescore metrics` lists them, and file.py:Name is one of your own."
+            "`samescore metrics` lists them, and file.py:Name or package.module:Name is one of your own."
         )
     return known[name]
 
@@ -121,7 +118,7 @@ def _parse_one(text: str) -> Spec:
     if match is None or not match["name"].strip():
         raise InputError(f"Cannot read the metric {text!r}. Write name, name(option=value) or key=name(...).")
     options: dict[str, Any] = {}
-    for part in _split(match["options"] or ""):
+    for part in split(match["options"] or ""):
         option, equals, value = (piece.strip() for piece in part.partition("="))
         if not (equals and value and option.isidentifier()):
             raise InputError(f"In {text!r}, {part!r} must have the form option=value.")
@@ -137,7 +134,7 @@ def _parse_one(text: str) -> Spec:
 def _value(text: str) -> Any:
     # Brackets make a list even of one item, which is how signatures print one.
     if text[0] in "([" and text[-1] == _CLOSERS[text[0]]:
-        return tuple(_value(item) for item in _split(text[1:-1]))
+        return tuple(_value(item) for item in split(text[1:-1]))
     with (
         contextlib.suppress(MemoryError, OverflowError, RecursionError, SyntaxError, TypeError, ValueError),
         warnings.catch_warnings(action="ignore"),  # Python warns of text like `13a` while it refuses it.
@@ -156,7 +153,7 @@ class _NamedValues(ast.NodeTransformer):
         return ast.Constant(NAMED_VALUES[node.id]) if node.id in NAMED_VALUES else node
 
 
-def _split(text: str) -> list[str]:
+def split(text: str) -> list[str]:
     """The parts between the commas that are outside all brackets and quotes, without the empty ones."""
     parts, start, quote, escaped = [], 0, "", False
     awaited: list[str] = []

@@ -31,6 +31,15 @@ def logits(random):
     return (3 * random.normal(size=(N, 4))).astype(np.float32), random.permutation(N) % 4
 
 
+def options(random):
+    scores, target = logits(random)
+    return -abs(scores), target, {"choices": [random.permutation(NAMES).tolist() for _ in target]}
+
+
+def right_per_character(scores, target, inputs):
+    return np.mean((scores.astype(float) / np.char.str_len(inputs["choices"])).argmax(1) == target)
+
+
 def named_logits(random):
     scores, target = logits(random)
     return scores, NAMES[target]
@@ -125,6 +134,7 @@ CLASSES = "classes=[owl, cat, newt, ant]"
 MULTILABEL = "multilabel=True, threshold=0.5"
 
 CASES = [
+    Case("accuracy_norm", options, right_per_character, on_device=False),
     case("accuracy", labels, via(sk.accuracy_score)),
     case("accuracy", strings, via(sk.accuracy_score), on_device=False),
     case("accuracy", logits, via(sk.accuracy_score, best)),

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import samescore as ss
-from samescore._specs import catalogue, parse
+from samescore._engine.metric import declaration_of
+from samescore._specs import catalogue, parse, resolve
 from samescore.testing import check_metric
 from tests.catalogue import all_cases
 
@@ -38,3 +39,31 @@ def test_weights_mean_what_they_mean_to_the_reference(case):
     result = evaluator.compute()
     for key, value in keyed(case, case.reference(*data, sample_weight=weight)).items():
         assert result[key] == pytest.approx(value, rel=case.tolerance, abs=case.tolerance)
+
+
+def scored(specs, data):
+    """Everything that the result says about each key of the first spec. The others are renamed apart."""
+    prediction, target, inputs = (*data, None)[:3]
+    first, *others = specs
+    evaluator = ss.Evaluator([{f"other{place}": spec for place, spec in enumerate(others)}, first])
+    evaluator.add(prediction, target, inputs=inputs)
+    result = evaluator.compute()
+    own = [key for key in result if not key.startswith("other")]
+    notes = [note for note in result.notes if not note.startswith("other")]
+    return repr(([(key, result[key], result.details.get(key)) for key in own], notes))
+
+
+@pytest.mark.parametrize("number", range(len(CASES)), ids=list(map(str, CASES)))
+def test_a_metric_scores_the_same_alone_and_beside_any_others(number):
+    case, random = CASES[number], np.random.default_rng(number)
+    data = case.data(random)
+    fitting = [each.spec for each in CASES if each.data is case.data]
+    others = random.permutation(fitting)[: random.integers(1, 5)].tolist()
+    assert scored([case.spec, *others], data) == scored([case.spec], data)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_built_in_metric_declares_its_input_family_and_reference(case):
+    ((_, metric),) = resolve(case.spec)
+    declared = declaration_of(metric)
+    assert all([declared.built_in, declared.takes, declared.family, metric._inputs, metric._reference])

@@ -1,13 +1,15 @@
-"""numba, set up for kernels: where their cache lies, and the shortcuts that make a process start sooner."""
+"""numba, set up for kernels: where their cache lies, and the shortcuts that make a process start sooner.
+
+Only our own dispatchers are changed, so other numba code in the process compiles and caches as usual.
+"""
 
 import contextlib
-import functools
 import os
 import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -22,13 +24,17 @@ def dispatcher_of(function: Callable[..., Any], *, inner: bool = False) -> Any:
     An `inner` one serves other kernels alone, which saves compiling the code that takes Python's arguments.
     """
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "no_cpython_wrapper": inner}
-    dispatcher = _cached(functools.partial(numba.njit, _renamed(function) if inner else function, **options))
+    function = _renamed(function) if inner else function
+    try:
+        dispatcher, is_cached = numba.njit(function, cache=True, **options), True
+    except RuntimeError:  # Neither the installation nor the home folder is writable.
+        dispatcher, is_cached = numba.njit(function, **options), False
     if numba.version_info.short <= LAST_TRIED and not numba.config.DISABLE_JIT:
-        with contextlib.suppress(AttributeError, ImportError):
+        with contextlib.suppress(AttributeError, ImportError, RuntimeError):
             _ignore_literals(dispatcher)
+            if not is_cached and (folder := _private_temporary_folder()):
+                dispatcher._cache = _cache_in(folder, function)
             _load_without_the_compiler(dispatcher._cache)
-            if numba.version_info.short == LAST_TRIED:
-                _skip_declarations(dispatcher._compiler)
     return dispatcher
 
 
@@ -41,19 +47,18 @@ def _renamed(function: Any) -> Any:
     return twin
 
 
-def _cached(jit: Callable[..., Any]) -> Any:
-    with contextlib.suppress(RuntimeError):  # Neither the installation nor the home folder is writable.
-        return jit(cache=True)
-    folder = _private_temporary_folder()
-    if folder is None:
-        return jit()
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return jit(cache=True)
-    except RuntimeError:
-        return jit()
-    finally:
-        numba.config.CACHE_DIR = theirs
+def _cache_in(folder: Path, function: Any) -> Any:
+    """A cache in this folder for one function. `numba.config.CACHE_DIR` would move every library's cache."""
+    from numba.core import caching
+
+    _, in_tree, *_ = caching.CompileResultCacheImpl._locator_classes
+
+    def get_cache_path(locator: Any) -> str:
+        return str(folder / locator.get_suitable_cache_subpath(function.__code__.co_filename))
+
+    locator = type("Locator", (in_tree,), {"get_cache_path": get_cache_path})
+    storage = type("Storage", (caching.CompileResultCacheImpl,), {"_locator_classes": [locator]})
+    return type("Cache", (caching.FunctionCache,), {"_impl_class": storage})(function)
 
 
 def _private_temporary_folder() -> Path | None:
@@ -74,28 +79,6 @@ def _ignore_literals(dispatcher: Any) -> None:
     """Left alone, numba compiles a callee once for a variable that starts as `0`, and again for any integer."""
     template_of, unliteral = dispatcher.get_call_template, numba.types.unliteral
     dispatcher.get_call_template = lambda types, named: template_of(tuple(map(unliteral, types)), named)
-
-
-def _skip_declarations(compiler: Any) -> None:
-    """numba builds an optimiser for every function that a module merely names. The code is the same without."""
-    from numba.core.codegen import CPUCodeLibrary as Library
-
-    compile_, optimise = compiler.compile, Library._optimize_functions
-
-    def optimise_definitions(library: Any, module: Any) -> None:
-        module.data_layout = library._codegen._data_layout
-        defined = [function for function in module.functions if not function.is_declaration]
-        optimise(library, SimpleNamespace(functions=defined))
-
-    def compile_kernel(*signature: Any) -> Any:
-        # numba holds its lock here, so no other library's code is compiled meanwhile.
-        before, Library._optimize_functions = Library._optimize_functions, optimise_definitions
-        try:
-            return compile_(*signature)
-        finally:
-            Library._optimize_functions = before
-
-    compiler.compile = compile_kernel
 
 
 def _load_without_the_compiler(cache: Any) -> None:

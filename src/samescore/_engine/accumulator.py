@@ -1,4 +1,4 @@
-"""From a call of `add` to the state, on the host at once and from an accelerator in rare bulk transfers."""
+"""Adds batches to a state: immediately on the host, and in occasional bulk transfers from an accelerator."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class _Waiting:
         return found
 
     def apart(self) -> Iterator["_Waiting"]:
-        """A joined batch that has come to the host, call by call."""
+        """Split a joined batch, once it is on the host, into its calls of `add`."""
         start = 0
         for call in self.calls:
             rows = np.arange(start, start := start + call.size)
@@ -102,9 +102,8 @@ class Accumulator:
             if batch.device is not None and (
                 self.metric_set.host_only or not (mask is None or has_float64(batch.device))
             ):
-                batch = (
-                    batch.on_host()
-                )  # There, masked rows are dropped before any measurement can refuse them.
+                # On the host, masked rows are dropped before any measurement can refuse them.
+                batch = batch.on_host()
             if weight is not None:
                 self.metric_set.allow_weights()
             mask = None if mask is None else read_mask(batch, mask)
@@ -142,7 +141,7 @@ class Accumulator:
         return self._eval_state
 
     def checked_state(self) -> EvalState:
-        """Like `state`, but first raises, once, if a batch on an accelerator turned out to be bad."""
+        """Like `eval_state`, but first raises, once, if a batch on an accelerator turned out to be bad."""
         eval_state = self.eval_state()
         error, self._late_error = self._late_error, None
         if error is not None:
@@ -161,7 +160,7 @@ class Accumulator:
         self._eval_state.add(samples, keep=keep, size=self._size)
 
     def _catch_up(self) -> None:
-        """If the device runs out of memory here, the batch buffer is still whole."""
+        """Measure the buffered batches. If the device runs out of memory here, the buffer is left intact."""
         if (batch := self._batch_buffer.joined()) is None:
             return
         if batch.device is None:

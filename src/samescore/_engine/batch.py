@@ -126,7 +126,7 @@ class Batch:
         return array
 
     def read(self, reader: Callable[["Batch"], Reading]) -> Reading:
-        """`reader(self)`, worked out once for all equal readers."""
+        """`reader(self)`, cached for equal readers."""
         reading: Reading | None = self._readings.get(reader)
         if reading is None:
             reading = self._readings[reader] = reader(self)

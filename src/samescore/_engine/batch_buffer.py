@@ -1,4 +1,4 @@
-"""Small batches wait, and are measured together.
+"""Small batches are buffered, and measured together.
 
 The way from a batch to the totals has a fixed cost, which is many times the arithmetic on a few dozen rows.
 On the host a batch waits only if it is sure to be accepted. On an accelerator any refusal comes late anyway.
@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
 
 class Screened(Measurement):
-    """A measurement that can vouch for a batch without measuring it. A subclass does not inherit the promise."""
+    """A measurement with a quick check that a batch is valid. A subclass does not inherit the check."""
 
     #: Up to so many axes of the prediction, no bit of a sample's statistics on an accelerator depends on its batch.
     joinable_axes: ClassVar[int] = 2
@@ -40,7 +40,7 @@ class Screened(Measurement):
     @property
     @abstractmethod
     def screen(self) -> Screen:
-        """Equal screens run once."""
+        """The quick check. Measurements that return the same function share one call of it."""
 
 
 class BatchBuffer:

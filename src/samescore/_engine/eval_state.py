@@ -1,4 +1,4 @@
-"""Everything that is known about the samples seen so far, in a form that can be merged and stored."""
+"""The totals or kept samples of an evaluation, in a form that can be merged and stored."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -97,7 +97,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Settled:
-    """A state in which every sample counts once. `samples` is there if they were kept."""
+    """A state after duplicate ids were removed. `samples` is there if they were kept."""
 
     summary: Summary
     samples: Samples | None
@@ -129,7 +129,7 @@ class EvalState:
         self._refusal = ""
 
     def add(self, samples: Samples, *, keep: bool, size: int | None) -> None:
-        """Add samples that are on the host. Ids that are not kept are ticked off in `range(size)`."""
+        """Add samples that are on the host. Ids that are not kept are marked as seen in `range(size)`."""
         layout = layout_of(samples, keep)
         if layout != self.layout:
             layout = combined(self.layout, layout, "Earlier batches", "this batch")
@@ -190,7 +190,7 @@ class EvalState:
         return Settled(summary, samples, notes + disputes, self.layout, self.file)
 
     def encode(self, *, as_share: bool = False) -> dict[str, Any]:
-        """A share is for rank 0, which only merges and settles it. It is never stored, so its form may change."""
+        """`as_share` gives a compact form for sending to rank 0. That form is never stored, so it may change."""
         return {
             "metrics": self.metrics,
             "layout": self.layout,

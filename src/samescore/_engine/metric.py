@@ -1,4 +1,4 @@
-"""What a metric is: two pure functions, with the engine between them."""
+"""The metric contract: `measure` gives statistics per sample, and `value` turns their totals into scores."""
 
 import math
 import re
@@ -80,11 +80,11 @@ class Metric(ABC):
         slices: Mapping[str, Any] | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> "samescore.Result":
-        """Score one batch here and now, talking to no other rank. The arguments are those of `Evaluator.add`.
+        """Score one batch in this process alone. The arguments are those of `Evaluator.add`.
 
         Samples are kept, and by default a sample's id is its row, so the result has intervals and can be compared.
         """
-        evaluator = samescore.Evaluator([self], keep_samples=True)
+        evaluator = samescore.Evaluator([self], keep_samples=True, comm="local")
         ids = np.arange(Batch(prediction).size) if ids is None else ids
         evaluator.add(prediction, target, ids=ids, mask=mask, weight=weight, slices=slices, inputs=inputs)
         return evaluator.compute(local=True)
@@ -132,7 +132,7 @@ class Measurement(ABC):
 
 
 class BuiltIn(Metric):
-    """A metric that reads its inputs raw, shares measurements with others, and explains its scores."""
+    """A built-in metric that reads unconverted inputs, and shares its measurements with other metrics."""
 
     #: The spec name, which is also the result key unless `_keys` says otherwise.
     name: ClassVar[str]

@@ -1,8 +1,9 @@
 """The metrics of one evaluation: which measurements they need, and how totals become a result."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from samescore._engine.metric import (
     Measurement,
     Metric,
     Score,
+    declaration_of,
     identity_of,
     name_of,
     undefined,
@@ -49,7 +51,7 @@ class BoundMetric:
         return any(name.startswith(f"{measurement}/") for measurement in self.measurements)
 
     def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
-        """Of things named `measurement/name`, this metric's, by their short names."""
+        """This metric's entries of a mapping keyed by `measurement/name`, keyed by `name` alone."""
         return {
             name[len(measurement) + 1 :]: thing
             for name, thing in named.items()
@@ -58,7 +60,7 @@ class BoundMetric:
         }
 
     def values(self, parts: Mapping[str, Any]) -> dict[str, float]:
-        """The plain numbers among the scores, for totals under their short names. This is the quick way."""
+        """The plain numbers among the scores, for totals under their short names. This skips notes, for resampling."""
         try:
             with np.errstate(all="ignore"):
                 values = _scores_of(self.metric)(parts)
@@ -95,8 +97,9 @@ class BoundMetric:
             owner = type(self.metric).__name__
             raise InputError(f"{owner}.value returned {type(values).__name__}. Return {{'key': score}}.")
         overlooked = not all(part._weights_were_read for part in weighted_rows)
+        is_ours = declaration_of(self.metric).built_in
         return {
-            key: _finished(key, value, overlooked)
+            key: _finished(key, value if is_ours else _validated(key, value), overlooked)
             for key, value in zip(self.renamed(values), values.values(), strict=True)
         }
 
@@ -198,8 +201,24 @@ def claim_keys(claims: dict[str, BoundMetric], member: BoundMetric, keys: Iterab
             )
 
 
+def _validated(key: str, value: Any) -> Any:
+    """A user's `Score` with details that JSON can hold, so that a mistake shows before results are written."""
+    if not isinstance(value, Score):
+        return value
+    if not isinstance(value.notes, list | tuple) or not all(isinstance(note, str) for note in value.notes):
+        raise InputError(f"The notes of the score {key!r} are {value.notes!r}. Give a list of strings.")
+    try:
+        text = json.dumps({**(value.details or {})}, default=lambda array: array.tolist())
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            f"The details of the score {key!r} are not plain data. "
+            "Give a dict of numbers, strings, lists, arrays and dicts."
+        ) from None
+    return replace(value, details=json.loads(text) or None)
+
+
 def _finished(key: str, value: Any, overlooked_weights: bool) -> Score:
-    """The value as a float or a nested list, with a note wherever a reader would wonder."""
+    """The value as a float or a nested list, with a note if it is not finite or ignored the weights."""
     score = value if isinstance(value, Score) else Score(value)
     try:
         array = to_host(as_array([score.value], key))[0]

@@ -29,7 +29,9 @@ _WORDS = {bool: "True or False", int: "an integer", float: "a number", str: "a s
 
 def options_of(instance: Any, *, defaults: bool) -> dict[str, Any]:
     """A dataclass's compared fields, or any other object's public attributes, by name."""
-    instance = getattr(instance, "_unloaded", instance)  # What a scorer's `load` sets is no option.
+    instance = getattr(
+        instance, "_unloaded", instance
+    )  # Attributes set by a scorer's `load` are not options.
     if not dataclasses.is_dataclass(instance):
         attributes = getattr(instance, "__dict__", {})
         return {name: value for name, value in sorted(attributes.items()) if not name.startswith("_")}

@@ -20,14 +20,14 @@ from samescore._stats.statistics import Statistic, Sum
 
 
 class _Load(NamedTuple):
-    """One call of `load`: on what, and the attributes that it set."""
+    """A cached call of `load`: the scorer, the device, and the attributes that it set."""
 
     scorer: "Scorer"
     device: str
     attributes: dict[str, Any]
 
 
-#: What the `evaluate` that is running was asked for.
+#: The `device=` of the running `evaluate`.
 requested_device = ContextVar("requested_device", default="auto")
 _loads: list[_Load] = []
 _loading = threading.RLock()  # One scorer's `load` may use another scorer.
@@ -101,7 +101,7 @@ class Scorer(Metric):
         )
 
     def _load_once(self) -> str:
-        """Returns the device."""
+        """Call `load` unless an equal scorer has done so on this device. Returns the device."""
         device = str(self.device or choose_device(requested_device.get() if self.gpus else "cpu"))
         if vars(self).get("_loaded_on") == device:
             return device
@@ -132,7 +132,7 @@ class Scorer(Metric):
 
 
 def unload_scorers() -> None:
-    """Let go of the models that are kept for scorers yet to come."""
+    """Free the cached models."""
     with _loading:
         _loads.clear()
         opened_once.cache_clear()
@@ -140,7 +140,7 @@ def unload_scorers() -> None:
 
 @functools.cache
 def opened_once(opener: Callable[..., Any], *arguments: Any) -> Any:
-    """Built-in scorers that differ only in how they use a model share it."""
+    """A cache of loaded models, which built-in scorers with different options share."""
     return opener(*arguments)
 
 

@@ -1,4 +1,4 @@
-"""An evaluator's knowledge as plain data."""
+"""An evaluator's state as plain data that can be saved and merged."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ from samescore._store.writing import atomically
 
 
 class State:
-    """What `Evaluator.state()` returns: an immutable snapshot that knows nothing of ranks.
+    """What `Evaluator.state()` returns: an immutable snapshot, independent of ranks.
 
     States of the same metrics merge in any order and grouping to the same score.
 

@@ -1,4 +1,4 @@
-"""Whether the parts of a stored state fit together.
+"""Validation of a stored state's shapes, types and counts.
 
 A checksum shows that a file is as it was written, but not that samescore wrote it. The engine and its compiled
 kernels trust a state's shapes and types, so they are checked here, before anything is built from them.

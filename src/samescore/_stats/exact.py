@@ -340,7 +340,7 @@ def _add_errors(
             x[start : start + _BLOCK],
             y[start : start + _BLOCK],
         )
-        knives, slices = _knives(exponent), _NO_SLICES
+        knives, slices = _rounding_constants(exponent), _NO_SLICES
         for index in range(len(block)):
             error = abs(np.float64(left[index]) - np.float64(right[index]))
             block[index] = error = error * error if squared else error
@@ -355,14 +355,14 @@ def _add_errors(
 
 @kernel
 def _add_slices(digits: np.ndarray, block: np.ndarray, exponent: int) -> bool:
-    knives, slices = _knives(exponent), _NO_SLICES
+    knives, slices = _rounding_constants(exponent), _NO_SLICES
     for index in range(len(block)):
         slices = _cut(slices, block[index], knives)
     return _deposit_slices(digits, slices, len(block), exponent)
 
 
 @kernel
-def _knives(exponent: int) -> tuple[float, float]:
+def _rounding_constants(exponent: int) -> tuple[float, float]:
     """Adding 1.5 * 2^k rounds to a multiple of 2^(k - 52), and that multiple is the change in the bits."""
     upper = float(np.int64((exponent + 1025) << 52 | 1 << 51).view(np.float64))  # 1.5 * 2^(exponent + 2)
     return upper, upper * 2.0**-50
@@ -382,7 +382,7 @@ def _cut(slices: _Slices, value: float, knives: tuple[float, float]) -> _Slices:
 @kernel
 def _deposit_slices(digits: np.ndarray, slices: _Slices, count: int, exponent: int) -> bool:
     """Add a block's two slices if they hold all of its bits; else add nothing and return False."""
-    (high, low, strayed, left_over), (upper, lower) = slices, _knives(exponent)
+    (high, low, strayed, left_over), (upper, lower) = slices, _rounding_constants(exponent)
     if strayed >> 52 or left_over & _MAGNITUDE:
         return False
     _deposit(digits, high - count * _bits(upper), exponent - 50)

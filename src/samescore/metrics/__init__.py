@@ -4,99 +4,67 @@ from typing import TYPE_CHECKING
 
 from samescore._lazy import exports
 
+# The exports, the specs' names and `samescore metrics` all follow from these lines. Each runs on first use.
 if TYPE_CHECKING:
-    from samescore.metrics._classification.accuracy import Accuracy
-    from samescore.metrics._classification.agreement import Confusion, Kappa, Mcc
-    from samescore.metrics._classification.f1 import F1, Precision, Recall
-    from samescore.metrics._classification.likelihood import LogLoss, Perplexity
-    from samescore.metrics._classification.ranking import Auroc, AveragePrecision
-    from samescore.metrics._detection import Coco, ProposalRecall, Voc
-    from samescore.metrics._regression.correlation import R2, Kendall, Pearson, Spearman
-    from samescore.metrics._regression.errors import Mae, Mean, Mse, Rmse
-    from samescore.metrics._retrieval.ranked import Mrr, Ndcg, RetrievalMap, RetrievalRecall
-    from samescore.metrics._text import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
-    from samescore.metrics._uncertainty import Brier, Ece, Ood, OodThreshold, Temperature
-    from samescore.metrics._vision import (
-        CharOverlap,
-        ConnectivityError,
-        Epe,
-        GradientError,
-        Hmean,
-        JhmdbPck,
-        KeypointAuc,
-        MaskedMae,
-        MaskedMse,
-        MattingMse,
-        MeanIou,
-        MpiiPck,
-        Nme,
-        Pck,
-        Psnr,
-        Sad,
-        Snr,
-        Ssim,
-        WordAccuracy,
-    )
+    from samescore.metrics._classification.accuracy import Accuracy as Accuracy
+    from samescore.metrics._classification.agreement import Confusion as Confusion
+    from samescore.metrics._classification.agreement import Kappa as Kappa
+    from samescore.metrics._classification.agreement import Mcc as Mcc
+    from samescore.metrics._classification.choices import AccuracyNorm as AccuracyNorm
+    from samescore.metrics._classification.f1 import F1 as F1
+    from samescore.metrics._classification.f1 import Precision as Precision
+    from samescore.metrics._classification.f1 import Recall as Recall
+    from samescore.metrics._classification.likelihood import LogLoss as LogLoss
+    from samescore.metrics._classification.likelihood import Perplexity as Perplexity
+    from samescore.metrics._classification.ranking import Auroc as Auroc
+    from samescore.metrics._classification.ranking import AveragePrecision as AveragePrecision
+    from samescore.metrics._detection._coco import Coco as Coco
+    from samescore.metrics._detection._proposals import ProposalRecall as ProposalRecall
+    from samescore.metrics._detection._voc import Voc as Voc
+    from samescore.metrics._regression.correlation import R2 as R2
+    from samescore.metrics._regression.correlation import Kendall as Kendall
+    from samescore.metrics._regression.correlation import Pearson as Pearson
+    from samescore.metrics._regression.correlation import Spearman as Spearman
+    from samescore.metrics._regression.errors import Mae as Mae
+    from samescore.metrics._regression.errors import Mean as Mean
+    from samescore.metrics._regression.errors import Mse as Mse
+    from samescore.metrics._regression.errors import Rmse as Rmse
+    from samescore.metrics._retrieval.ranked import Mrr as Mrr
+    from samescore.metrics._retrieval.ranked import Ndcg as Ndcg
+    from samescore.metrics._retrieval.ranked import RetrievalMap as RetrievalMap
+    from samescore.metrics._retrieval.ranked import RetrievalRecall as RetrievalRecall
+    from samescore.metrics._text.answers import ExactMatch as ExactMatch
+    from samescore.metrics._text.answers import TokenF1 as TokenF1
+    from samescore.metrics._text.bleu import Bleu as Bleu
+    from samescore.metrics._text.chrf import Chrf as Chrf
+    from samescore.metrics._text.error_rates import Cer as Cer
+    from samescore.metrics._text.error_rates import Wer as Wer
+    from samescore.metrics._text.rouge import Rouge as Rouge
+    from samescore.metrics._text.ter import Ter as Ter
+    from samescore.metrics._uncertainty.calibration import Brier as Brier
+    from samescore.metrics._uncertainty.calibration import Ece as Ece
+    from samescore.metrics._uncertainty.ood import Ood as Ood
+    from samescore.metrics._uncertainty.ood import OodThreshold as OodThreshold
+    from samescore.metrics._uncertainty.temperature import Temperature as Temperature
+    from samescore.metrics._vision.masked import MaskedMae as MaskedMae
+    from samescore.metrics._vision.masked import MaskedMse as MaskedMse
+    from samescore.metrics._vision.matting import ConnectivityError as ConnectivityError
+    from samescore.metrics._vision.matting import GradientError as GradientError
+    from samescore.metrics._vision.matting import MattingMse as MattingMse
+    from samescore.metrics._vision.matting import Sad as Sad
+    from samescore.metrics._vision.points import Epe as Epe
+    from samescore.metrics._vision.points import JhmdbPck as JhmdbPck
+    from samescore.metrics._vision.points import KeypointAuc as KeypointAuc
+    from samescore.metrics._vision.points import MpiiPck as MpiiPck
+    from samescore.metrics._vision.points import Nme as Nme
+    from samescore.metrics._vision.points import Pck as Pck
+    from samescore.metrics._vision.polygons import Hmean as Hmean
+    from samescore.metrics._vision.quality import Psnr as Psnr
+    from samescore.metrics._vision.quality import Snr as Snr
+    from samescore.metrics._vision.quality import Ssim as Ssim
+    from samescore.metrics._vision.segmentation import MeanIou as MeanIou
+    from samescore.metrics._vision.words import CharOverlap as CharOverlap
+    from samescore.metrics._vision.words import WordAccuracy as WordAccuracy
 else:
     __getattr__, __dir__ = exports(__name__)
-
-__all__ = [
-    "F1",
-    "R2",
-    "Accuracy",
-    "Auroc",
-    "AveragePrecision",
-    "Bleu",
-    "Brier",
-    "Cer",
-    "CharOverlap",
-    "Chrf",
-    "Coco",
-    "Confusion",
-    "ConnectivityError",
-    "Ece",
-    "Epe",
-    "ExactMatch",
-    "GradientError",
-    "Hmean",
-    "JhmdbPck",
-    "Kappa",
-    "Kendall",
-    "KeypointAuc",
-    "LogLoss",
-    "Mae",
-    "MaskedMae",
-    "MaskedMse",
-    "MattingMse",
-    "Mcc",
-    "Mean",
-    "MeanIou",
-    "MpiiPck",
-    "Mrr",
-    "Mse",
-    "Ndcg",
-    "Nme",
-    "Ood",
-    "OodThreshold",
-    "Pck",
-    "Pearson",
-    "Perplexity",
-    "Precision",
-    "ProposalRecall",
-    "Psnr",
-    "Recall",
-    "RetrievalMap",
-    "RetrievalRecall",
-    "Rmse",
-    "Rouge",
-    "Sad",
-    "Snr",
-    "Spearman",
-    "Ssim",
-    "Temperature",
-    "Ter",
-    "TokenF1",
-    "Voc",
-    "Wer",
-    "WordAccuracy",
-]
+    __all__ = [name for name in __dir__() if name not in globals()]

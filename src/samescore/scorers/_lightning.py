@@ -9,7 +9,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,6 +67,8 @@ class Checkpoint:
     _weights: dict[str, _Stored]
     _archive: zipfile.ZipFile
     _root: str
+    #: The storage that was read last, since many tensors may be views of one.
+    _last_read: dict[str, bytearray] = field(default_factory=dict)
 
     def __contains__(self, name: str) -> bool:
         return name in self._weights
@@ -74,7 +76,10 @@ class Checkpoint:
     def weight(self, name: str, dtype: torch.dtype, device: str) -> torch.Tensor:
         """Tensors are read one at a time, so the host never holds a GPU's model. Each checksum is verified."""
         (_, kind, key, *_), offset, shape, stride = self._weights[name]
-        data = torch.frombuffer(bytearray(self._archive.read(f"{self._root}data/{key}")), dtype=_DTYPES[kind])
+        if key not in self._last_read:
+            self._last_read.clear()
+            self._last_read[key] = bytearray(self._archive.read(f"{self._root}data/{key}"))
+        data = torch.frombuffer(self._last_read[key], dtype=_DTYPES[kind])
         # The copy is aligned as torch's own tensors are. Some kernels round differently where it is not.
         return data.as_strided(shape, stride, offset).to(device, dtype, copy=True)
 
@@ -83,14 +88,14 @@ class Checkpoint:
 def read_checkpoint(path: Path) -> Iterator[Checkpoint]:
     if not zipfile.is_zipfile(path):
         raise InputError(
-            f"{path} ({path.stat().st_size:,} bytes) is no checkpoint of torch 1.6 or later. "
+            f"{path} ({path.stat().st_size:,} bytes) is not a checkpoint of torch 1.6 or later. "
             "Was its download cut short, or is it a Git LFS pointer?"
         )
     with zipfile.ZipFile(path) as archive:
         name = next((name for name in archive.namelist() if name.endswith("/data.pkl")), None)
         outline = None if name is None else _Outline(archive.open(name)).load()
         if name is None or not (isinstance(outline, dict) and isinstance(outline.get("state_dict"), dict)):
-            raise InputError(f"{path} is no Lightning checkpoint: it holds no state_dict.")
+            raise InputError(f"{path} is not a Lightning checkpoint: it holds no state_dict.")
         weights = {key: each for key, each in outline["state_dict"].items() if isinstance(each, _Stored)}
         yield Checkpoint(
             dict(outline.get("hyper_parameters") or {}), weights, archive, name.removesuffix("data.pkl")

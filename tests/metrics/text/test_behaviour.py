@@ -8,8 +8,7 @@ import pytest
 
 from samescore._errors import InputError, RowError
 from samescore.metrics import Bleu, Cer, Chrf, ExactMatch, Rouge, Ter, TokenF1, Wer
-from samescore.metrics._text import References
-from samescore.metrics._text.references import LONGEST_SEGMENT
+from samescore.metrics._text.references import LONGEST_SEGMENT, References
 from samescore.metrics._text.rouge import LONGEST_SUMMARY
 from samescore.metrics._text.tokens import Tokenizer
 from tests.metrics.text.corpora import awkward_corpus

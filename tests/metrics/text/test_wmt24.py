@@ -6,7 +6,7 @@ import jiwer
 import pytest
 
 from samescore.metrics import Bleu, Cer, Chrf, Rouge, Ter, Wer
-from samescore.metrics._text import References
+from samescore.metrics._text.references import References
 from tests.metrics.text.corpora import WMT_SYSTEMS, wmt_lines
 from tests.metrics.text.oracles import assert_agrees_with_rouge_score, assert_agrees_with_sacrebleu
 

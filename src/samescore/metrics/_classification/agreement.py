@@ -68,7 +68,8 @@ class _SingleLabel(Classifier, Resampled):
 class Mcc(_SingleLabel):
     """The Matthews correlation between predicted and true classes, from -1 to 1, for any number of classes.
 
-    Inputs are as for `Accuracy`. It is undefined if either side is constant.
+    For two classes it is (TP TN - FP FN) / sqrt((TP + FP)(TP + FN)(TN + FP)(TN + FN)). Inputs and ties are as for
+    `Accuracy`. It is undefined if either side is constant.
 
     >>> Mcc()([1, 1, 0, 0], [1, 0, 0, 0])["mcc"]  # 1 / sqrt(3)
     0.5773502691896257

@@ -158,7 +158,7 @@ class F1(_Ratio):
 
 @dataclass(frozen=True)
 class TwoClasses(LabelMeasurement):
-    """Measures nothing. It refuses at the first batch what would leave `average="binary"` without a score."""
+    """A check without statistics: it refuses labels that `average="binary"` cannot score, at the first batch."""
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         scores, per_class = self.reading.prediction(batch)

@@ -71,7 +71,7 @@ class Classifier(BuiltIn):
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """Called with a batch, it gives the `Labels`. Equal readings are one object, which hashes at no cost."""
+    """The options for reading labels. Calling it on a batch gives `Labels`. Instances are interned, to hash quickly."""
 
     classes: Sequence[Label] | None = None
     ignore_index: Label | None = None
@@ -217,7 +217,7 @@ class Reading:
         return self.classes.index(self.positive)
 
     def names(self, labels: np.ndarray) -> list[Label]:
-        """What users call these classes."""
+        """The user's names for these class numbers."""
         names = self.classes
         if self.threshold is not None and self._is_one_against_rest and not self.multilabel:
             names = (f"not {self.positive}", self.positive)

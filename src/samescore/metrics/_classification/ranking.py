@@ -26,7 +26,7 @@ _UNWEIGHTED = np.empty(0)
 
 
 class Sweep(NamedTuple):
-    """What lowering a threshold through all the scores of one binary problem adds up to."""
+    """The sums from sweeping a threshold down through the scores of one binary problem."""
 
     positives: float
     negatives: float
@@ -248,7 +248,7 @@ def sweep(scores: np.ndarray, flags: np.ndarray, weights: np.ndarray | None) -> 
 def _resweeper(
     scores: np.ndarray, flags: np.ndarray, owners: np.ndarray
 ) -> Callable[[np.ndarray], Iterator[Sweep]]:
-    """Sorts once. In the sweep of a resample, a row weighs as much as its sample was drawn."""
+    """A sweep for each resample, from one sort. A row weighs as much as its sample was drawn."""
     scores = np.asarray(scores, None if scores.dtype.kind == "f" else np.float64)
     order = np.argsort(scores)
     sides = [order[flags[order] == flag] for flag in (1, 0)]

@@ -5,16 +5,3 @@ _masks      masks in any form become run lengths
 _pairs      which detections may match which targets, and how much each pair overlaps
 _outcomes   the rows that matching leaves, and the precision and recall that they add up to
 """
-
-from typing import TYPE_CHECKING
-
-from samescore._lazy import exports
-
-if TYPE_CHECKING:
-    from samescore.metrics._detection._coco import Coco
-    from samescore.metrics._detection._proposals import ProposalRecall
-    from samescore.metrics._detection._voc import Voc
-else:
-    __getattr__, __dir__ = exports(__name__)
-
-__all__ = ["Coco", "ProposalRecall", "Voc"]

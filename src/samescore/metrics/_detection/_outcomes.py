@@ -1,4 +1,4 @@
-"""What is left of an image once it is matched, and the precision and recall that all images add up to.
+"""The outcome of matching each image, and the precision and recall over all images.
 
 At each IoU threshold and for each range of areas, a detection is a hit, a false alarm, or neither. Its row holds
 two integers for each range, `hits` and `alarms`, in which bit `t` stands for threshold `t`. Boxes and masks stay

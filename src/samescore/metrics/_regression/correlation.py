@@ -64,7 +64,7 @@ class R2(_FromMoments):
 
 @dataclass(frozen=True, kw_only=True)
 class Pearson(_FromMoments):
-    """The linear correlation of prediction and target.
+    """The linear correlation of prediction and target: their covariance over the product of their standard deviations.
 
     Shapes are (N,), or (N, K) for the mean over K outputs. A large offset costs no precision.
 

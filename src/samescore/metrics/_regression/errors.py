@@ -71,7 +71,7 @@ class _FromErrors(BuiltIn):
 
 @dataclass(frozen=True, kw_only=True)
 class Mse(_FromErrors):
-    """The mean squared error.
+    """The mean squared error: the mean of (prediction - target)^2.
 
     Prediction and target have one shape. (N, K) is K outputs, whose scores are averaged and listed in `details`.
     With more axes, such as images, each sample counts once, with its own mean.
@@ -99,7 +99,7 @@ class Rmse(_FromErrors):
 
 @dataclass(frozen=True, kw_only=True)
 class Mae(_FromErrors):
-    """The mean absolute error. Shapes are as for `Mse`.
+    """The mean absolute error: the mean of |prediction - target|. Shapes are as for `Mse`.
 
     >>> Mae()([1.0, 4.0], [2.0, 1.0])["mae"]
     2.0

@@ -80,7 +80,7 @@ class Mrr(_Retrieval):
 
 @dataclass(frozen=True, kw_only=True)
 class Ndcg(_Retrieval):
-    """The sum of gain / log2(rank + 1), over that of the best order of all judged documents.
+    """The sum of gain / log2(rank + 1), divided by that sum for the ideal order of all judged documents.
 
     Inputs are as for `Mrr`.
 

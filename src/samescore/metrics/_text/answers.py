@@ -28,6 +28,7 @@ class ExactMatch(TextMetric):
     """The share of outputs that equal one of their references, character for character.
 
     `normalized=True` is SQuAD's exact match, which ignores case, ASCII punctuation, articles and spacing.
+    A prediction is a string, and a target a string or a list of references.
 
     >>> ExactMatch(normalized=True)(["The Nile.", "Rome"], [["Nile", "river Nile"], "Oslo"])["exact_match"]
     0.5

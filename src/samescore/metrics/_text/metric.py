@@ -33,7 +33,7 @@ class TextMeasurement(Measurement):
 
 @dataclass(frozen=True)
 class TextCensus(Measurement):
-    """Whether each output is empty, and its number of references beside that number's square."""
+    """For each sample: whether its output is empty, its number of references, and the square of that number."""
 
     def measure(self, batch: Batch) -> Mapping[str, Statistic]:
         pairs = batch.read(_pairs)

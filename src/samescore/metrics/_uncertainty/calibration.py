@@ -1,4 +1,4 @@
-"""Whether probabilities mean what they say: the calibration error and the Brier score."""
+"""The expected calibration error and the Brier score."""
 
 import math
 from collections.abc import Mapping

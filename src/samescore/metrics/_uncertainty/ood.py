@@ -1,4 +1,4 @@
-"""Out-of-distribution detection. Every measure is a score that is higher for stranger samples."""
+"""Out-of-distribution detection. Every method gives a score that is higher for more unusual samples."""
 
 import math
 from collections.abc import Mapping

@@ -137,13 +137,13 @@ def mean_of_counted(totals: Mapping[str, Any], needs: str) -> Score:
 
 
 def quotients(sums: Array, counts: Array) -> dict[str, Array]:
-    """What `mean_of_counted` reads."""
+    """The statistics that `mean_of_counted` reads."""
     xp, counted = namespace(sums), counts > 0
     return {"value": sums / xp.where(counted, counts, 1), "counted": xp.stack([counted, ~counted], -1)}
 
 
 def extra(module: str, metric: str) -> Any:
-    """A module that comes with the `vision` extra."""
+    """Import a module of the `vision` extra, or raise an error that names the extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
