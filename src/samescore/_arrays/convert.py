@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays.operations import Array, device_of, namespace, to_device, to_host
+from samescore._arrays.operations import Array, device_of, kind, namespace, to_device, to_host
 from samescore._errors import InputError, RowError
 
 #: What the kernels take as it is: bool, the integers but uint64, float32 and float64.
@@ -54,22 +54,28 @@ def adopt(value: Any, name: str) -> Any:
 
 
 def as_array(value: Any, name: str) -> Array:
-    """Like `adopt`, but a sequence becomes an array too, or the error names the row that prevents it."""
+    """Like `adopt`, but a sequence becomes an array too, or the error names the row that prevents it.
+
+    Strings become an array of `str` objects, in which each costs its own length (see `_stats/strings.py`).
+    """
     if type(value) is np.ndarray and value.dtype in _READY:
         return value
     value = adopt(value, name)
     if not isinstance(value, Sequence):
-        return value
+        return value.astype(object) if is_text(value) else value
     if value and is_array(value[0]):
         return _stack([as_array(row if is_array(row) else np.asarray(row), name) for row in value], name)
     try:
-        array = np.asarray(value)
+        array = np.asarray(value, object if is_text(value) else None)
     except ValueError:
         raise _first_misfit(value, name) from None
+    if array.dtype.kind not in "OSU":
+        return adopt(array, name)
+    types = set(map(type, array.flat))
     # NumPy turns numbers into strings if there is one string among them.
-    if array.dtype.kind in "OS" or (array.dtype.kind == "U" and not _all_text(value)):
+    if array.dtype != object or not all(issubclass(each, str) for each in types):
         raise _first_misfit(value, name)
-    return adopt(array, name)
+    return array if types == {str} else np.frompyfunc(str.__str__, 1, 1)(array)
 
 
 def is_array(value: Any) -> bool:
@@ -90,7 +96,7 @@ def length_of(value: Any) -> int | None:
 def is_text(column: Any) -> bool:
     """Whether an adopted column holds strings, or lists of them."""
     if isinstance(column, np.ndarray):
-        return bool(column.dtype.kind == "U")
+        return kind(column) == "U"
     if isinstance(column, Sequence):
         first = next((row for row in column if not isinstance(row, list | tuple) or row), None)
         return isinstance(first, str) or (isinstance(first, list | tuple) and is_text(first))
@@ -172,10 +178,6 @@ def _stack(rows: list[Array], name: str) -> Array:
                 name, index, f"has the shape {tuple(row.shape)}, but the first has {tuple(rows[0].shape)}."
             )
     return namespace(rows[0]).stack([to_device(row, device_of(rows[0])) for row in rows])
-
-
-def _all_text(rows: Sequence[Any]) -> bool:
-    return all(isinstance(row, str) or (isinstance(row, list | tuple) and _all_text(row)) for row in rows)
 
 
 def _first_misfit(rows: Sequence[Any], name: str) -> InputError:

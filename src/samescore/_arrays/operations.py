@@ -25,7 +25,7 @@ def kind(array: Array) -> str:
     """NumPy's letter for the dtype: "b" for bool, "i" for any integer, "f" for floats, "U" for strings."""
     if isinstance(array, np.ndarray):
         letter = array.dtype.kind
-        return "i" if letter == "u" else letter
+        return "i" if letter == "u" else "U" if letter == "O" else letter
     if array.is_floating_point():
         return "f"
     return "b" if array.dtype == sys.modules["torch"].bool else "i"
@@ -73,7 +73,7 @@ def to_device(array: Array, device: Any) -> Array:
     if device is None:
         return to_host(array)
     if isinstance(array, np.ndarray):
-        if array.dtype.kind == "U":
+        if kind(array) == "U":
             return array
         if array.dtype.kind == "u" and array.itemsize > 1:
             array = array.astype(np.int64)

@@ -38,7 +38,7 @@ class Check:
         row = row if rows is None else int(rows[row])
         problem = self.problem
         if self.values is not None:
-            value = self.values[row, *inner].item()
+            value = self.values.item(row, *inner)
             problem = problem.replace("{}", "NaN" if value != value else repr(value), 1)
         raise RowError(self.argument, row, f"at {inner} {problem}" if inner else problem, self.remedy)
 
@@ -114,7 +114,7 @@ class Batch:
     def array(self, name: str) -> Array:
         """A column as an array on the batch's device, in its own dtype, with (N, 1) read as (N,)."""
         array = self.given(name)
-        if type(array) is not np.ndarray or self.device is not None:
+        if type(array) is not np.ndarray or self.device is not None or array.dtype.kind == "U":
             array = to_device(as_array(array, name), self.device)
         return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
 
@@ -122,7 +122,7 @@ class Batch:
         """Like `array`, but strings are refused."""
         array = self.array(name)
         if kind(array) == "U":
-            raise RowError(name, 0, f"is the string {array.flat[0].item()!r}, but numbers are needed.")
+            raise RowError(name, 0, f"is the string {array.item(0)!r}, but numbers are needed.")
         return array
 
     def read(self, reader: Callable[["Batch"], Reading]) -> Reading:

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from samescore._arrays import kind as array_kind
 from samescore._stats.layout import Layout, layout_of
 from samescore._stats.samples import Samples
 from samescore._stats.statistics import Rows
 
 _Tree = dict[str, Any]
-_NUMBERS, _KEYS = "biuf", "biuU"
+_NUMBERS, _KEYS = "bif", "biU"
 #: The columns of the kinds that name their own, and the NumPy kinds of type that a column may have.
 _COLUMNS = {"Sum": ["values"], "Min": ["values"], "Max": ["values"], "Moments": ["x", "y"]}
 _TYPES = {"Tally": _KEYS, "Rows": _NUMBERS + "U"}
@@ -66,7 +67,7 @@ def _validate_samples(tree: _Tree, count: int, layout: Layout) -> None:
                 _holds(column, _TYPES.get(kind, _NUMBERS)) or not len(column), "a column has the wrong type"
             )
         if lengths is not None:
-            sound = kind in _TYPES and _holds(lengths, "iu") and lengths.ndim == 1 and lengths.min() >= 0
+            sound = kind in _TYPES and _holds(lengths, "i") and lengths.ndim == 1 and lengths.min() >= 0
             _need(sound and lengths.sum(dtype=np.float64) < 2**62, "its samples have impossible lengths")
     samples = Samples.decode(tree)
     _need(_is_count(tree["size"]) and samples.size == count, "its counts differ")
@@ -95,7 +96,7 @@ def _validate_totals(tree: _Tree, layout: Layout, *, whole: bool) -> None:
             extreme = kind in ("Min", "Max")
             shape = list(part["value"].shape) if extreme else part["shape"]
             fits = form == [kind, *(each for column in _COLUMNS[kind] for each in (column, False, *shape))]
-            fits = fits and (part["value"].dtype.kind in _NUMBERS if extreme else _sums_fit(part, count))
+            fits = fits and (_holds(part["value"][None], _NUMBERS) if extreme else _sums_fit(part, count))
         _need(fits, f"the total of {name} is impossible")
 
 
@@ -132,7 +133,7 @@ def _tally_fits(part: _Tree, form: list[Any] | None) -> bool:
     strings = [is_string for name, is_string in zip(form[1::2], form[2::2], strict=True) if name != "where"]
     if form[0] != "Tally" or len(strings) != len(keys) or (grid.size and (any(strings) or len(keys) > 2)):
         return False
-    return not len(counts) or strings == [key.dtype.kind == "U" for key in keys]
+    return not len(counts) or strings == [array_kind(key) == "U" for key in keys]
 
 
 def _validate_weights(weights: Any) -> None:
@@ -150,7 +151,7 @@ def _is_array(value: Any, dtype: type, shape: tuple[int, ...]) -> bool:
 
 
 def _holds(column: Any, kinds: str) -> bool:
-    return isinstance(column, np.ndarray) and column.ndim > 0 and column.dtype.kind in kinds
+    return isinstance(column, np.ndarray) and column.ndim > 0 and array_kind(column) in kinds
 
 
 def _need(condition: Any, problem: str) -> None:

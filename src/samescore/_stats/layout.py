@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from samescore._arrays import kind
 from samescore._errors import InputError
 from samescore._stats.samples import Samples
 
@@ -15,9 +16,9 @@ def layout_of(samples: Samples, kept: bool) -> Layout:
     layout: Layout = {name: statistic._form() for name, statistic in samples.statistics.items()}
     tags = ["kept samples"] if kept else []
     if samples.ids is not None:
-        tags.append(f"{_TYPES.get(samples.ids.dtype.kind, 'integer')} ids")
+        tags.append(f"{_TYPES.get(kind(samples.ids), 'integer')} ids")
     for name, column in samples.slices.items():
-        tags.append(f"the {_TYPES.get(column.dtype.kind, 'integer')} slice {name!r}")
+        tags.append(f"the {_TYPES.get(kind(column), 'integer')} slice {name!r}")
     layout[""] = tags
     return layout
 

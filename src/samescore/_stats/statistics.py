@@ -46,7 +46,7 @@ class Statistic:
             if not len(column):
                 return None
             form.append(name)
-            form.append(column.dtype.kind == "U")
+            form.append(column.dtype.kind in "OU")
             if column.ndim > 1:
                 form += column.shape[1:]
         return form

@@ -10,9 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from samescore._arrays import kernel, widen
+from samescore._arrays import kernel, kind, widen
 from samescore._stats.exact import rounded
 from samescore._stats.statistics import Statistic
+from samescore._stats.strings import for_users, lexical_order
 from samescore._stats.totals import Total
 
 _GRID_CELLS = 2**22
@@ -42,9 +43,10 @@ class TallyTotal(Total):
         """The distinct keys in order: of the shape (n,) for one key, and (n, k) for k keys."""
         columns = self._read()[0]
         if len(columns) == 1:
-            return columns[0]
-        mixed = len({column.dtype.kind for column in columns}) > 1
-        return np.stack([column.astype(object) if mixed else column for column in columns], axis=1)
+            return for_users(columns[0])
+        if len(set(map(kind, columns))) > 1:
+            return np.stack([column.astype(object) for column in columns], axis=1)
+        return for_users(np.stack(columns, axis=1))
 
     @property
     def counts(self) -> np.ndarray:
@@ -85,7 +87,7 @@ class TallyTotal(Total):
 
     def _count_densely(self, keys: list[np.ndarray]) -> bool:
         first, last = keys[0], keys[-1]
-        if len(keys) > 2 or first.dtype.kind == "U" or last.dtype.kind == "U":
+        if len(keys) > 2 or first.dtype.kind in "OU" or last.dtype.kind in "OU":
             return False
         self._offered += len(first)
         if _count(self._grid, first, last, len(keys) == 2):
@@ -179,7 +181,7 @@ def _grouped(tables: list[_Table]) -> _Table:
     if not filled:
         return tables[-1]
     *keys, counts = (np.concatenate(columns) for columns in zip(*filled, strict=True))
-    order = np.lexsort(keys[::-1])
+    order = lexical_order(keys)
     keys = [key[order] for key in keys]
     starts = _starts(keys)
     return [*(key[starts] for key in keys), np.add.reduceat(counts[order], starts)]
@@ -187,7 +189,7 @@ def _grouped(tables: list[_Table]) -> _Table:
 
 def distinct_keys(keys: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
     """The distinct rows of key columns, sorted, and for each row its place among them."""
-    order = np.lexsort(keys[::-1])
+    order = lexical_order(keys)
     starts = _starts([key[order] for key in keys])
     places = np.empty(len(order), np.int64)
     places[order] = np.searchsorted(starts, np.arange(len(order)), side="right") - 1

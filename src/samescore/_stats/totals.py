@@ -14,6 +14,7 @@ from samescore._arrays import widen
 from samescore._stats.chunk_list import ChunkList
 from samescore._stats.exact import ExactSums, add_moments
 from samescore._stats.statistics import Rows, Statistic
+from samescore._stats.strings import for_users, lexical_order
 from samescore._stats.threads import in_parts
 
 _MANY_ROWS = 2**15  # From here on, a total for each thread is small beside the terms.
@@ -252,7 +253,7 @@ class RowsTotal(Total):
         self._weights_were_read = False
 
     def __getitem__(self, column: str) -> np.ndarray:
-        return widen(self._unordered(column)[self._sorted()])  # type: ignore[no-any-return]
+        return for_users(widen(self._unordered(column)[self._sorted()]))
 
     def __len__(self) -> int:
         return self._chunks.whole()[0]._height()
@@ -314,7 +315,7 @@ def order_by_content(columns: list[np.ndarray]) -> np.ndarray:
     """Row numbers in lexicographic order. Rows tie only if they are equal bit for bit."""
     keys = [key for column in columns if len(column) for key in column.reshape(len(column), -1).T]
     signs = [~np.signbit(key) for key in keys if key.dtype.kind == "f" and np.signbit(key[key == 0]).any()]
-    return np.lexsort((keys + signs)[::-1]) if keys else np.arange(len(columns[0]))
+    return lexical_order(keys + signs) if keys else np.arange(len(columns[0]))
 
 
 def _join_weighted(parts: Any) -> tuple[Rows, np.ndarray | None]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from samescore._arrays import Array, cast, device_of, kernel, kind, namespace, to_device
+from samescore._arrays import Array, as_array, cast, device_of, kernel, kind, namespace, to_device
 from samescore._engine.batch import Batch, has_nan
 from samescore._engine.declaration import Columns, Declaration
 from samescore._engine.metric import BuiltIn
@@ -176,7 +176,8 @@ class Reading:
             target, counted = self._given_targets(batch)
             self.refuse_other_type(target)
             if kind(target) == "U":
-                mistyped = (np.char.lower(target) == str(self.positive).lower()) & (target != self.positive)
+                lowered = np.frompyfunc(str.lower, 1, 1)(target)
+                mistyped = (lowered == str(self.positive).lower()) & (target != self.positive)
                 batch.refuse(
                     "target",
                     mistyped,
@@ -240,7 +241,7 @@ class Reading:
 
     @functools.cached_property
     def _sorted_classes(self) -> tuple[np.ndarray, np.ndarray]:
-        names = np.array(self.classes)
+        names = as_array(self.classes, "classes")
         order = np.argsort(names)
         return names[order], order
 
@@ -303,7 +304,7 @@ class Reading:
         if width is None:
             return labels
         if is_text:
-            problem = f"is {labels.flat[0].item()!r}, but nothing says which score belongs to it."
+            problem = f"is {labels.item(0)!r}, but nothing says which score belongs to it."
             raise RowError(
                 name,
                 0,

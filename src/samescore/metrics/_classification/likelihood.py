@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from samescore._arrays import Array, cast, namespace, pick
+from samescore._arrays import Array, cast, kind, namespace, pick
 from samescore._engine.batch import Batch
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
@@ -162,7 +162,7 @@ class GivenLosses(Measurement):
         return _summed(losses, counted)
 
     def _ragged(self, batch: Batch, losses: Array, lengths: np.ndarray) -> dict[str, Statistic]:
-        if namespace(losses) is np and losses.dtype.kind == "U":
+        if kind(losses) == "U":
             raise InputError("The prediction holds strings, but perplexity needs each token's loss.")
         losses = cast(losses, "float64")
         losses = namespace(losses).where(losses >= 0, losses, math.nan)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from samescore._arrays import adopt, as_array, is_array, to_host
+from samescore._arrays import adopt, as_array, is_array, kind, to_host
 from samescore._engine.batch import Batch
 from samescore._errors import InputError, RowError
 
@@ -35,7 +35,7 @@ _BOXES = _Form(
 )
 _NUMBERS = _Form("iuf", _vector, np.empty(0), "numbers (n,)")
 _FLAGS = _Form("biuf", _vector, np.empty(0, bool), "bools (n,)")
-_LABELS = _Form("iuU", _vector, np.empty(0, np.int64), "integers or strings (n,)")
+_LABELS = _Form("iuO", _vector, np.empty(0, np.int64), "integers or strings (n,)")
 
 
 class Side:
@@ -56,7 +56,7 @@ class Side:
                     raise self.error(index, f"{problem}, such as {{'boxes': ..., 'labels': ...}}.")
 
     def error(self, image: int, problem: str, remedy: str = "") -> RowError:
-        name = "" if self.ids is None else f"(image {self.ids[image].item()!r}) "
+        name = "" if self.ids is None else f"(image {self.ids.item(image)!r}) "
         return RowError(self.argument, image, name + problem, remedy)
 
     def owners(self) -> np.ndarray:
@@ -115,7 +115,7 @@ class Side:
 
     def labels(self, *, required: bool = True) -> np.ndarray:
         labels = self._column("labels", _LABELS, None if required else np.zeros(self.counts.sum(), np.int64))
-        return labels if labels.dtype.kind == "U" else labels.astype(np.int64, copy=False)
+        return labels if kind(labels) == "U" else labels.astype(np.int64, copy=False)
 
     def scores(self, *, required: bool = True) -> np.ndarray:
         scores = self._column("scores", _NUMBERS, None if required else np.zeros(self.counts.sum()))
@@ -157,8 +157,8 @@ class Side:
         arrays = [self._fitted(image, key, entry, form) for image, entry in enumerate(entries)]
         filled = [array for array in arrays if len(array)] or [form.empty]
         for image, array in enumerate(arrays):
-            if len(array) and (array.dtype.kind == "U") != (filled[0].dtype.kind == "U"):
-                raise self.error(image, f"has {array[0].item()!r} in {key!r}, so integers and strings mix.")
+            if len(array) and (kind(array) == "U") != (kind(filled[0]) == "U"):
+                raise self.error(image, f"has {array.item(0)!r} in {key!r}, so integers and strings mix.")
         return np.concatenate(filled), [len(array) for array in arrays]
 
     def _fitted(self, image: int, key: str, entry: Any, form: _Form) -> np.ndarray:
@@ -172,7 +172,7 @@ class Side:
             return form.empty
         fitted = form.fit(array) if array.ndim and array.dtype.kind in form.kinds else None
         if fitted is None:
-            held = "strings" if array.dtype.kind == "U" else array.dtype
+            held = "strings" if kind(array) == "U" else array.dtype
             raise self.error(image, f"has {held} {array.shape} as {key!r}, which needs {form.wanted}.")
         return fitted
 
@@ -201,8 +201,8 @@ def read_sides(batch: Batch) -> tuple[Side, Side]:
     found, wanted = (Side(argument, batch.given(argument)) for argument in ("prediction", "target"))
     claimed, ids = _image_ids(found), _image_ids(wanted)
     if claimed is not None and ids is not None and claimed.tolist() != ids.tolist():
-        row = next(row for row in range(len(ids)) if claimed[row].item() != ids[row].item())
-        problem = f"is for image {claimed[row].item()!r}, but its target is for image {ids[row].item()!r}."
+        row = next(row for row in range(len(ids)) if claimed.item(row) != ids.item(row))
+        problem = f"is for image {claimed.item(row)!r}, but its target is for image {ids.item(row)!r}."
         raise found.error(row, problem, "Pass both in the same order.")
     known = (to_host(each) for each in (ids, claimed, batch.ids) if each is not None)
     found.ids = wanted.ids = next(known, None)
@@ -223,7 +223,7 @@ def _image_ids(side: Side) -> np.ndarray | None:
             raise side.error(
                 row, f"{problem}. Give all images a 64-bit integer, or all a string, or none an id."
             )
-    return np.array(ids)
+    return np.array(ids, object if wanted is str else None)
 
 
 def _single(value: Any) -> Any:

@@ -72,7 +72,7 @@ def with_repeats_noted(scores: dict[str, Score], totals: Mapping[str, Any]) -> d
         return scores
     key, score = next(iter(scores.items()))
     note = (
-        f"the image_id of {len(repeats):,} of the images came before (the lowest is {repeats[0].item()!r}), and "
+        f"the image_id of {len(repeats):,} of the images came before (the lowest is {repeats.item(0)!r}), and "
         "they count again. To count each once, pass the ids as ids=."
     )
     return scores | {key: replace(score, notes=[*score.notes, note])}

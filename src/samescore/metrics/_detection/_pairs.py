@@ -114,7 +114,7 @@ def numbered(labels: np.ndarray, target_labels: np.ndarray) -> tuple[np.ndarray,
 
 def _refuse_mixed(found: Side, labels: np.ndarray, target_labels: np.ndarray) -> None:
     if len(labels) and len(target_labels) and labels.dtype.kind != target_labels.dtype.kind:
-        mine, theirs = labels[0].item(), target_labels[0].item()
+        mine, theirs = labels.item(0), target_labels.item(0)
         problem = f"has the label {mine!r}, but the targets have labels such as {theirs!r}."
         raise found.error(int(found.owners()[0]), f"{problem} Use integers for both, or strings for both.")
 
