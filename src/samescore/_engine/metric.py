@@ -131,19 +131,27 @@ class Measurement(ABC):
         return spec_of(type(self).__name__, self)
 
 
-class BuiltIn(Metric):
-    """A built-in metric that reads unconverted inputs, and shares its measurements with other metrics."""
+class Catalogued(Metric):
+    """A built-in metric: it has a spec name, checks its options, and describes itself."""
 
-    #: The spec name, which is also the result key unless `_keys` says otherwise.
+    #: The spec name, which is also the usual result key.
     name: ClassVar[str]
     #: For `samescore metrics`: its family, its inputs as "prediction; target; others", and the library that the
     #: tests compare it with.
-    _family: ClassVar[str]
+    _family: ClassVar[str | None] = None
     _inputs: ClassVar[str]
     _reference: ClassVar[str]
 
     def __post_init__(self) -> None:
         conform(self, self.name)
+
+    def _declaration(self) -> Declaration:
+        built_in = bool(self._family) and type(self).__module__.startswith("samescore.")
+        return replace(super()._declaration(), built_in=built_in, family=self._family, needs_target=built_in)
+
+
+class BuiltIn(Catalogued):
+    """A built-in metric that reads unconverted inputs, and shares its measurements with other metrics."""
 
     @abstractmethod
     def _measurements(self) -> Sequence[Measurement]: ...
@@ -153,10 +161,6 @@ class BuiltIn(Metric):
 
     def _keys(self) -> Sequence[str]:
         return [self.name]
-
-    def _declaration(self) -> Declaration:
-        built_in = type(self).__module__.startswith("samescore.")
-        return replace(super()._declaration(), built_in=built_in, family=self._family, needs_target=built_in)
 
     def _many_scores(
         self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
@@ -186,7 +190,7 @@ def declaration_of(metric: Metric) -> Declaration:
 
 def name_of(metric: Metric) -> str:
     """The `name` that the metric or its own class declares, else the class's name in snake case."""
-    inherited = isinstance(metric, BuiltIn) and "name" not in vars(type(metric))
+    inherited = isinstance(metric, Catalogued) and "name" not in vars(type(metric))
     name = None if inherited else getattr(metric, "name", None)
     return name if isinstance(name, str) else snake_case(type(metric).__name__)
 

@@ -17,7 +17,6 @@ from samescore._engine.metric import (
     Measurement,
     Metric,
     Score,
-    declaration_of,
     identity_of,
     name_of,
     undefined,
@@ -97,7 +96,7 @@ class BoundMetric:
             owner = type(self.metric).__name__
             raise InputError(f"{owner}.value returned {type(values).__name__}. Return {{'key': score}}.")
         overlooked = not all(part._weights_were_read for part in weighted_rows)
-        is_ours = declaration_of(self.metric).built_in
+        is_ours = type(self.metric).__module__.startswith("samescore.")
         return {
             key: _finished(key, value if is_ours else _validated(key, value), overlooked)
             for key, value in zip(self.renamed(values), values.values(), strict=True)

@@ -35,7 +35,9 @@ class _Recognition(TextMetric):
             try:
                 re.compile(self.ignore_symbols)
             except (re.error, OverflowError, RecursionError) as error:
-                raise InputError(f"{self.name}: ignore_symbols is not a regular expression: {error}.") from None
+                raise InputError(
+                    f"{self.name}: ignore_symbols is not a regular expression: {error}."
+                ) from None
 
 
 @dataclass(frozen=True, kw_only=True)
