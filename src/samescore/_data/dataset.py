@@ -1,13 +1,13 @@
 """The interface of all datasets: a suite's entry, a file of outputs, or another library's task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from samescore._engine.metric import Metric
+from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
-from samescore._models.model_info import ModelInfo
+from samescore._models.backend import Backend
 from samescore._models.requests import ModelInput
 
 #: Each metric with the label that the user gave it.
@@ -31,8 +31,8 @@ class Graded:
 
     #: The samples' positions in the dataset: a range or an array.
     rows: Any
-    #: The prediction and the target, for each distinct `takes` among the metrics.
-    columns: Mapping[str | None, tuple[Any, Any]]
+    #: The prediction and the target, for each distinct `Dataset.reading_of` among the metrics.
+    columns: Mapping[Any, tuple[Any, Any]]
     #: Turns an error about a row of this batch into one about its file and line.
     restate: Callable[[RowError], InputError]
     #: The samples' own ids, if they have any. Otherwise `rows` serves.
@@ -40,8 +40,10 @@ class Graded:
     weight: Any = None
     inputs: Mapping[str, Any] = field(default_factory=dict)
     slices: Mapping[str, Any] = field(default_factory=dict)
-    #: Further columns for the per-sample table, by title.
+    #: What the per-sample table shows of the questions, by title.
     shown: Mapping[str, Any] = field(default_factory=dict)
+    #: Also for that table: `model_input`, `output`, `reasoning`, `finish_reason` and `options`, where they apply.
+    texts: Mapping[str, Any] = field(default_factory=dict)
     #: To how many of these samples each remark applies. A remark continues "3 of 200 samples ...".
     remarks: Mapping[str, int] = field(default_factory=dict)
 
@@ -76,24 +78,28 @@ class Dataset(ABC):
     #: The slice whose scores are also averaged, each with the same weight.
     macro: str | None = None
 
-    def settings(self, model: ModelInfo | None) -> dict[str, Any]:
+    def settings(self, model: Backend | None) -> dict[str, Any]:
         """How the model is asked, as plain data for the results: examples, decoding and so on."""
         return {}
 
-    def model_input(self, model: ModelInfo) -> ModelInput | None:
+    def model_input(self, model: Backend) -> ModelInput | None:
         """What the model is asked, for all samples. None if the predictions exist."""
         return None
 
-    def metrics_for(self, name: str, model: ModelInfo | None) -> Metrics:
+    def metrics_for(self, name: str, model: Backend | None) -> Metrics:
         """The metrics, fitted to the model's head. It raises an `InputError` if the model cannot do the task."""
         return self.metrics
 
-    def score_type(self, model: ModelInfo | None) -> Literal["logits"] | None:
+    def reading_of(self, metric: Metric) -> Hashable:
+        """The key of the metric's prediction and target in `Graded.columns`."""
+        return declaration_of(metric).columns
+
+    def score_type(self, model: Backend | None) -> Literal["logits"] | None:
         """What the model's class scores are, if that is known."""
         return None
 
     @abstractmethod
-    def graded(self, name: str, model: ModelInfo | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
+    def graded(self, name: str, model: Backend | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
         """Every sample once, in batches. It can be called again.
 
         `outputs` has each sample once, in any order, and is read lazily. It is empty if the predictions exist.
