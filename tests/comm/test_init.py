@@ -98,7 +98,7 @@ def on_pretended_gpus(uuids):
 
     calls, start_group = [], dist.init_process_group
 
-    def record_group(backend, device_id, **options):
+    def record_group(backend, device_id=None, **options):
         calls.append(f"{backend} on {device_id}")
         with mock.patch.object(torch.cuda, "is_available", return_value=False):
             start_group("gloo", **options)
@@ -165,7 +165,7 @@ def test_a_device_that_one_rank_lacks_is_an_error_on_all_and_init_can_be_tried_a
 
 def test_the_gpu_is_bound_before_the_group_starts_and_a_shared_one_means_gloo(starts):
     for rank, seen in enumerate(starts.values):
-        assert seen["own GPUs"] == [f"cuda:{rank}", f"bind {rank}", f"nccl on cuda:{rank}"]
+        assert seen["own GPUs"] == [f"cuda:{rank}", f"bind {rank}", "cpu:gloo,cuda:nccl on None"]
         assert seen["shared GPU"] == ["cuda:0", "bind 0", "gloo on None"]
     assert "rank 0 and rank 1 share a GPU" in starts[0].stderr
 

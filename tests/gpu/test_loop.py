@@ -153,6 +153,8 @@ def test_ranks_on_devices_exchange_results_and_errors(request_, backend):
     outcomes = run_ranks(
         as_a_rank, len(devices), init=False, limit=300, env={"NCCL_SOCKET_IFNAME": "lo"}, request=request_
     )
+    if backend == "nccl" and len(devices) > 1:
+        backend = "cpu:gloo,cuda:nccl"
     assert outcomes.values == [[backend, device] for device in devices]
 
 

@@ -198,6 +198,42 @@ def case_bad_sample(rank, folder):
     return ss.evaluate(lambda x: x, [0.0] * 5 + [math.nan], "mean", batch_size=2, progress=False)
 
 
+def case_evaluators_in_another_order(rank, folder):
+    evaluators = [ss.Evaluator("mean, mse") for _ in range(2)]
+    for value, evaluator in enumerate(evaluators):
+        evaluator.add([value], [0])
+    return evaluators[rank == 2].compute()
+
+
+def case_an_evaluator_of_one_rank_alone(rank, folder):
+    if rank == 0:
+        ss.Evaluator("mean, rmse")
+    return from_shards("mean, rmse", [{"prediction": [3.0], "target": [1.0]}], rank).compute()["rmse"]
+
+
+def case_models_of_dtensors(rank, folder):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
+
+    def count(split):
+        model = torch.nn.Linear(4, 4)
+        split(model)
+        try:
+            data = [(torch.ones(4), 0)] * 8
+            return ss.evaluate(model, data, "accuracy", batch_size=1, lockstep=True, progress=False).count
+        except ss.SameScoreError as error:
+            return str(error)
+
+    mesh = init_device_mesh("cpu", (2, 2), mesh_dim_names=("data", "tensor"))
+    by_tensor = lambda model: parallelize_module(model, mesh["tensor"], RowwiseParallel())  # noqa: E731
+    return [
+        count(by_tensor),
+        count(lambda model: fully_shard(by_tensor(model), mesh=mesh["data"])),
+        count(lambda model: fully_shard(model, mesh=mesh)),
+    ]
+
+
 def run_cases(out):
     outcomes = {}
     for name, case in globals().items():
@@ -314,3 +350,16 @@ def test_one_ranks_bad_sample_reaches_all_with_its_rank_and_index(outcomes):
     errors = [values["bad_sample"] for values in outcomes.values]
     assert errors.pop(2).startswith("RowError: prediction[5] is NaN")
     assert all(error.startswith("RankError: rank 2 ") and "prediction[5]" in error for error in errors)
+
+
+def test_evaluators_with_equal_metrics_are_never_mixed(shared):
+    assert "rank 0 is computing number 1 and rank 2 number 2" in shared("evaluators_in_another_order")
+    assert shared("an_evaluator_of_one_rank_alone") == 2
+
+
+def test_a_tensor_parallel_model_needs_its_shard_and_a_fully_sharded_one_does_not(outcomes):
+    for values in outcomes.values:
+        by_tensor, by_both, hybrid = values["models_of_dtensors"]
+        assert "The model is tensor-parallel" in by_tensor
+        assert "The model is tensor-parallel" in by_both
+        assert hybrid == 8

@@ -37,12 +37,13 @@ def collated(collate: Callable[[list[Any]], Any], for_module: bool, items: list[
 
 
 def pinned(batch: Any) -> Any:
-    return _map(
-        batch,
-        lambda leaf: (
-            leaf.pin_memory() if hasattr(leaf, "pin_memory") and getattr(leaf, "is_cpu", True) else leaf
-        ),
-    )
+    def pin(leaf: Any) -> Any:
+        if not (hasattr(leaf, "pin_memory") and getattr(leaf, "is_cpu", True)):
+            return leaf
+        is_expanded = getattr(leaf, "layout", None) == sys.modules["torch"].strided and 0 in leaf.stride()
+        return (leaf.contiguous() if is_expanded else leaf).pin_memory()  # Pinning keeps the strides.
+
+    return _map(batch, pin)
 
 
 def moved(batch: Any, device: str) -> Any:
@@ -54,7 +55,8 @@ def moved(batch: Any, device: str) -> Any:
     def move(leaf: Any) -> Any:
         if isinstance(leaf, torch.Tensor):
             narrow = device == "mps" and leaf.dtype == torch.float64  # That device has no float64.
-            return (leaf.float() if narrow else leaf).to(device, non_blocking=True)
+            # Only CUDA keeps the source of an asynchronous copy alive. MPS would read freed memory.
+            return (leaf.float() if narrow else leaf).to(device, non_blocking=device.startswith("cuda"))
         return leaf.to(device) if callable(getattr(leaf, "to", None)) else leaf
 
     return _map(batch, move)
@@ -106,7 +108,8 @@ def _map(tree: Any, function: Callable[[Any], Any]) -> Any:
         changed = copy.copy(tree)
         changed.update({key: _map(value, function) for key, value in tree.items()})
         return changed
-    if isinstance(tree, tuple | list):
+    # A tuple that moves itself, such as a PackedSequence, knows which of its parts must stay on the host.
+    if isinstance(tree, tuple | list) and not callable(getattr(tree, "to", None)):
         values = [_map(value, function) for value in tree]
         return type(tree)(*values) if hasattr(tree, "_fields") else type(tree)(values)
     return function(tree)

@@ -17,7 +17,7 @@ from samescore._loop.evaluator import DEADLINE
 from samescore._loop.gather import Part, gather
 from samescore._loop.job import Job, Step
 from samescore._loop.loader import Collate, Loading, feed_of
-from samescore._loop.placement import placed, scorers_on
+from samescore._loop.placement import is_tensor_parallel, placed, scorers_on
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
 from samescore._results.result import Result
 from samescore._specs import Metrics, resolve
@@ -89,6 +89,11 @@ def evaluate(
         if own.of > communicator.size:
             raise CoverageError(
                 f"shard= names {own.of} shards, but comm= spans only {communicator.size} ranks."
+            )
+        if shard is None and communicator.size > 1 and is_tensor_parallel(model):
+            raise InputError(
+                "The model is tensor-parallel (it has DTensor parameters), so the ranks that hold its parts need "
+                "the same batches. Pass shard=(data-parallel rank, data-parallel size) and lockstep=True."
             )
         if not is_count(loader_workers):
             raise InputError(f"loader_workers is {loader_workers!r}, but it must be 0 or more.")

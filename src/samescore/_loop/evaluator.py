@@ -1,6 +1,7 @@
 """Metrics inside someone else's loop."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
 from samescore._comm import resolve as resolve_comm
@@ -15,6 +16,9 @@ from samescore._results.scoring import result_of
 from samescore._specs import Metrics, resolve
 
 DEADLINE = 1800
+
+#: How many evaluators this process has made, for each communicator and set of metrics.
+_made: Counter[Hashable] = Counter()
 
 
 class Evaluator:
@@ -70,6 +74,9 @@ class Evaluator:
         self._comm = comm
         self._shard = checked_shard(shard)
         self._deadline = deadline
+        self._kind = (comm if isinstance(comm, str | None) else id(comm), *self._metric_set.titles)
+        _made[self._kind] += 1
+        self._serial = _made[self._kind]
         self.reset()
 
     def add(
@@ -112,9 +119,8 @@ class Evaluator:
         if local:
             return result_of(self._metric_set, self._accumulator.checked_state().settle())
         comm = resolve_comm(self._comm)
-        parts: Parts = {
-            None: Part(self._accumulator, self._size, self._padded, {"samples argument": samples})
-        }
+        terms, serial = {"samples argument": samples}, (self._serial, _made[self._kind])
+        parts: Parts = {None: Part(self._accumulator, self._size, self._padded, terms, serial=serial)}
         shard = shard_or_rank(self._shard, comm)
         return gather(comm, shard, parts, deadline=self._deadline, samples_to_all=samples == "all")
 

@@ -39,6 +39,8 @@ class Part:
     terms: Mapping[str, Any] = field(default_factory=dict)
     records: Sequence[SavedBatch] = ()
     items: Items | None = None
+    #: Which of how many evaluators with these metrics it is, in the order in which this rank made them.
+    serial: tuple[int, int] = (1, 1)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class _Share:
     eval_state: EvalState
     records: Sequence[SavedBatch]
     items: Sequence[Any] | None
+    serial: Sequence[int]
 
 
 #: A lone dataset has the name None.
@@ -126,6 +129,7 @@ def _share_of(part: Part, rank: int, shard: Shard) -> _Share:
         eval_state,
         part.records,
         part.items,
+        part.serial,
     )
 
 
@@ -226,6 +230,13 @@ def _check_agreement(shares: Sequence[_Share]) -> None:
     for share in shares[1:]:
         if share.titles != first.titles:
             raise InputError(metrics_differ(first.titles, share.titles, "rank 0", f"rank {share.rank}"))
+        # A rank may make evaluators that the others do not, and then the numbers say nothing.
+        if share.serial[1] == first.serial[1] and share.serial[0] != first.serial[0]:
+            raise InputError(
+                f"Of {first.serial[1]} evaluators with the same metrics, rank 0 is computing number "
+                f"{first.serial[0]} and rank {share.rank} number {share.serial[0]}, so their samples would be "
+                "mixed. Create them, and call compute on them, in the same order on all ranks."
+            )
         for term, ours in first.terms.items():
             if share.terms.get(term) != ours:
                 raise InputError(

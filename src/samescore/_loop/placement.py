@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -40,7 +40,7 @@ def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
     )
     if torch is None or not isinstance(model, torch.nn.Module):
         device = choose_device(request)
-        with without_gradients(), _current(device):
+        with _evaluating(modules_of(model)), without_gradients(), _current(device):
             yield Placed(model, device, is_module=False)
         return
 
@@ -53,15 +53,62 @@ def placed(model: Any, request: str, *, lockstep: bool) -> Iterator[Placed]:
     else:
         device = choose_device(request)
         model.to(device)
-    modes = [(module, module.training) for module in model.modules()]
+    with _evaluating([model]), without_gradients(), _current(device):
+        yield Placed(model, device, is_module=True)
+
+
+def modules_of(model: Any) -> list[Any]:
+    """The torch modules that a model is: itself, or the chunks in a list, a tuple or a mapping."""
+    if (torch := sys.modules.get("torch")) is None:
+        return []
+    parts = (
+        model.values()
+        if isinstance(model, Mapping)
+        else model
+        if isinstance(model, list | tuple)
+        else [model]
+    )
+    return [part for part in parts if isinstance(part, torch.nn.Module)]
+
+
+def is_tensor_parallel(model: Any) -> bool:
+    """Whether several ranks must feed the model the same batch, as far as its DTensor parameters show.
+
+    FSDP's parameters are DTensors too, but its ranks each have their own batches. It shards along one dimension of
+    the mesh, which only replication may precede.
+    """
+    if (tensor := sys.modules.get("torch.distributed.tensor")) is None:
+        return False
+    fully_sharded = getattr(sys.modules.get("torch.distributed.fsdp"), "FSDPModule", ())
+    modules = modules_of(model)
+    of_fsdp = {
+        id(parameter)
+        for module in modules
+        for part in module.modules()
+        if isinstance(part, fully_sharded)
+        for parameter in part.parameters()
+    }
+    return any(
+        id(parameter) not in of_fsdp or not all(each.is_replicate() for each in parameter.placements[:-1])
+        for module in modules
+        for parameter in module.parameters()
+        if isinstance(parameter, tensor.DTensor) and parameter.device_mesh.shape[-1] > 1
+    )
+
+
+@contextlib.contextmanager
+def _evaluating(modules: Sequence[Any]) -> Iterator[None]:
+    """Put the modules in evaluation mode, and give each of their parts its own mode back afterwards."""
+    modes = {part: part.training for module in modules for part in module.modules()}
     try:
-        model.eval()
-        with without_gradients(), _current(device):
-            yield Placed(model, device, is_module=True)
+        for module in modules:
+            module.eval()
+        yield
     finally:
-        model.train(modes[0][1])  # A module may do more in `train` than set its flag.
-        for module, training in modes:
-            module.training = training
+        for module in modules:
+            module.train(modes[module])  # A module may do more in `train` than set its flag.
+        for part, training in modes.items():
+            part.training = training
 
 
 def _current(device: str) -> contextlib.AbstractContextManager[Any]:

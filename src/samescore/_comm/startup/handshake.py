@@ -81,8 +81,11 @@ class Handshake:
             )
         return None
 
-    def start_group(self, backend: str, device: str, address: str) -> None:
-        import torch
+    def start_group(self, backend: str, address: str) -> None:
+        """With NCCL the group also has gloo, which carries our own bytes. NCCL then connects only if the user's code
+        sends a GPU tensor: it can fail between tasks that Slurm confines to one GPU each, and its watchdog would end
+        a long wait for rank 0.
+        """
         import torch.distributed as dist
 
         rank, size = self.comm.rank, self.comm.size
@@ -91,9 +94,5 @@ class Handshake:
             server = tcp.listen(address, 0, size) if rank == 0 else None
             port = self.agree(lambda: server and server.getsockname()[1])
             store = open_store(replace(self.launch, address=address, port=port), None, self.patience, server)
-        device_id = torch.device(device) if backend == "nccl" else None
-        self.agree(
-            lambda: dist.init_process_group(
-                backend, store=store, rank=rank, world_size=size, device_id=device_id
-            )
-        )
+        backends = "cpu:gloo,cuda:nccl" if backend == "nccl" else backend
+        self.agree(lambda: dist.init_process_group(backends, store=store, rank=rank, world_size=size))

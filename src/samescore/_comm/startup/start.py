@@ -40,8 +40,8 @@ def init(
 ) -> World:
     """Connect this process to the job's other ranks, under any launcher or none, and bind its device.
 
-    Every rank must call it. It starts torch's default group (NCCL if each rank has a GPU of its own, else
-    gloo) or adopts one that exists, starts the heartbeat, and cleans up at exit. A second call returns the
+    Every rank must call it. It starts torch's default group (gloo, with NCCL for GPU tensors if each rank has its
+    own GPU) or adopts one that exists, starts the heartbeat, and cleans up at exit. A second call returns the
     same world.
 
     Args:
@@ -126,7 +126,7 @@ def _start(
     if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and not links and all_use_torch):
         if backend == "gloo" and any_gpu and comm.rank == 0:
             say_once(f"The ranks talk over gloo, as {reason}. They still compute on their own devices.")
-        ranks.start_group(backend, choice.device, address)
+        ranks.start_group(backend, address)
         if isinstance(comm, SocketTransport):
             comm.close()
         session.transport, session.group, session.owns_group = None, weakref.ref(default_group()), True
