@@ -13,7 +13,7 @@ from samescore._stats.strings import factorize
 def distinct(samples: Samples) -> tuple[Samples, list[str]]:
     """The samples in id order, each id once, and a note if repeats disagreed.
 
-    Of the versions of one id, the one with the lowest digest counts. That is blind to the order of arrival
+    Of the versions of one id, the one with the lowest digest counts. That ignores the order of arrival
     and, unlike keeping the lowest value, favours neither good nor bad outputs.
     """
     ids = samples.ids

@@ -12,7 +12,7 @@ from samescore._errors import InputError, RowError
 from samescore._files.columns.cells import CellError, shown
 from samescore._files.columns.fast_paths import narrowed, to_list
 from samescore._files.columns.fields import Field, convert, no_rows
-from samescore._files.table import BLOCK_CELLS, Block, Column, Table, counted
+from samescore._files.table import BLOCK_CELLS, Block, ColumnKey, Table, counted
 
 _FIRST_IDS = 1000
 
@@ -37,11 +37,11 @@ class Chunk:
         return table.place(numbers[row])
 
     def restate(self, error: RowError) -> InputError:
-        """A complaint about a row of this chunk, as one about its place in the file."""
+        """The error about a row of this chunk, reworded to name the file and the line."""
         return InputError(f"{self.place(error.row, error.argument)}: {error.argument} {error.problem}")
 
 
-def stream(fields: Mapping[str, Field], *, join: Column | None = None) -> Iterator[Chunk]:
+def stream(fields: Mapping[str, Field], *, join: ColumnKey | None = None) -> Iterator[Chunk]:
     """All rows in the order of the first field's table, in chunks whose size depends on the files.
 
     With `join`, every table must hold the same ids in that column, each once. The ids, and the wanted
@@ -69,7 +69,7 @@ def stream(fields: Mapping[str, Field], *, join: Column | None = None) -> Iterat
         start += len(chunk)
 
 
-def read(fields: Mapping[str, Field], *, join: Column | None = None) -> Chunk:
+def read(fields: Mapping[str, Field], *, join: ColumnKey | None = None) -> Chunk:
     """What `stream` gives, as one chunk."""
     chunks = list(stream(fields, join=join))
     return Chunk(
@@ -146,7 +146,7 @@ def _first_ids(table: Table) -> list[str]:
         return []
 
 
-def _orders(tables: Sequence[Table], join: Column) -> dict[Table, NDArray[np.intp]]:
+def _orders(tables: Sequence[Table], join: ColumnKey) -> dict[Table, NDArray[np.intp]]:
     """For each table but the first, its rows in the order of the first table's ids."""
     fields = {str(number): Field(table, join, "ids") for number, table in enumerate(tables)}
     codes: dict[str, int] = {}  # text ids are numbered, so that they too can be sorted quickly

@@ -13,7 +13,8 @@ from samescore._files.source import Source
 
 # A list of Python values, a NumPy array or an Arrow array. The others are faster forms of the list.
 Cells = Any
-Column = str | int
+ColumnKey = str | int  # a header, or a number from 1
+Column = ColumnKey
 BLOCK_CELLS = 1 << 18
 SKIPPED_EMPTY = "skipped {} without any value"
 
@@ -46,7 +47,7 @@ class Table(ABC):
         """All rows, in blocks that are not empty, with the cells of the columns at `indices`."""
 
     def plain_blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        """The same rows, with every value of the very type that the file gives it: 1 is never 1.0."""
+        """The same rows, with every value in the type that the file gives it: 1 is never 1.0."""
         return self.blocks(indices)
 
     def find_all_columns(self) -> None:  # noqa: B027
@@ -58,10 +59,10 @@ class Table(ABC):
         return list(self.source.notes.values())
 
     def note(self, topic: str, text: str) -> None:
-        """Keep one note a topic, however often the table is read."""
+        """Record a note. It replaces an earlier one on its topic, since a table may be read many times."""
         self.source.notes[topic] = f"{self.name}: {text}"
 
-    def note_rows(self, what: str, rows: "Tally") -> None:
+    def note_rows(self, what: str, rows: "RowCount") -> None:
         if rows.count:
             where = "at" if rows.count == 1 else "the first at"
             self.note(what, f"{what.format(counted(rows.count, 'row'))}, {where} {self.unit} {rows.first}.")
@@ -69,10 +70,10 @@ class Table(ABC):
     def place(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number}"
 
-    def has(self, column: Column) -> bool:
+    def has(self, column: ColumnKey) -> bool:
         return bool(self._matches(column))
 
-    def index(self, column: Column) -> int:
+    def index(self, column: ColumnKey) -> int:
         """Find a column by its header, else ignoring case and spaces, else by its number from 1."""
         matches = self._matches(column)
         if len(matches) == 1:
@@ -89,7 +90,7 @@ class Table(ABC):
         hint = suggestion(str(column), (name.lower() for name in self.columns))
         raise InputError(f"{self.name} has no column {column!r}.{hint} Its columns are {listed}.")
 
-    def _matches(self, column: Column) -> list[int]:
+    def _matches(self, column: ColumnKey) -> list[int]:
         if isinstance(column, str):
             exact = [index for index, name in enumerate(self.columns) if name == column]
             loose = exact or [index for index, name in enumerate(self.columns) if fold(name) == fold(column)]
@@ -102,8 +103,8 @@ class Table(ABC):
 
 
 @dataclass
-class Tally:
-    """How many rows had some quirk, and where it was first seen."""
+class RowCount:
+    """How many rows were odd in one way, and the number of the first."""
 
     count: int = 0
     first: int = 0
@@ -114,11 +115,11 @@ class Tally:
 
 
 def fold(name: str) -> str:
-    """A header without what people vary: `fold(" True Label") == fold("true_label")`."""
+    """A header without case, spaces and underscores: `fold(" True Label") == fold("true_label")`."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
-def is_number(column: Column) -> bool:
+def is_number(column: ColumnKey) -> bool:
     return isinstance(column, int) or (column.strip().isdecimal() and len(column) < 10)
 
 

@@ -1,4 +1,4 @@
-"""Measured samples: the statistics of all metrics, with the ids, weights and slices that go with them."""
+"""Per-sample statistics of all metrics, with the ids, weights and slices that go with them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

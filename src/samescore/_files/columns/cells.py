@@ -112,7 +112,7 @@ class Notation:
         return int(self.number(cell))
 
     def key(self, cell: Any) -> str:
-        """One spelling for what people mean as one value: " 1.0" is "1", and accents are composed."""
+        """The canonical text of a label or an id: " 1.0" is "1", and accents are composed."""
         spelling = self.spelling(cell)
         if spelling == "empty":
             return ""

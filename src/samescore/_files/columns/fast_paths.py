@@ -1,4 +1,4 @@
-"""Shortcuts for cells in Arrow or NumPy arrays. Each returns None unless it is sure to agree with `cells`."""
+"""Fast conversions of Arrow and NumPy arrays. Each returns None unless its result equals that of `cells.py`."""
 
 import sys
 from dataclasses import dataclass

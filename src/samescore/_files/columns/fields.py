@@ -13,7 +13,7 @@ from samescore._errors import InputError, RowError
 from samescore._files.columns import conversion, fast_paths
 from samescore._files.columns.cells import CellError, shown
 from samescore._files.columns.conversion import Survey
-from samescore._files.table import Block, Cells, Column, Table, fold
+from samescore._files.table import Block, Cells, ColumnKey, Table, fold
 
 Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys", "cells"]
 
@@ -27,7 +27,7 @@ class Field:
     """One column or several of a table, read as one kind. None stands for the table's only column."""
 
     table: Table
-    column: Column | Sequence[Column] | None
+    column: ColumnKey | Sequence[ColumnKey] | None
     kind: Kind
     #: Whether its labels are ids, among which 007 is not 7.
     holds_ids: bool = False
@@ -90,7 +90,7 @@ def _survey(table: Table, fields: Sequence[Field]) -> _Kept | None:
     return kept if room > 0 else None
 
 
-def _settled(field: Field) -> Kind:
+def _resolved_kind(field: Field) -> Kind:
     if field.kind != "auto":
         return field.kind
     if len(field.indices) > 1:
@@ -198,7 +198,7 @@ def convert(fields: Mapping[str, Field]) -> dict[Table, Iterator[Block]]:
         table: _survey(table, [field for field in fields.values() if field.table is table])
         for table in dict.fromkeys(field.table for field in fields.values())
     }
-    kinds = {name: _settled(field) for name, field in fields.items()}
+    kinds = {name: _resolved_kind(field) for name, field in fields.items()}
     groups: dict[tuple[Kind, str], list[Field]] = {}
     for name, field in fields.items():
         groups.setdefault((kinds[name], field.group), []).append(field)
@@ -220,7 +220,7 @@ def _converted(table: Table, readers: Sequence[_Reader], kept: _Kept | None) -> 
         yield Block(numbers, [reader.read(numbers, cells) for reader in readers])
 
 
-def read_whole(table: Table, *, verbatim: Iterable[Column] = ()) -> dict[str, list[Any]]:
+def read_whole(table: Table, *, verbatim: Iterable[ColumnKey] = ()) -> dict[str, list[Any]]:
     """Every column as a list of Python values, under its header, or its number if it has no header of its own.
 
     JSON, Parquet and arrays keep their own types. In other files a column that holds nothing but numbers

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samescore._errors import InputError
-from samescore._files import Field, Kind, Options, Table, open_lines, open_table
+from samescore._files.columns.fields import Field, Kind
+from samescore._files.formats.opening import open_lines, open_table
+from samescore._files.options import Options
+from samescore._files.table import Table
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from samescore._files.options import Options
 from samescore._files.source import Source
 from samescore._files.table import BLOCK_CELLS, Block, Table
 
-ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
+ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
 _FIRST_ROWS = 32
 _BLOCK_BYTES = 8 * BLOCK_CELLS
-_MOST_BLOCK_BYTES = 64 << 20  # of all columns, in case later rows are far larger than the first
+_MAX_BLOCK_BYTES = 64 << 20  # of all columns, in case later rows are far larger than the first
 
 
 class _Array(NamedTuple):
@@ -68,7 +68,7 @@ class Arrays(Table):
                 yield file, array
         except InputError:
             raise
-        except (ValueError, TypeError, SyntaxError, tokenize.TokenError, *ZIP_FAULTS) as error:
+        except (ValueError, TypeError, SyntaxError, tokenize.TokenError, *ZIP_ERRORS) as error:
             raise InputError(f"{self.name} is damaged or cut short: {error}.") from None
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
@@ -172,7 +172,7 @@ class Parquet(Table):
             # the file counts a repeated text once, and Arrow ends the process if asked about a damaged column.
             wanted = sum(cells.nbytes / len(cells) for cells in next(batches(_FIRST_ROWS), []))
             stored = max((group.total_byte_size / max(1, group.num_rows) for group in groups), default=0)
-            step = 1 + int(min(_BLOCK_BYTES / max(8, wanted), _MOST_BLOCK_BYTES / max(1, stored)))
+            step = 1 + int(min(_BLOCK_BYTES / max(8, wanted), _MAX_BLOCK_BYTES / max(1, stored)))
             for cells in batches(step):
                 yield Block(range(start, start + len(cells[0])), cells)
                 start += len(cells[0])

@@ -19,6 +19,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from samescore._arrays import as_array
 from samescore._errors import InputError
 from samescore._files.source import Source
 
@@ -64,16 +65,16 @@ def read_annotations(
                 " It looks like results, which go before --references." if isinstance(tree, list) else ""
             )
             raise InputError(f"{source.name} has no list of {part!r}, which COCO annotations need.{swapped}")
-    listed = _Records(source.name, "entry {} of 'images'", tree["images"])
+    listed = _Objects(source.name, "entry {} of 'images'", tree["images"])
     ids = listed.ids("id")
     places = listed.places(ids)
-    kinds = _Records(source.name, "entry {} of 'categories'", tree["categories"])
+    kinds = _Objects(source.name, "entry {} of 'categories'", tree["categories"])
     categories = {
         id: str(each.get("name", id)) for id, each in zip(kinds.ids("id"), kinds.records, strict=True)
     }
 
     notes = list(source.notes.values())
-    objects = _Records(source.name, "annotation {}", tree["annotations"])
+    objects = _Objects(source.name, "annotation {}", tree["annotations"])
     objects.keep("image_id", places, "'images'", notes)
     objects.keep("category_id", categories, "'categories'", notes)
     needed = {*geometries, "boxes"} if "keypoints" in geometries else geometries
@@ -93,7 +94,7 @@ def read_detections(path: str | Path, annotations: Annotations, encoding: str | 
     records = tree.get("annotations") if isinstance(tree, dict) else tree
     if not isinstance(records, list):
         raise InputError(f"{source.name} holds no list of detections, which COCO results are.")
-    found = _Records(source.name, "detection {}", records)
+    found = _Objects(source.name, "detection {}", records)
     places = {id: place for place, id in enumerate(annotations.ids)}
     for row, id in enumerate(found.ids("image_id")):
         if id not in places:
@@ -119,7 +120,7 @@ def read_detections(path: str | Path, annotations: Annotations, encoding: str | 
     return Detections(source.name, found.by_image(places, columns), notes)
 
 
-class _Records:
+class _Objects:
     """A list of JSON objects, read column by column. `noun` names one of them in errors, by its number."""
 
     def __init__(self, name: str, noun: str, records: list[Any]) -> None:
@@ -188,7 +189,7 @@ class _Records:
         if "keypoints" in geometries:
             first = next(iter(self.column("keypoints")), None)
             columns["keypoints"] = self.numbers("keypoints", len(first) if isinstance(first, list) else 51)
-        return columns | {"labels": np.array(self.ids("category_id") or np.empty(0, np.int64))}
+        return columns | {"labels": as_array(self.ids("category_id") or np.empty(0, np.int64), "labels")}
 
     def keep(self, key: str, known: Collection[Id], where: str, notes: list[str]) -> None:
         """Leave out the records that refer to something unlisted, as pycocotools does, but say so."""
@@ -234,7 +235,7 @@ def _numeric(values: Any) -> np.ndarray | None:
 
 def _parse(source: Source) -> Any:
     text, collecting = b"".join(source.pieces()), gc.isenabled()
-    gc.disable()  # Parsing makes millions of lists and no cycles, and the accumulator would walk them repeatedly.
+    gc.disable()  # Parsing makes millions of lists and no cycles, and the collector would walk them repeatedly.
     try:
         return json.loads(text.decode())
     except json.JSONDecodeError as error:

@@ -21,13 +21,13 @@ from samescore._files.formats.dialect import (
     split,
     tabs_are_quoted,
 )
-from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, filled
+from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, CellTable, OddRows, Row, filled
 from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads
-from samescore._files.table import Block, Cells, Column
+from samescore._files.table import Block, Cells, ColumnKey
 
 
-class _Records(NamedTuple):
+class _Lines(NamedTuple):
     """Lines that do not end inside a quoted cell."""
 
     line: int
@@ -36,8 +36,8 @@ class _Records(NamedTuple):
     last: bool
 
 
-class Delimited(Grid):
-    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+class Delimited(CellTable):
+    def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         _, data = next(source.blocks(lone_cr=True), (1, b"\n"))
         hint = re.match(rb'"?sep=([\t -!#-~])"?\r?\n', data)
@@ -52,25 +52,29 @@ class Delimited(Grid):
         )
         self._padded = is_padded(data, self._delimiter)
         head: list[Row] = []
-        for line, data, _, last in self._records():
+        for line, data, _, last in self._whole_rows():
             head += islice((row for row in self._rows(data, line) if filled(row[1])), HEAD_ROWS)
             if last or len(head) > MAX_TITLE_ROWS:
                 break
-        self.lay_out(head[bool(hint) :], wanted, "," if self._delimiter == ";" else None)
+        self.find_layout(head[bool(hint) :], wanted, "," if self._delimiter == ";" else None)
         self.first_number = max(self.first_number, 2 if hint else 1) + "".join(self._header or []).count("\n")
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        quirks = Quirks()
-        for records, block in in_threads(lambda records: self._quickly(records, indices), self._records()):
-            line, data, _, last = records
+        odd = OddRows()
+        for lines, block in in_threads(
+            lambda lines: self._read_with_arrow(lines, indices), self._whole_rows()
+        ):
+            line, data, _, last = lines
             if block:
                 yield block
                 line, data = block.numbers.stop, data[_last_line(data) :] if last else b""
             if data:
-                yield from self.block(self._unmerged(self._rows(data, line)), indices, quirks, last)
-        self.note_quirks(quirks)
+                yield from self.block(
+                    self._checked_for_merged_rows(self._rows(data, line)), indices, odd, last
+                )
+        self.note_odd_rows(odd)
 
-    def _records(self) -> Iterator[_Records]:
+    def _whole_rows(self) -> Iterator[_Lines]:
         blocks = self.source.blocks(lone_cr=True)
         following = next(blocks, None)
         while following:
@@ -80,19 +84,19 @@ class Delimited(Grid):
             if self._quotes is None and b'"' in data:
                 self._quotes = self._find_quoting(data, line, last=not following)
             regular = not (self._quotes and b'"' in data) or quotes_are_regular(data, self._delimiter)
-            if following and not regular and (fault := self._fault(data, line)) and fault.unclosed:
-                cut = _offset(data, fault.line - line)
+            if following and not regular and (error := self._quote_error(data, line)) and error.unclosed:
+                cut = _offset(data, error.line - line)
                 data, still_open = data[:cut], bytearray(data[cut:])
                 while following and len(still_open) <= MAX_LINE_BYTES and b'"' not in following[1]:
                     still_open += following[1]
                     following = next(blocks, None)
                 if not following or len(still_open) > MAX_LINE_BYTES:
-                    raise self._bad_quote(fault.line)
-                following = fault.line, bytes(still_open) + following[1]
+                    raise self._bad_quote(error.line)
+                following = error.line, bytes(still_open) + following[1]
             if data:
-                yield _Records(line, data, regular, not following)
+                yield _Lines(line, data, regular, not following)
 
-    def _fault(self, data: bytes, line: int) -> BadQuoteError | None:
+    def _quote_error(self, data: bytes, line: int) -> BadQuoteError | None:
         try:
             deque(split(data, line, self._delimiter, True, self._padded), maxlen=0)
         except BadQuoteError as error:
@@ -105,22 +109,24 @@ class Delimited(Grid):
             quoting = tabs_are_quoted(data, last)
         else:
             # With commas, quotes are needed. They are text only if that alone makes sense of the rows.
-            quoting = quotes_are_regular(data, self._delimiter) or not self._only_bare_fits(data, line, last)
+            quoting = quotes_are_regular(data, self._delimiter) or not self._fits_only_unquoted(
+                data, line, last
+            )
         if not quoting:
             self.note("quotes", "its quotes were read as text; --quotes makes them enclose cells.")
         elif self._delimiter == "\t":
             self.note("quotes", "the quotes around its cells were taken off; --no-quotes keeps them as text.")
         return quoting
 
-    def _only_bare_fits(self, data: bytes, line: int, last: bool) -> bool:
-        fault = self._fault(data, line)
-        if not fault or (fault.unclosed and not last):
+    def _fits_only_unquoted(self, data: bytes, line: int, last: bool) -> bool:
+        error = self._quote_error(data, line)
+        if not error or (error.unclosed and not last):
             return False
         bare = [cells for _, cells in split(data, line, self._delimiter, False) if cells]
         width = mode(map(len, bare))
         return all(len(cells) == width for cells in bare if '"' in "".join(cells))
 
-    def _unmerged(self, rows: Iterator[Row]) -> Iterator[Row]:
+    def _checked_for_merged_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Watch for two stray quotes that would make one row of all the lines between them."""
         if not self._quotes or self.options.quotes:
             yield from rows
@@ -149,12 +155,12 @@ class Delimited(Grid):
             "inside a quoted cell, or pass --no-quotes if quotes in this file are plain text."
         )
 
-    def _quickly(self, records: _Records, indices: Sequence[int]) -> Block | None:
+    def _read_with_arrow(self, lines: _Lines, indices: Sequence[int]) -> Block | None:
         """The rows as Arrow reads them, if each line is one row of data with the usual number of cells.
 
         The file's last line is left out, since it may hold totals.
         """
-        line, data, regular, last = records
+        line, data, regular, last = lines
         if not (self.source.is_large and regular) or self._padded or len(self.columns) > self._usual:
             return None
         data = data[_offset(data, self.first_number - line) : _last_line(data) if last else None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from samescore._files.formats.header import HEAD_ROWS, Row, names_found
 from samescore._files.source import MAX_LINE_BYTES, inside_quotes
-from samescore._files.table import Column
+from samescore._files.table import ColumnKey
 
 # The rarer a character is in text, the more its regular presence means.
 _DELIMITERS = "\t;,|"
@@ -61,8 +61,8 @@ def _regularity(rows: list[list[str]]) -> float:
     return max(widths.values()) / len(rows) if widths else 0.0
 
 
-def find_delimiter(data: bytes, usual: str, wanted: Sequence[Column]) -> str:
-    def merit(delimiter: str) -> tuple[int, float]:
+def find_delimiter(data: bytes, usual: str, wanted: Sequence[ColumnKey]) -> str:
+    def fit(delimiter: str) -> tuple[int, float]:
         rows = _lenient(data, delimiter)
         found = max(names_found(rows, wanted))
         share = _regularity(rows)
@@ -71,7 +71,7 @@ def find_delimiter(data: bytes, usual: str, wanted: Sequence[Column]) -> str:
             share = -1.0
         return found, share
 
-    return max(_DELIMITERS, key=merit)
+    return max(_DELIMITERS, key=fit)
 
 
 def is_padded(data: bytes, delimiter: str) -> bool:
@@ -94,7 +94,7 @@ def quotes_are_regular(data: bytes, delimiter: str) -> bool:
 
 
 def tabs_are_quoted(data: bytes, last: bool) -> bool:
-    """Whether a program that quotes could have written these lines. Many TSV files are written without."""
+    """Whether a CSV writer could have written these lines. Many TSV files are written without."""
     if not last and data.count(b'"') % 2:
         data += b'"\n'  # the open cell may close in the next block
     if not quotes_are_regular(data, "\t"):

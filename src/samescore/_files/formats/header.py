@@ -13,7 +13,7 @@ import numpy as np
 
 from samescore._errors import InputError
 from samescore._files.columns.cells import Absent, Notation, is_empty, shown, text
-from samescore._files.table import SKIPPED_EMPTY, Block, Column, Table, Tally, counted, fold, is_number
+from samescore._files.table import SKIPPED_EMPTY, Block, ColumnKey, RowCount, Table, counted, fold, is_number
 
 Row = tuple[int, list[Any]]  # its number in the file, and its cells
 HEAD_ROWS = 300
@@ -32,7 +32,7 @@ def filled(cells: Sequence[Any]) -> int:
     return length
 
 
-def names_found(rows: Iterable[Sequence[Any]], wanted: Iterable[Column]) -> list[int]:
+def names_found(rows: Iterable[Sequence[Any]], wanted: Iterable[ColumnKey]) -> list[int]:
     """How many of the wanted names each of the first rows holds."""
     names = {fold(str(column)) for column in wanted if not is_number(column)}
     found = []
@@ -77,7 +77,7 @@ def _is_header(cells: list[Any], below: Sequence[list[Any]]) -> bool | None:
 
 
 def find_header(
-    rows: Sequence[list[Any]], wanted: Sequence[Column], sure: bool = False
+    rows: Sequence[list[Any]], wanted: Sequence[ColumnKey], sure: bool = False
 ) -> tuple[int, bool | None]:
     """The first row of the table proper among rows that are not empty, and whether it is a header.
 
@@ -108,22 +108,24 @@ def _decimal_mark(rows: Sequence[list[Any]], likely: str | None) -> str | None:
 
 
 @dataclass
-class Quirks:
+class OddRows:
     """The odd rows met in one reading of a table."""
 
-    empty: Tally = field(default_factory=Tally)
-    short: Tally = field(default_factory=Tally)
-    long: Tally = field(default_factory=Tally)
-    headers: Tally = field(default_factory=Tally)
+    empty: RowCount = field(default_factory=RowCount)
+    short: RowCount = field(default_factory=RowCount)
+    long: RowCount = field(default_factory=RowCount)
+    headers: RowCount = field(default_factory=RowCount)
 
 
-class Grid(Table):
+class CellTable(Table):
     """A table whose rows may be titles, empty, too short or too long."""
 
     first_number = 0  # of the first row that may be data
     surplus_advice = ""
 
-    def lay_out(self, head: Sequence[Row], wanted: Sequence[Column], likely_mark: str | None = None) -> None:
+    def find_layout(
+        self, head: Sequence[Row], wanted: Sequence[ColumnKey], likely_mark: str | None = None
+    ) -> None:
         """Find the header and the decimal mark among the first rows that are not empty."""
         if not head:
             raise InputError(f"{self.name} is empty.")
@@ -153,14 +155,12 @@ class Grid(Table):
         elif given is None and by_number:
             taken = "a header; --no-header" if header else "data, not a header; --header"
             self.note("header", f"{self.unit} {head[0][0]} was read as {taken} overrides that.")
-        self._sound = [cells for cells in body if filled(cells) <= self._width]
-        self._numeric = _numeric_columns(self._sound)
+        self._regular_rows = [cells for cells in body if filled(cells) <= self._width]
+        self._numeric = _numeric_columns(self._regular_rows)
         if self.options.decimal is None:
             self.notation = Notation(_decimal_mark(body, likely_mark))
 
-    def block(
-        self, rows: Iterable[Row], indices: Sequence[int], quirks: Quirks, last: bool
-    ) -> Iterator[Block]:
+    def block(self, rows: Iterable[Row], indices: Sequence[int], odd: OddRows, last: bool) -> Iterator[Block]:
         """The block of those rows that are data, if any are."""
         numbers, kept, width = [], [], len(self.columns)
         reach = max(indices, default=0)
@@ -169,20 +169,20 @@ class Grid(Table):
                 continue
             # A lone "" is how CSV writers spell an empty cell in a table of one column.
             if (not cells or is_empty(cells[0])) and not filled(cells) and (width > 1 or cells != [""]):
-                quirks.empty.add(number)
+                odd.empty.add(number)
                 continue
             if cells == self._header:
-                quirks.headers.add(number)
+                odd.headers.add(number)
                 if self._numeric:
                     continue
             if len(cells) > self._width and filled(cells) > self._width:
                 self._check_surplus(number, cells, reach)
-                quirks.long.add(number)
+                odd.long.add(number)
             if len(cells) < width:
                 if len(cells) < self._width:
-                    quirks.short.add(number)
+                    odd.short.add(number)
                 absent = Absent()
-                absent.reason = self._misfit(len(cells))
+                absent.reason = self._wrong_width(len(cells))
                 cells = cells + [absent] * (width - len(cells))
             numbers.append(number)
             kept.append(cells)
@@ -195,21 +195,18 @@ class Grid(Table):
         if kept:
             yield Block(np.array(numbers), [[cells[index] for cells in kept] for index in indices])
 
-    def note_quirks(self, quirks: Quirks) -> None:
-        self.note_rows(
-            SKIPPED_EMPTY,
-            quirks.empty,
-        )
-        self.note_rows("read the missing last cells of {} as empty", quirks.short)
-        self.note_rows("found extra cells at the end of {}", quirks.long)
+    def note_odd_rows(self, odd: OddRows) -> None:
+        self.note_rows(SKIPPED_EMPTY, odd.empty)
+        self.note_rows("read the missing last cells of {} as empty", odd.short)
+        self.note_rows("found extra cells at the end of {}", odd.long)
         done = "skipped {} repeating the header" if self._numeric else "kept {} repeating the header as data"
-        self.note_rows(done, quirks.headers)
+        self.note_rows(done, odd.headers)
 
     def _check_surplus(self, number: int, cells: list[Any], reach: int) -> None:
         """Refuse a row that is too long, unless the wanted cells are sure to be in their columns.
 
-        A stray delimiter moves all later cells, so a number or a known label in its own column vouches for
-        the cells before it.
+        A stray delimiter moves all later cells. So if a column of numbers or labels still holds one, the cells
+        before it have not moved.
         """
         surplus, last = cells[self._width], self._width - 1
         in_place = all(_is_numeric(cells[index]) for index in self._numeric) and not _is_numeric(surplus)
@@ -219,17 +216,17 @@ class Grid(Table):
         )
         if self.options.ragged or (in_place and (by_number or by_label)):
             return
-        raise InputError(f"{self.place(number)}: {self._misfit(filled(cells))}. {self.surplus_advice}")
+        raise InputError(f"{self.place(number)}: {self._wrong_width(filled(cells))}. {self.surplus_advice}")
 
     @cached_property
     def _labels(self) -> dict[int, set[Any]]:
         """The values of each column of text in which the first rows repeat some."""
         return {
             index: set(column)
-            for index, column in enumerate(zip(*self._sound, strict=False))
+            for index, column in enumerate(zip(*self._regular_rows, strict=False))
             if index < self._width and index not in self._numeric and len(set(column)) < len(column)
         }
 
-    def _misfit(self, length: int) -> str:
+    def _wrong_width(self, length: int) -> str:
         usual = "the header has" if self.has_header else "most rows have"
         return f"{counted(length, 'column')}, where {usual} {self._width}"

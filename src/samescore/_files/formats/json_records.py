@@ -15,7 +15,7 @@ from samescore._files.columns.cells import shown
 from samescore._files.columns.fast_paths import to_numpy
 from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
-from samescore._files.table import SKIPPED_EMPTY, Block, Column, Table, Tally, counted, fold
+from samescore._files.table import SKIPPED_EMPTY, Block, ColumnKey, RowCount, Table, counted, fold
 
 MAX_DEPTH = 64
 MAX_DOCUMENT_BYTES = 256 << 20
@@ -42,7 +42,7 @@ def _at(record: Any, path: Sequence[str]) -> Any:
     return record
 
 
-class _Records(Table):
+class _JsonTable(Table):
     """Keys are columns, and "doc.label" reaches into an object. Rows that are not objects make one column."""
 
     typed = True
@@ -50,7 +50,7 @@ class _Records(Table):
     @abstractmethod
     def _batches(self) -> Iterator[_Batch]: ...
 
-    def _find_columns(self, wanted: Sequence[Column]) -> None:
+    def _find_columns(self, wanted: Sequence[ColumnKey]) -> None:
         """Take the keys of the first block of rows, and the wanted paths into their objects."""
         self._paths: list[tuple[str, ...]] = []
         _, records = next(self._batches(), ((), []))
@@ -118,19 +118,19 @@ class _Records(Table):
         return value
 
 
-class JsonLines(_Records):
-    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+class JsonLines(_JsonTable):
+    def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         self._find_columns(wanted)
 
     def _batches(self) -> Iterator[_Batch]:
-        empty = Tally()
+        empty = RowCount()
         for line, data in self.source.blocks(lone_cr=True):
             if (batch := self._batch(data, line, empty))[1]:
                 yield batch
         self.note_rows(SKIPPED_EMPTY, empty)
 
-    def _batch(self, data: bytes, line: int, empty: Tally) -> _Batch:
+    def _batch(self, data: bytes, line: int, empty: RowCount) -> _Batch:
         numbers, records, deep = [], [], _depth(data) > MAX_DEPTH
         for number, row in enumerate(data.decode()[:-1].split("\n"), line):
             if deep:
@@ -143,16 +143,16 @@ class JsonLines(_Records):
         return numbers, records
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        empty = Tally()
+        empty = RowCount()
         blocks = self.source.blocks(lone_cr=True)
-        for (line, data), block in in_threads(lambda lines: self._quickly(*lines, indices), blocks):
+        for (line, data), block in in_threads(lambda lines: self._read_with_arrow(*lines, indices), blocks):
             if block:
                 yield block
             elif (batch := self._batch(data, line, empty))[1]:
                 yield self._block(batch, indices)
         self.note_rows(SKIPPED_EMPTY, empty)
 
-    def _quickly(self, line: int, data: bytes, indices: Sequence[int]) -> Block | None:
+    def _read_with_arrow(self, line: int, data: bytes, indices: Sequence[int]) -> Block | None:
         """The block as Arrow reads it, if each line is an object whose values have the types of the first."""
         if not self.source.is_large or _depth(data) > MAX_DEPTH:
             return None
@@ -198,12 +198,12 @@ class JsonLines(_Records):
         return Block(range(line, line + len(ends)), cells)
 
 
-class Json(_Records):
+class Json(_JsonTable):
     """A list of rows, which is streamed, or an object that holds the rows or the columns."""
 
     unit = "item"
 
-    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+    def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         self._records: list[Any] | None = None
         if not next(source.pieces(), b"").lstrip().startswith(b"["):
@@ -254,7 +254,7 @@ class Json(_Records):
                 )
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def _rows_of(self, document: Any, wanted: Sequence[Column]) -> list[Any]:
+    def _rows_of(self, document: Any, wanted: Sequence[ColumnKey]) -> list[Any]:
         if not isinstance(document, dict) or not document:
             return [] if document in ([], {}) else [document]
         values = list(document.values())
@@ -315,7 +315,7 @@ def _last_comma(data: bytes) -> int:
     return int(offsets[(marks == ord(",")) & (depth == 1)].max(initial=-1))
 
 
-def open_json(source: Source, options: Options, wanted: Sequence[Column]) -> Table:
+def open_json(source: Source, options: Options, wanted: Sequence[ColumnKey]) -> Table:
     """JSON Lines if the first line is a whole value and more follows, whatever the file is called."""
     first, _, rest = next(source.pieces(), b"").lstrip().partition(b"\n")
     one_line = not rest.strip() and not first.startswith(b"[") and source.suffix != ".json"

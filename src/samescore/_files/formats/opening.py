@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from samescore._errors import InputError
-from samescore._files.formats.arrays import ZIP_FAULTS, Arrays, Parquet
+from samescore._files.formats.arrays import ZIP_ERRORS, Arrays, Parquet
 from samescore._files.formats.delimited import Delimited
 from samescore._files.formats.json_records import open_json
 from samescore._files.formats.lines import Lines
 from samescore._files.formats.sheets import Sheet
 from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import Column, Table
+from samescore._files.table import ColumnKey, Table
 
 _DEFAULTS = Options()
 _DELIMITED = (".csv", ".tsv", ".tab")
@@ -28,7 +28,7 @@ _REFUSED = {
 }
 
 
-def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[Column] = ()) -> Table:
+def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[ColumnKey] = ()) -> Table:
     """Open any kind of table. `wanted` names columns that may be in it, which helps to find its header.
 
     Text without a table's suffix is line-aligned, unless a delimiter or another column than 1 is wanted.
@@ -36,7 +36,7 @@ def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[
     return _open_table(Source(path, options.encoding), options, list(wanted))
 
 
-def _open_table(source: Source, options: Options, wanted: list[Column]) -> Table:
+def _open_table(source: Source, options: Options, wanted: list[ColumnKey]) -> Table:
     if table := _open_binary(source, options, wanted):
         return table
     if source.start.startswith(b"```") and source.suffix in _DELIMITED + _JSON:
@@ -63,7 +63,7 @@ def open_lines(path: str | Path, options: Options = _DEFAULTS) -> Table:
     return _open_binary(source, options, []) or Lines(source, options)
 
 
-def _open_binary(source: Source, options: Options, wanted: list[Column]) -> Table | None:
+def _open_binary(source: Source, options: Options, wanted: list[ColumnKey]) -> Table | None:
     if source.start.startswith(b"\x93NUMPY"):
         return Arrays(source, options, None)
     if source.start.startswith(b"PAR1\x15"):
@@ -73,7 +73,7 @@ def _open_binary(source: Source, options: Options, wanted: list[Column]) -> Tabl
             with source.open() as file, zipfile.ZipFile(file) as archive:
                 members = archive.namelist()
                 source.check_unpacked(sum(member.file_size for member in archive.infolist()))
-        except (UnicodeError, *ZIP_FAULTS) as error:
+        except (UnicodeError, *ZIP_ERRORS) as error:
             raise InputError(f"{source.name} is damaged or cut short: {error}.") from None
         if "xl/workbook.xml" in members:
             return Sheet(source, options, wanted)

@@ -7,10 +7,18 @@ from itertools import islice
 from typing import Any
 
 from samescore._errors import InputError, suggestion
-from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, Grid, Quirks, Row, filled, names_found
+from samescore._files.formats.header import (
+    HEAD_ROWS,
+    MAX_TITLE_ROWS,
+    CellTable,
+    OddRows,
+    Row,
+    filled,
+    names_found,
+)
 from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import Block, Column, fold
+from samescore._files.table import Block, ColumnKey, fold
 
 MAX_CELLS = 20_000_000
 
@@ -34,12 +42,12 @@ def _rows(sheet: Any) -> Iterator[Row]:
         yield number, [_cell(value) for value in values[: filled(values)]]
 
 
-class Sheet(Grid):
+class Sheet(CellTable):
     """One sheet, held in memory. A formula counts as the value that was saved with it."""
 
     unit = "row"
 
-    def __init__(self, source: Source, options: Options, wanted: Sequence[Column]) -> None:
+    def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         try:
             import openpyxl
@@ -62,9 +70,9 @@ class Sheet(Grid):
             self.name += f", sheet {sheet.title!r}"
         while self._rows and not self._rows[-1][1]:
             self._rows.pop()
-        self.lay_out(list(islice((row for row in self._rows if row[1]), HEAD_ROWS)), wanted)
+        self.find_layout(list(islice((row for row in self._rows if row[1]), HEAD_ROWS)), wanted)
 
-    def _choose(self, sheets: list[Any], wanted: Sequence[Column]) -> Any:
+    def _choose(self, sheets: list[Any], wanted: Sequence[ColumnKey]) -> Any:
         """The named sheet, else the only one with data, else the only one with the wanted columns."""
         if (name := self.options.sheet) is not None:
             named = [sheet for sheet in sheets if fold(sheet.title) == fold(name)]
@@ -88,8 +96,8 @@ class Sheet(Grid):
         return best[0]
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        quirks, width = Quirks(), len(self.columns)
+        odd, width = OddRows(), len(self.columns)
         # A sheet's cells cannot slip sideways, so the length of a row says nothing.
         rows = ((number, (cells + [""] * width)[:width] if cells else []) for number, cells in self._rows)
-        yield from self.block(rows, indices, quirks, last=True)
-        self.note_quirks(quirks)
+        yield from self.block(rows, indices, odd, last=True)
+        self.note_odd_rows(odd)
