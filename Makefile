@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+CONSTRAINTS ?= constraints.txt
+PIP := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS)
 PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz test-slow test-gpu test-wheel test-install test-frameworks test-upstream test-timm lint format bench bench-gpu
+.PHONY: demo test fuzz test-slow test-gpu test-wheel test-install test-frameworks test-trainers test-lowest test-python test-upstream test-timm lint format bench bench-gpu
 
 # A real model on two workers. The first run downloads it.
 demo: $(VENV)/.models
@@ -48,6 +49,22 @@ test-frameworks:
 	.venv-frameworks/bin/pip install --quiet --constraint constraints.txt --editable . \
 	  paddlepaddle==3.3.1 tensorflow-cpu==2.22.0 setuptools pytest pytest-timeout
 	tests/on-loopback .venv-frameworks/bin/pytest -m frameworks tests/comm/launch/test_communicators.py
+
+# The real DGL loader and megatron-core's groups. Later releases of DGL load only beside torch 2.2.
+test-trainers:
+	$(PYTHON) -m venv .venv-trainers
+	.venv-trainers/bin/pip install --quiet --constraint constraints.txt --editable . \
+	  torch dgl==1.1.3 megatron-core==0.16.1 pytest pytest-timeout
+	tests/on-loopback .venv-trainers/bin/pytest -m frameworks tests/integrations/test_trainers.py
+
+# The fast tests with the oldest release of each dependency that pyproject.toml admits, and with a newer Python.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) tests/lowest.py > .venv-lowest/constraints.txt
+	$(MAKE) test VENV=.venv-lowest CONSTRAINTS=.venv-lowest/constraints.txt
+
+test-python:
+	$(MAKE) test VENV=.venv-3.13 PYTHON=python3.13
 
 # COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
 test-upstream: $(VENV)/.development

@@ -21,6 +21,7 @@ ELSEWHERE = {
         "mpiexec -n": "test_under_mpich_a_script_that_uses_torch_gets_a_torch_group",
     },
     "integrations": {
+        "dgl.dataloading": "test_the_nodes_that_dgls_loader_repeats_count_once",
         "init_device_mesh": "test_both_layouts_report_what_scikit_learn_and_scipy_find_on_one_process",
         "torchrun --nproc": "test_the_example_runs_without_any_files",
     },
@@ -35,7 +36,6 @@ NOWHERE = {
     "integrations": {
         "build_loader(": "It is a sketch of the code to be replaced.",
         "NeighborLoader(": "It is the code to be replaced, and needs pyg-lib.",
-        "dgl.dataloading": "DGL does not load with current torch. A test imitates its loader.",
     },
     "launching": {"import horovod": "Horovod is not installed."},
     "text": {
