@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from samescore._errors import InputError
 from samescore._suite.config.file import load_suite, resolved_yaml
-from samescore._suite.config.template import Template
 from samescore._suite.config.tree import read_tree
+from samescore._tasks._template import Template
 from tests.fuzz.budget import fuzz
 from tests.fuzz.mutation import ODD_VALUES, changed, changes, edited
 

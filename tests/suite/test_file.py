@@ -13,7 +13,8 @@ from samescore import InputError
 from samescore._models.spec import ModelSpec
 from samescore._specs import resolve
 from samescore._suite.config.file import load_suite, parse_suite, resolved_yaml
-from samescore._suite.config.schema import DatasetEntry, ModelEntry
+from samescore._suite.config.schema import ModelEntry
+from samescore._tasks import KEYS as DATASET_KEYS
 from tests.ranks import ROOT
 
 GENERATION = """\
@@ -236,7 +237,7 @@ MERGES = "x-0: &a0 {}\n" + "".join(f"x-{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9
     ("text", "expected"),
     [
         ("", "needs the keys `models` and `datasets`"),
-        ("a,b\n1,2\n", "is no suite"),
+        ("a,b\n1,2\n", "is not a suite"),
         ("format: 2\n" + GENERATION, "has format '2'.*Upgrade"),
         ("models: [a, b]\ndatasets: {}", "line 1: models: It is a list.*\n.*line 2: datasets: It is empty"),
         (GENERATION.replace("  m:", "\tm:"), "line 2: .*spaces, not tabs"),
@@ -343,7 +344,7 @@ VALUES = st.recursive(
 )
 PLACES = st.sampled_from(
     [
-        *(("datasets", "d", key) for key in DatasetEntry.model_fields),
+        *(("datasets", "d", key) for key in DATASET_KEYS),
         *(("models", "m", key) for key in ModelEntry.model_fields),
         *((key,) for key in ("format", "models", "datasets", "groups", "slurm")),
         ("models", "m"),
@@ -368,4 +369,4 @@ def test_any_value_anywhere_is_refused_or_survives_resolving(place, value):
 
 def test_the_manual_has_every_key():
     page = (ROOT / "docs/suite-file.md").read_text()
-    assert [key for key in DatasetEntry.model_fields if f"`{key}`" not in page] == []
+    assert [key for key in DATASET_KEYS if f"`{key}`" not in page] == []

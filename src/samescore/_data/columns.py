@@ -8,7 +8,7 @@ from typing import Any
 from samescore._engine.declaration import Columns
 from samescore._errors import InputError
 from samescore._files import Chunk, Field, read, stream
-from samescore._files.table import Column
+from samescore._files.table import ColumnKey
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ColumnReader:
         prediction: Field | None = None,
         targets: Sequence[Field] = (),
         others: Mapping[str, Field] | None = None,
-        join: Column | None = None,
+        join: ColumnKey | None = None,
     ) -> None:
         """The kinds of `prediction` and `targets` are ignored. Several targets are files of references."""
         self._join = join

@@ -11,23 +11,17 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from samescore._data.keys import Section
+from samescore._data.wording import Keys, LineOf, listed, located
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import shown
-from samescore._models.requests import Task
+from samescore._files.options import TABLE_OPTIONS
+from samescore._models.backends import backend_of
 from samescore._suite.config import rules
-from samescore._suite.config.schema import (
-    FORMAT,
-    DatasetEntry,
-    Extract,
-    FewShot,
-    Hub,
-    ModelEntry,
-    Section,
-    Suite,
-)
-from samescore._suite.config.tree import MOST_BYTES, Document, Keys, Problem, read_tree
-from samescore._suite.config.wording import LineOf, listed, located
+from samescore._suite.config.schema import FORMAT, AnyTask, ModelEntry, Suite
+from samescore._suite.config.tree import MOST_BYTES, Document, Problem, read_tree
 from samescore._suite.executors.settings import SlurmSettings
+from samescore._tasks import TASKS
 
 _NEEDED = {
     "bool": "true or false",
@@ -44,7 +38,7 @@ _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
 _MISSING = {
     "models": "Name each model, as in models: {small: distilgpt2}.",
     "datasets": "Name each dataset, and under it give its `task` and `data`.",
-    "task": f"Give one of {', '.join(get_args(Task))}.",
+    "task": f"Give one of {', '.join(TASKS)}.",
     "path": "Give a Hugging Face name or folder, file.py:name, or the name of an endpoint's model.",
     "name": "Give the dataset's name on the hub, or its folder.",
     "split": "Give the one to score, as in hub: {name: ..., split: test}.",
@@ -80,7 +74,7 @@ def load_with_lines(path: str | os.PathLike[str]) -> tuple[Suite, LineOf]:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     if len(content) > MOST_BYTES:
         raise InputError(
-            f"{path} is over {MOST_BYTES >> 20} MiB, so it is no suite. Data goes in files of its own."
+            f"{path} is over {MOST_BYTES >> 20} MiB, so it is not a suite. Data goes in files of its own."
         )
     is_piped = not path.is_file() or path.parent == Path("/dev")
     document = read_tree(content, str(path))
@@ -97,14 +91,13 @@ def resolved_yaml(suite: Suite) -> str:
     """The suite with absolute paths and with its defaults, so that it means the same anywhere and later."""
     tree = suite.model_dump(mode="json", exclude_none=True)
     for name, model in suite.models.items():
-        kind, given = model.spec().kind, tree["models"][name]
-        tree["models"][name] = {key: given[key] for key in ("path", *given) if rules.model_has(key, kind)}
-    for name, entry in suite.datasets.items():
-        tree["datasets"][name] = {
-            key: value
-            for key, value in tree["datasets"][name].items()
-            if value != [] and rules.dataset_has(key, entry.task, from_hub=entry.hub is not None)
-        }
+        backend, given = backend_of(model.spec()), tree["models"][name]
+        keys = [key for key in ("path", *given) if given[key] != [] and rules.model_has(key, backend)]
+        tree["models"][name] = {key: given[key] for key in keys}
+    for name, given in tree["datasets"].items():
+        keys = [key for key in ("task", *given) if given.get(key, []) != [] and key not in TABLE_OPTIONS]
+        keys += [key for key in TABLE_OPTIONS if key in given and "hub" not in given]
+        tree["datasets"][name] = {key: given[key] for key in keys}
     tree["slurm"] = {key: value for key, value in tree["slurm"].items() if value}
     tree = {key: value for key, value in tree.items() if value}
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
@@ -121,7 +114,7 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 def _validated(document: Document, base: Path, name: str | None, *, flags: bool) -> Suite:
     tree = document.tree
     if not isinstance(tree, Mapping):
-        raise InputError(f"{name or 'This'} is no suite: it needs the keys `models` and `datasets`.")
+        raise InputError(f"{name or 'This'} is not a suite: it needs the keys `models` and `datasets`.")
     if tree.get("format") not in (None, FORMAT, str(FORMAT)):
         raise InputError(
             f"{name or 'The suite'} has format {shown(tree['format'])}, but this samescore reads format {FORMAT}. "
@@ -189,16 +182,18 @@ def _problem(error: ErrorDetails) -> Problem | None:
 def _unknown_key(keys: Keys) -> str:
     """The value is left out, as it may be a secret."""
     *parents, key = map(str, keys)
-    sections: dict[str, type[Section]] = {
-        "models": ModelEntry,
-        "datasets": DatasetEntry,
-        "hub": Hub,
-        "few_shot": FewShot,
-        "extract": Extract,
-    }
     if parents == ["slurm"]:
         known = [field.name for field in dataclasses.fields(SlurmSettings)]
     else:
-        known = list((sections[parents[2 if len(parents) > 2 else 0]] if parents else Suite).model_fields)
+        section = {"models": ModelEntry, "datasets": AnyTask}[parents[0]] if parents else Suite
+        for parent in parents[2:]:
+            section = _section_in(section.model_fields[parent].annotation)
+        known = list(section.model_fields)
     hint = f" Did you mean {_KNOWN_AS[key]!r}?" if _KNOWN_AS.get(key) in known else suggestion(key, known)
     return "There is no such key." + (hint or f" The keys here are {', '.join(known)}.")
+
+
+def _section_in(annotation: Any) -> Any:
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(_section_in, get_args(annotation))), None)

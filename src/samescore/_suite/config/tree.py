@@ -10,10 +10,8 @@ from typing import Any
 
 import yaml
 
+from samescore._data.wording import Keys
 from samescore._errors import InputError
-
-#: The keys and list positions that lead to a value.
-Keys = tuple[str | int, ...]
 
 MOST_BYTES = 1 << 20
 _MOST_VALUES = 100_000

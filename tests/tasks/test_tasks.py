@@ -11,41 +11,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import samescore as ss
+from samescore._data.dataset import Predicted
 from samescore._errors import InputError, RowError
 from samescore._specs import resolve
 from samescore._store.codec import pack, unpack
-from samescore._suite.config.file import parse_suite
-from samescore._suite.data import read_dataset
 from tests.ranks import ROOT
+from tests.tasks.datasets import asked, dataset, graded, model, rows, scored
 
 OWN_METRIC = f"{ROOT}/examples/word_list.py:Optimism"
-
-
-@pytest.fixture(autouse=True)
-def _folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def dataset(task, data="rows.jsonl", *, own=False, flags=False, at_most=None, name="d", **keys):
-    model = f"{ROOT}/examples/word_list.py:sentiment" if own else "org/model"
-    tree = {"models": {"m": model}, "datasets": {name: {"task": task, "data": data, **keys}}}
-    entry = parse_suite(tree, Path(), flags=flags).datasets[name]
-    return read_dataset(name, entry, limit=at_most, own_models=own, flags=flags)
-
-
-def rows(file="rows.jsonl", /, **columns):
-    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    Path(file).write_text("".join(json.dumps(record) + "\n" for record in records))
-
-
-def scored(found, prediction, labels=None):
-    graded = found.graded(prediction, model_name="m", labels=labels)
-    evaluator = ss.Evaluator(
-        [{label: each} if label else each for label, each in graded.metrics], keep_samples=True
-    )
-    evaluator.add(graded.prediction, graded.target, inputs=graded.inputs, slices=graded.slices)
-    return evaluator.compute()
 
 
 def test_labels_are_matched_to_the_models_head():
@@ -59,9 +32,9 @@ def test_labels_are_matched_to_the_models_head():
         )
         assert dict(result) == {"log_loss": pytest.approx(loss), "precision": 0.5}
     with pytest.raises(InputError, match=r"^rows.jsonl, line 2: target is 'meh', but .* 1 \(GOOD\)"):
-        dataset("classification", input="text", target="odd").check_labels("m", labels)
+        dataset("classification", input="text", target="odd").metrics_for("m", model(labels))
     with pytest.raises(InputError, match=r"m has 2 outputs, but the target has 1.* --task classification"):
-        dataset("regression", input="text", target="number", flags=True).check_labels("m", labels)
+        dataset("regression", input="text", target="number", flags=True).metrics_for("m", model(labels))
 
 
 def test_a_pair_slices_and_a_limit():
@@ -75,7 +48,7 @@ def test_a_pair_slices_and_a_limit():
         "limit": 3,
     }
     found = dataset("regression", "rows.csv", at_most=2, **keys)
-    assert found.questions(own=False).texts == [["007", "x"], ["two", "y"]]
+    assert asked(found).texts == [["007", "x"], ["two", "y"]]
     assert (found.size, found.by, found.cluster) == (2, ["Kind"], "A")
     assert found.notes == ["Only the first 2 of 3 rows were used, because of --limit."]
     assert scored(found, np.array([[1.0], [4.0]]), ["score"]).by("Kind")["q"]["mae"] == 2
@@ -96,25 +69,23 @@ def test_a_users_model_and_metric_get_every_column_as_plain_data():
     Path("ids.txt").write_text("007\n1\n")
     data = ["rows.parquet", {"code": "ids.txt"}]
     found = dataset("classification", data, own=True, input="x", target="target", metrics=OWN_METRIC)
-    given = unpack("questions", pack("questions", found.questions(own=True).columns))
+    given = unpack("questions", pack("questions", asked(found, own=True).columns))
     assert [given.pop("raw")[0].tobytes(), columns.pop("raw")[0]] == [b"a", b"a"]
     assert given == columns | {"code": ["007", "1"]}
-    graded = found.graded(["positive"] * 2, model_name="m", labels=None)
-    assert list(graded.inputs) == ["x", "raw", "note", "code"]
+    batch = graded(found, ["positive"] * 2)
+    assert list(batch.inputs) == ["x", "raw", "note", "code"]
     assert scored(found, ["positive"] * 2)["optimism"] == 0.5
     with pytest.raises(InputError, match=r"row 1: column 'x' is \[1, 2\], where a text is needed"):
-        found.questions(own=False)
+        asked(found)
 
 
 def test_a_users_model_may_predict_what_a_head_cannot():
     rows(source=["a"], reference=["007"])
     found = dataset("classification", own=True, target="reference", metrics="exact_match")
     assert scored(found, ["007"])["exact_match"] == 1
-    assert found.graded(["007"], model_name="m", labels=None).shown.inputs == {"source": ["a"]}
-    with pytest.raises(
-        InputError, match=r"For m, exact_match does not suit classification.* `task: generation`"
-    ):
-        found.check_labels("m", ["a", "b"])
+    assert graded(found, ["007"]).shown == {"source": ["a"]}
+    with pytest.raises(InputError, match=r"For m, exact_match does not suit classification.* accuracy"):
+        found.metrics_for("m", model(["a", "b"]))
 
 
 def test_standard_input_and_a_pipe(monkeypatch):
@@ -126,7 +97,7 @@ def test_standard_input_and_a_pipe(monkeypatch):
             pipe.write(table)
         for data in ("-", f"/dev/fd/{reading}"):
             found = dataset("classification", data, own=True, flags=True, input="text", target="label")
-            assert found.questions(own=True).columns == {"text": ["a", "b"], "label": [0, 1]}
+            assert asked(found, own=True).columns == {"text": ["a", "b"], "label": [0, 1]}
 
 
 def test_images_are_found_from_their_table_and_known_by_their_content():
@@ -136,9 +107,8 @@ def test_images_are_found_from_their_table_and_known_by_their_content():
     keys = {"image": "file", "target": "label", "own": True}
     found = dataset("classification", "set/rows.jsonl", limit=1, **keys)
     path = str(Path("set/a.png").resolve())
-    assert found.questions(own=False).images == [[path, hashlib.sha256(b"one").hexdigest()]]
-    assert found.has_images
-    assert found.questions(own=True).columns["file"] == [path]
+    assert asked(found).images == [[path, hashlib.sha256(b"one").hexdigest()]]
+    assert asked(found, own=True).columns["file"] == [path]
     Path(path).write_bytes(b"two")
     assert dataset("classification", "set/rows.jsonl", limit=1, **keys).version != found.version
     with pytest.raises(InputError, match=r"line 2: column 'file' is 'gone\.png', but there is no such file"):
@@ -201,17 +171,17 @@ def test_prompts_references_and_sources():
     found = dataset(
         "generation", prompt=prompt, input="cs", target=["one", "more"], metrics="comet", stop="\\n"
     )
-    questions, graded = found.questions(own=False), found.graded([" x\n", ""], model_name="m", labels=None)
+    questions, batch = asked(found), graded(found, [" x\n", ""])
     assert (questions.prompts, questions.seeds, questions.columns) == (
         ["{{en}} 1\np\n2", "{b} 2\n"],
         None,
         None,
     )
-    assert (graded.prediction, graded.target) == (["x", ""], [["x", "y"], ["z"]])
-    assert graded.inputs == {"source": ["{en}", "b"]}
+    assert (batch.prediction, batch.target) == (["x", ""], [["x", "y"], ["z"]])
+    assert batch.inputs == {"source": ["{en}", "b"]}
     assert "`stop` holds a backslash and an n" in found.notes[0]
     with pytest.raises(InputError, match="line 2: prediction is None, but generation needs a string"):
-        found.graded(["x", None], model_name="m", labels=None)
+        graded(found, ["x", None])
 
 
 def test_extraction_keeps_the_output_and_counts_what_it_misses():
@@ -219,26 +189,26 @@ def test_extraction_keeps_the_output_and_counts_what_it_misses():
     extract = {"prediction": r"is (\d+)", "target": r"#### (\d+)"}
     found = dataset("generation", input="q", target="a", extract=extract, metrics="exact_match", few_shot=2)
     outputs = ["It is 2, or is 3", "It is 5", "Six"]
-    graded = found.graded(outputs, model_name="m", labels=None)
-    assert (graded.shown.prediction, graded.shown.inputs["output"]) == (["2", "5", ""], outputs)
-    assert graded.notes[0].startswith("1 of 3 samples had an output in which `extract` found nothing")
+    batch = graded(found, outputs)
+    assert (batch.prediction, batch.texts["output"]) == (["2", "5", ""], outputs)
+    assert [(each[:48], count) for each, count in batch.remarks.items()] == [
+        ("had an output in which `extract` found nothing, ", 1)
+    ]
     assert scored(found, outputs)["exact_match"] == 1 / 3
-    assert sorted(found.questions(own=False).shots[0]) == [["2+2", "so #### 4"], ["3+3", "so #### 6"]]
+    assert sorted(asked(found).shots[0]) == [["2+2", "so #### 4"], ["3+3", "so #### 6"]]
 
 
 def test_examples_belong_to_the_sample_and_never_hold_its_own_question():
     rows(q=[str(row % 10) for row in range(400)], a=[str(row) for row in range(400)])
 
-    def asked(**keys):
-        return dataset(
-            "generation", input="q", target="a", temperature=1, **{"few_shot": 3} | keys
-        ).questions(own=False)
+    def sampled(**keys):
+        return asked(dataset("generation", input="q", target="a", temperature=1, **{"few_shot": 3} | keys))
 
-    whole = asked()
-    assert asked(limit=7) == whole.take(range(7))
-    assert asked(few_shot={"count": 3, "data": "rows.jsonl"}) == whole
-    assert [shots[:3] for shots in asked(few_shot=4).shots] == whole.shots
-    other = asked(seed=1)
+    whole = sampled()
+    assert sampled(limit=7) == whole.take(range(7))
+    assert sampled(few_shot={"count": 3, "data": "rows.jsonl"}) == whole
+    assert [shots[:3] for shots in sampled(few_shot=4).shots] == whole.shots
+    other = sampled(seed=1)
     assert not any(a == b for a, b in zip(other.shots + other.seeds, whole.shots + whole.seeds, strict=True))
     for prompt, shots in zip(whole.prompts, whole.shots, strict=True):
         assert len({answer for question, answer in shots if question != prompt}) == 3
@@ -270,7 +240,7 @@ OPTIONS = [["no", "surely"], ["a", "bb", "cccc"], ["x", "y"]]
 def test_multiple_choice_with_a_varying_number_of_options(target, target_is):
     rows(q=["p", "q", "r"], options=OPTIONS, right=target)
     found = dataset("multiple_choice", input="q", choices="options", target="right", target_is=target_is)
-    assert found.questions(own=False).choices == OPTIONS
+    assert asked(found).choices == OPTIONS
     # By character: -1 against -0.5; -1, -1 and -0.75; a tie, which goes to the first.
     result = scored(found, [[-2, -3], [-1.0, -2.0, -3.0], [-1.0, -1.0]])
     assert (dict(result), result.count) == ({"accuracy": 1 / 3, "accuracy_norm": 1}, 3)
@@ -284,7 +254,7 @@ def test_options_in_a_csv_file():
     )
     for choices in (["a", "b", "c"], "list"):
         found = dataset("multiple_choice", "rows.csv", input="q", choices=choices, target="right", few_shot=1)
-        questions = found.questions(own=False)
+        questions = asked(found)
         assert (questions.choices, questions.shots) == (OPTIONS[:2], [[["q", "cccc"]], [["p", "surely"]]])
     found = dataset(
         "multiple_choice", "rows.csv", input="q", choices="list", target="right", metrics="log_loss,mrr"
@@ -293,7 +263,7 @@ def test_options_in_a_csv_file():
         {"log_loss": (math.log(2) + math.log(3)) / 2, "mrr": (1 / 2 + 1 / 3) / 2}
     )
     with pytest.raises(InputError, match=r"line 3: prediction is \[0, 0\], but each of the 3 options"):
-        found.graded([[0, 0], [0, 0]], model_name="m", labels=None)
+        graded(found, [[0, 0], [0, 0]])
     with pytest.raises(InputError, match=r"line 2: column 'c' is empty.* only its last columns"):
         dataset("multiple_choice", "rows.csv", input="q", choices=["a", "c", "b"], target="right")
 
@@ -336,7 +306,7 @@ def test_options_that_all_questions_share():
 def test_perplexity_is_over_all_tokens():
     Path("book.txt").write_text("one two\n\nthree\n")
     found = dataset("perplexity", "book.txt", window=8)
-    questions = found.questions(own=False)
+    questions = asked(found)
     assert (questions.texts, questions.window) == ([["one two"], [""], ["three"]], 8)
     losses = [np.array(each, np.float32) for each in ([1, 2, 3], [], [6])]
     assert scored(found, losses)["perplexity"] == math.exp(3)
@@ -358,11 +328,11 @@ def test_the_version_follows_what_is_asked_and_the_digest_what_is_scored():
         read(metrics=OWN_METRIC, own=True, by="b", batch_size=2, seed=5),
     ]
     assert {each.version for each in alike} == {first.version}
-    asked = [{"prompt": "{q}"}, {"system": "s"}, {"stop": "."}, {"max_new_tokens": 9}, {"few_shot": 1}]
-    asked += [{"few_shot": 2}, {"temperature": 1}, {"temperature": 1, "seed": 1}]
-    graded = [{"target": "b"}, {"limit": 2}, {"extract": "x"}]
-    assert len({first.version, *(read(**each).version for each in asked + graded)}) == 12
-    assert len({first.digest, *(read(**each).digest for each in [*graded, {"by": "b"}])}) == 5
+    changed = [{"prompt": "{q}"}, {"system": "s"}, {"stop": "."}, {"max_new_tokens": 9}, {"few_shot": 1}]
+    changed += [{"few_shot": 2}, {"temperature": 1}, {"temperature": 1, "seed": 1}]
+    regraded = [{"target": "b"}, {"limit": 2}, {"extract": "x"}]
+    assert len({first.version, *(read(**each).version for each in changed + regraded)}) == 12
+    assert len({first.digest, *(read(**each).digest for each in [*regraded, {"by": "b"}])}) == 5
     assert read(metrics=OWN_METRIC).digest == first.digest
     rows(q=["1", "2", "3"], a=["x", "y", "z"], b=["a", "metric's", "input"])
     assert read().digest != first.digest
@@ -395,7 +365,7 @@ def test_piqa_and_agieval_agree_with_a_plain_reading(data):
     for found, options, right in cases:
         scores = [[-float(len(text.split())) for text in row] for row in options]
         normed = [np.divide(row, list(map(len, texts))) for row, texts in zip(scores, options, strict=True)]
-        assert (found.questions(own=False).choices, found.notes) == (options, [])
+        assert (asked(found).choices, found.notes) == (options, [])
         assert dict(scored(found, scores)) == {
             key: np.mean([np.argmax(row) == gold for row, gold in zip(values, right, strict=True)])
             for key, values in {"accuracy": scores, "accuracy_norm": normed}.items()
@@ -413,7 +383,7 @@ def test_wmt_with_two_references_gives_sacrebleus_score(data):
     found = dataset(
         "generation", files, input="source", target=["a", "b"], by="domain", metrics="bleu", limit=100
     )
-    assert (found.questions(own=False).prompts, found.by) == (lines("source.txt"), ["domain"])
+    assert (asked(found).prompts, found.by) == (lines("source.txt"), ["domain"])
     outputs = lines("systems/GPT-4.txt")
     expected = sacrebleu.corpus_bleu(outputs, [lines("refA.txt"), lines("refB.txt")]).score
     assert scored(found, outputs)["bleu"] == pytest.approx(expected, abs=1e-9)
@@ -422,11 +392,33 @@ def test_wmt_with_two_references_gives_sacrebleus_score(data):
 def test_reading_a_suite_imports_nothing_heavy():
     script = f"""
 import sys
-from samescore._suite.data import read_dataset
+from samescore._data.reading import read_dataset
 from samescore._suite.config.file import load_suite
 for name, entry in load_suite({str(ROOT / "examples/suite.yaml")!r}).datasets.items():
     entry = entry.model_copy(update={{"metrics": ["bleu", "bertscore"]}} if name == "written" else {{}})
-    read_dataset(name, entry, limit=None, own_models=True).check_labels("m", ["NEGATIVE", "POSITIVE"])
+    read_dataset(name, entry, limit=None, own_models=True)
 print(sorted(sys.modules.keys() & {{"torch", "transformers", "numba", "pyarrow", "datasets"}}))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_each_metric_reads_the_target_as_it_would_alone():
+    Path("rows.csv").write_text("x,label\na,1.0\nb,0.0\n")
+    keys = {"own": True, "target": "label"}
+    found = dataset("classification", "rows.csv", metrics=f"exact_match,accuracy,mse,{OWN_METRIC}", **keys)
+    batch = graded(found, [1, 0])
+    targets = [list(batch.columns[found.reading_of(metric)][1]) for _, metric in found.metrics]
+    assert targets == [["1.0", "0.0"], [1, 0], [1.0, 0.0], [1, 0]]
+    assert found.version == dataset("classification", "rows.csv", **keys).version
+
+
+def test_batches_are_graded_one_at_a_time_and_name_their_own_lines():
+    rows(q=["p", "q", "r"], options=OPTIONS, right=[1, 2, 0], kind=["a", "b", "c"])
+    found = dataset("multiple_choice", input="q", choices="options", target="right", by="kind")
+    outputs = iter([Predicted([2, 0], [[-1, -2], [-3, -4]]), Predicted([1], [[0]])])
+    batches = found.graded("m", model(), outputs)
+    first = next(batches)
+    assert first.prediction.tolist() == [[-1, -2, -np.inf], [-3, -4, -np.inf]]
+    assert (first.target.tolist(), first.slices) == ([0, 1], {"kind": ["c", "a"]})
+    with pytest.raises(InputError, match="line 2: prediction is"):
+        next(batches)

@@ -26,6 +26,14 @@ def data_file(text: str, base: Path) -> str:
     return str(path)
 
 
+def existing(text: str, base: Path) -> str:
+    """A file or a folder."""
+    path = _absolute(text, base)
+    if not _exists(text, base):
+        raise InputError(f"There is no file or folder {near(path)}.{_similar(path)}")
+    return str(path)
+
+
 def column(text: str, base: Path) -> str:
     """`COLUMN` stays as it is, and `[LABEL=]FILE:COLUMN` gets its file's whole path."""
     for pattern in (r"()(.+)(:[^:]+)", r"([^=]+=)(.+)(:[^:]+)"):
@@ -35,7 +43,7 @@ def column(text: str, base: Path) -> str:
 
 
 def split_column(text: str) -> Column:
-    """For what `column` gave. So a header with a colon in it means the same in any working directory."""
+    """Parse what `column` returned. Only a whole path counts, so a header may hold a colon."""
     with contextlib.suppress(OSError):
         if (found := Column.parse(text)).file and Path(found.file).is_absolute():
             return Column(found.name, near(found.file), found.label)
@@ -43,8 +51,10 @@ def split_column(text: str) -> Column:
 
 
 def python_object(text: str, base: Path) -> str:
-    """For `file.py:name`."""
+    """`file.py:name` gets its file's whole path, and `package.module:name` stays as it is."""
     file, _, name = text.rpartition(":")
+    if not file.endswith(".py"):
+        return text
     path = _absolute(file, base)
     if not _exists(file, base):
         raise InputError(f"There is no file {near(path)}, which {text} names.{_similar(path)}")

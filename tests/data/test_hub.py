@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from samescore import InputError
-from samescore._suite.config.schema import Hub
-from samescore._suite.data.hub import saved_split
-from tests.suite.test_data import dataset, rows
+from samescore._data.hub import saved_split
+from samescore._data.keys import Hub
+from tests.tasks.datasets import asked, dataset, graded, rows
 
 pytestmark = pytest.mark.slow
 
@@ -46,7 +46,7 @@ def test_splits_nested_fields_and_the_same_version_as_a_file(monkeypatch):
     rows("set/train.jsonl", q=["c", "d"], choices=options, right=["B", "C"])
     keys = {"prompt": "{q}?", "choices": "choices.text", "target": "right"}
     found = from_hub("multiple_choice", few_shot={"count": 2, "split": "train"}, **keys)
-    assert sorted(found.questions(own=False).shots[0]) == [["c?", "y"], ["d?", "z"]]
+    assert sorted(asked(found).shots[0]) == [["c?", "y"], ["d?", "z"]]
     few_shot = {"count": 2, "data": "set/train.jsonl"}
     assert found.version == dataset("multiple_choice", "set/test.jsonl", few_shot=few_shot, **keys).version
     with pytest.raises(InputError, match=r"Cannot load the split 'dev' of .*train"):
@@ -72,7 +72,7 @@ def test_images_are_written_once_and_classes_are_matched_by_name(datasets):
     columns = {"image": [{"bytes": png(shade), "path": None} for shade in (0, 255, 0)], "label": [0, 1, 0]}
     datasets.Dataset.from_dict(columns, features).to_parquet("set/test.parquet")
     found = from_hub("classification", image="image", target="label")
-    files = [Path(path) for path, _ in found.questions(own=False).images]
+    files = [Path(path) for path, _ in asked(found).images]
     assert [file.read_bytes() for file in files] == [png(0), png(255), png(0)]
     assert len(set(files)) == 2
     assert all(file.is_relative_to(Path("cache").absolute()) for file in files)
@@ -80,7 +80,7 @@ def test_images_are_written_once_and_classes_are_matched_by_name(datasets):
     assert from_hub("classification", image="image", target="label").version == found.version
     assert files[0].stat().st_mtime_ns == written
     for labels, target in ((["LIGHT", "DARK"], [1, 0, 1]), (["LABEL_0", "LABEL_1"], [0, 1, 0])):
-        assert found.graded([[0.0, 1.0]] * 3, model_name="m", labels=labels).target.tolist() == target
+        assert graded(found, [[0.0, 1.0]] * 3, labels).target.tolist() == target
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
@@ -92,7 +92,7 @@ def test_a_folder_of_images(is_packed):
         if not is_packed:
             archive.extractall("set/test")
     found = from_hub("regression", image="image", target="shade")
-    files = [Path(path) for path, _ in found.questions(own=False).images]
+    files = [Path(path) for path, _ in asked(found).images]
     assert [file.read_bytes() for file in files] == [png(0), png(255)]
     assert files[0].is_relative_to(Path("cache" if is_packed else "set").absolute())
 
@@ -106,7 +106,7 @@ def test_a_config():
     rows("set/b.jsonl", text=["second"])
     for config, text in (("a", "first"), ("b", "second")):
         found = dataset("perplexity", None, hub={"name": "set", "config": config, "split": "test"})
-        assert found.questions(own=False).texts == [[text]]
+        assert asked(found).texts == [[text]]
     with pytest.raises(InputError, match="Config name is missing"):
         from_hub("perplexity")
 

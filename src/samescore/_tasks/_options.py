@@ -90,9 +90,9 @@ def right_options(
     return readings[fitting[0]], fitting[0]
 
 
-def padded_scores(prediction: Any, choices: Sequence[Sequence[str]]) -> np.ndarray:
-    """(N, C), with -inf after a question's last option."""
-    scores = np.full((len(choices), max(map(len, choices))), -np.inf)
+def padded_scores(prediction: Any, choices: Sequence[Sequence[str]], width: int) -> np.ndarray:
+    """(N, width), with -inf after a question's last option."""
+    scores = np.full((len(choices), width), -np.inf)
     for row, (given, options) in enumerate(zip(prediction, choices, strict=True)):
         try:
             values = np.asarray(given)

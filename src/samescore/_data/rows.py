@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from samescore._data.columns import ColumnReader
+from samescore._data.keys import Data
+from samescore._data.paths import near, split_column
+from samescore._engine.declaration import Columns
 from samescore._errors import InputError, suggestion
-from samescore._files import Chunk, Field, Kind, Options, Table, read, read_whole
+from samescore._files import Chunk, Field, Kind, Options, Table, read_whole
 from samescore._files.columns.cells import CellError, shown
 from samescore._files.columns.naming import Column, Tables
 from samescore._files.table import fold
-from samescore._suite.config.paths import near, split_column
-from samescore._suite.config.schema import Data
 
 
 class Rows:
@@ -22,7 +24,7 @@ class Rows:
         columns = [split_column(text) for text in wanted if not self._title_of(text)]
         elsewhere = [column for column in self._named.values() if column.file]
         path = data.table and near(data.table)
-        # `Tables` takes a file that some column names for no home of the others.
+        # Each column names its file, since `Tables` looks for no other column in a file that one names.
         own = [Column(column.name, column.file or path) for column in columns if column.file or path]
         self._tables.open_with_columns([path] if path else [], [*own, *elsewhere])
         self._tables.open_as_lines(near(each.name) for each in self._named.values() if not each.file)
@@ -57,19 +59,22 @@ class Rows:
         return self._title_of(text) or split_column(text).title(self.field(text, "cells"))
 
     def folder(self, text: str) -> Path:
-        """That of the column's file, or the working directory for a pipe."""
+        """The folder of the column's file, or the working directory for a pipe."""
         source = self._find(text)[0].source
         return source.path.absolute().parent if source.path == Path(source.name) else Path.cwd()
 
-    def read(self, fields: Mapping[str, Field]) -> "Values":
-        """All files are read, whether or not a field is in them, so that none has a row too few."""
+    def read(self, fields: Mapping[str, Field], readings: Sequence[Columns] = ()) -> "Values":
+        """The field "target" is read in each of `readings`. Unused files are read too, to check their lengths."""
         used = {field.table for field in fields.values()}
         others = {
             f"file {place}": Field(each, 1, "cells")
             for place, each in enumerate(self.tables)
             if each not in used
         }
-        return Values(read({**fields, **others}), fields)
+        others = {**fields, **others}
+        reader = ColumnReader(readings, targets=[others.pop("target")] if readings else [], others=others)
+        found = reader.read()
+        return Values(found.chunk, fields, {reading: target for reading, (_, target) in found.pairs.items()})
 
     def whole(self) -> dict[str, list[Any]]:
         """Every column. Line-aligned text stays text, whatever it spells."""
@@ -113,10 +118,11 @@ class Rows:
 
 @dataclass(frozen=True)
 class Values:
-    """The fields of all rows, which know their lines."""
+    """The fields of all rows, with their places in the files."""
 
     chunk: Chunk
     fields: Mapping[str, Field]
+    targets: Mapping[Columns, Any]
 
     def __len__(self) -> int:
         return len(self.chunk)

@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from samescore._data.keys import Hub
 from samescore._errors import InputError, install
 from samescore._store.digests import cache_folder, digests
 from samescore._store.writing import atomically
-from samescore._suite.config.schema import Hub
 
 _FORMAT = 1
 _ROWS_AT_ONCE = 256
 
 
 def saved_split(hub: Hub, split: str) -> Path:
-    """A folder is known by its content and a commit by its name, so their splits are found again without the
-    library, which takes seconds to import. Only the library can tell whether a branch has moved."""
+    """The split's table. A folder is cached by its content and a commit by its hash, so neither needs `datasets`
+    again, which takes seconds to import. A branch does, since it may have moved."""
     folder, dataset = Path(hub.name), None
     state: Any = None
     if folder.is_absolute():
@@ -47,7 +47,7 @@ def saved_split(hub: Hub, split: str) -> Path:
         ) from None
     finally:
         with contextlib.suppress(OSError):
-            path.parent.rmdir()  # If nothing came of it.
+            path.parent.rmdir()  # It is empty after a failure.
     return path
 
 

@@ -1,4 +1,4 @@
-"""Randomness that belongs to a sample. It comes from a hash, which no release of Python or NumPy can change."""
+"""Each sample's random draws. They come from a hash, so no release of Python or NumPy can change them."""
 
 import hashlib
 from collections.abc import Iterator

@@ -1,0 +1,71 @@
+"""One message serves a suite file and the flags. It names a setting as `key` or `key: value`, or by its flag."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from samescore._files.options import TABLE_OPTIONS, TABLE_SWITCHES
+
+#: The keys and list positions that lead to a value in a suite.
+Keys = tuple[str | int, ...]
+#: What a message about these keys starts with, such as "suite.yaml, line 5: ".
+LineOf = Callable[[Keys], str]
+
+_FLAG_OF = {"path": "model", "count": "few_shot"}
+_WITHOUT_FLAG = ("hub", "key_variable", "top_p")
+_KEY = re.compile(r"(?<!the extra )`([a-z_]+)(?::( [^`]+))?`")
+_TABLE_FLAG = re.compile(rf"--(no-)?({'|'.join(TABLE_OPTIONS)})\b( [.,](?!\S))?")
+# Only `samescore score` can pair rows by an id.
+_ID_ADVICE = re.compile(r"; to pair them by a column, pass --id| To pair them by id, pass --id id\.")
+
+
+def spoken(message: str, *, flags: bool) -> str:
+    """
+    >>> spoken("Give `few_shot`, or `task: generation`.", flags=True)
+    'Give --few-shot, or --task generation.'
+    >>> spoken("To ignore the extra cells, pass --ragged.", flags=False)
+    'To ignore the extra cells, pass `ragged: true`.'
+    """
+    message = _ID_ADVICE.sub("", message)
+    if flags:
+        return _KEY.sub(_as_flag, message)
+    return _TABLE_FLAG.sub(_as_key, message)
+
+
+def no_line(_keys: Keys) -> str:
+    return ""
+
+
+def flag(key: str) -> str:
+    return "--" + _FLAG_OF.get(key, key).replace("_", "-")
+
+
+def located(keys: Keys, sentence: str, *, flags: bool) -> str:
+    """Put the path of keys before the sentence; with `flags`, the flag, unless the sentence names it."""
+    sentence = spoken(sentence, flags=flags)
+    if not flags:
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{_quoted(key)}" for key in keys)[1:]
+        return f"{path}: {sentence}" if path else sentence
+    names = [key for key in keys[1 if keys[:1] == ("slurm",) else 2 :] if isinstance(key, str)]
+    return f"{flag(names[0])}: {sentence}" if names and flag(names[0]) not in sentence else sentence
+
+
+def listed(problems: Sequence[str]) -> str:
+    problems = list(dict.fromkeys(problems))
+    if len(problems) == 1:
+        return problems[0]
+    shown = [*problems[:50], *([f"... and {len(problems) - 50:,} more."] if len(problems) > 50 else [])]
+    return "\n  ".join([f"There are {len(problems):,} problems:", *shown])
+
+
+def _quoted(key: str) -> str:
+    return key if re.fullmatch(r"[\w./-]{1,80}", key) else repr(key[:80])
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    return f"{found[0]} in a suite file" if found[1] in _WITHOUT_FLAG else flag(found[1]) + (found[2] or "")
+
+
+def _as_key(found: re.Match[str]) -> str:
+    if found[2] in TABLE_SWITCHES:
+        return f"`{found[2]}: {'false' if found[1] else 'true'}`{found[3] or ''}"
+    return f'`{found[2]}: "{found[3].strip()}"`' if found[3] else f"`{found[2]}`"
