@@ -12,8 +12,8 @@ import traceback
 import pytest
 
 from samescore._errors import InputError, RowError, SameScoreError
+from samescore._models.backends import open_model
 from samescore._models.endpoint import client
-from samescore._models.loading import open_model
 from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from tests.models.server import Reply, serving
@@ -84,11 +84,11 @@ def test_stop_strings_hold_even_if_the_server_passes_them_over():
 
 
 def test_as_many_requests_are_in_flight_as_allowed_and_the_answers_keep_their_order():
-    collective, flying, counts = threading.Barrier(3, timeout=30), set(), []
+    barrier, flying, counts = threading.Barrier(3, timeout=30), set(), []
 
     def answer(request):
         flying.add(prompt := prompt_of(request))
-        collective.wait()
+        barrier.wait()
         counts.append(len(flying))
         flying.remove(prompt)
         return said(prompt.upper())

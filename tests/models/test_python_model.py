@@ -1,11 +1,12 @@
-"""Models given as `file.py:name`."""
+"""Models given as `file.py:name` or `package.module:name`."""
+
+import sys
 
 import numpy as np
 import pytest
 
 from samescore._errors import InputError
-from samescore._models.loading import open_model
-from samescore._models.model_info import read_model_info
+from samescore._models.backends import find_model, open_model
 from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 
@@ -18,7 +19,7 @@ def pinned(tmp_path, monkeypatch):
 
     def pin(source):
         (tmp_path / "own.py").write_text(source)
-        return read_model_info(ModelSpec(path=f"{tmp_path}/own.py:model"), download=False).spec
+        return find_model(ModelSpec(path=f"{tmp_path}/own.py:model"), download=False).spec
 
     return pin
 
@@ -74,6 +75,8 @@ class model(torch.nn.Module):
     [
         ("model = lambda batch: [0]", "returned 1 predictions for 2 rows"),
         ("model = lambda batch: None", "returned NoneType for 2 rows"),
+        ("model = lambda batch: [1, None]", r"prediction\[1\] is None, but a prediction cannot be missing"),
+        ("model = lambda batch: [[0.5, None]] * 2", r"prediction\[0\] is \[0.5, None\]"),
         ("class model: pass", r"must be built by model\(device=\.\.\.\)"),
         ("model = 3", "cannot be called"),
         ("modle = 3", "Did you mean 'modle'"),
@@ -89,3 +92,18 @@ def test_a_file_that_changed_after_its_fingerprint_is_refused(pinned):
     pinned("model = lambda batch: [1, 1]")
     with pytest.raises(InputError, match="have changed since this run began"):
         open_model(spec, "cpu")
+
+
+def test_a_module_in_the_working_folder_is_found_without_being_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each])
+    (tmp_path / "own_package").mkdir()
+    (tmp_path / "own_package/__init__.py").write_text("SCALE = 3")
+    (tmp_path / "own_package/net.py").write_text(
+        "from . import SCALE\nmodel = lambda batch: [SCALE * x for (x,) in batch['x']]"
+    )
+    backend = find_model(ModelSpec(path="own_package.net:model"), download=False)
+    assert (backend.source_file, "own_package" in sys.modules) == (tmp_path / "own_package/net.py", False)
+    assert open_model(backend.spec, "cpu")(ROWS).prediction == [3, 6]
+    with pytest.raises(InputError, match=r"There is no module own_package\.nett"):
+        find_model(ModelSpec(path="own_package.nett:model"), download=False)

@@ -1,14 +1,8 @@
-"""URLs, and how they are opened."""
+"""An endpoint's URL."""
 
-import functools
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from samescore._errors import InputError
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
-    from urllib.request import OpenerDirector
 
 
 def checked_url(url: str) -> str:
@@ -33,22 +27,3 @@ def checked_url(url: str) -> str:
     if url.endswith("/completions"):
         raise InputError("An endpoint's url ends before /completions or /chat/completions, usually in /v1.")
     return url
-
-
-def strict_opener() -> "OpenerDirector":
-    """It follows no redirect, which would pass a key on, and returns responses of any status."""
-    import urllib.request as web
-
-    opener = web.OpenerDirector()
-    secure = web.HTTPSHandler(context=_certificates())
-    for handler in (web.ProxyHandler(), web.HTTPHandler(), secure, web.UnknownHandler()):
-        opener.add_handler(handler)
-    return opener
-
-
-@functools.cache
-def _certificates() -> "SSLContext":
-    """Each connection would otherwise read them anew."""
-    import ssl
-
-    return ssl.create_default_context()

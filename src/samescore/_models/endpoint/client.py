@@ -5,18 +5,19 @@ import json
 import math
 import os
 import random
+import ssl
 import threading
 import time
-import urllib.request as web
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from datetime import UTC
-from http.client import HTTPException
 from typing import Any, TypeVar
+
+import httpx
 
 from samescore._cluster.notices import log
 from samescore._errors import InputError, SameScoreError
-from samescore._models.endpoint.address import checked_url, strict_opener
 from samescore._models.spec import ModelSpec
 
 Item = TypeVar("Item")
@@ -35,9 +36,17 @@ class RefusedError(SameScoreError):
 
 class Client:
     def __init__(self, spec: ModelSpec) -> None:
-        self.url, self._spec = checked_url(spec.url or ""), spec
+        self.url, self._spec = spec.url, spec
         self._key = _key(spec)
-        self._opener = strict_opener()
+        # It follows no redirect, which would pass the key on.
+        self._http = httpx.Client(
+            headers={"User-Agent": "samescore"}
+            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            timeout=spec.timeout,
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=spec.concurrency),
+            verify=ssl.create_default_context(),
+        )
+        weakref.finalize(self, self._http.close)
         self._thread = threading.local()
         #: A Retry-After holds for all requests.
         self._not_before = 0.0
@@ -76,13 +85,10 @@ class Client:
             pause *= _JITTER.uniform(0.5, 1)
             try:
                 status, retry_after, content = self._send(url, body)
-            except (OSError, HTTPException) as error:
-                cause = getattr(error, "reason", error)
-                problem = (
-                    f"did not answer within the timeout of {spec.timeout:g} s"
-                    if isinstance(cause, TimeoutError)
-                    else f"cannot be reached ({self.quoted(f'{type(cause).__name__}: {cause}')})"
-                )
+            except httpx.TimeoutException:
+                problem = f"did not answer within the timeout of {spec.timeout:g} s"
+            except httpx.RequestError as error:
+                problem = f"cannot be reached ({self.quoted(f'{type(error).__name__}: {error}')})"
             else:
                 if status not in (408, 409, 425, 429) and (status < 500 or status == 501):
                     return self._parsed(url, status, content)
@@ -113,24 +119,18 @@ class Client:
         raise SameScoreError("Another request has failed.")
 
     def _send(self, url: str, body: dict[str, Any]) -> tuple[int, str | None, bytes]:
-        headers = {"Content-Type": "application/json", "User-Agent": "samescore"}
-        if self._key:
-            headers["Authorization"] = f"Bearer {self._key}"
         deadline, content = time.monotonic() + self._spec.timeout, bytearray()
-        request = web.Request(url, json.dumps(body).encode(), headers)
-        with self._opener.open(request, timeout=self._spec.timeout) as response:
-            # The socket's time-out starts anew with every byte, and some servers send spaces while they work.
-            while part := response.read1(2**16):
+        with self._http.stream("POST", url, json=body) as response:
+            # The socket's timeout starts anew with every byte, and some servers send spaces while they work.
+            for part in response.iter_bytes():
                 content += part
                 if time.monotonic() > deadline:
-                    raise TimeoutError
+                    raise httpx.ReadTimeout("The response does not end.")
                 if len(content) > _LARGEST_RESPONSE_BYTES:
                     raise SameScoreError(
                         f"{url} sends more than {_LARGEST_RESPONSE_BYTES:,} bytes for one sample."
                     )
-            if response.length:
-                raise ConnectionError("the response broke off")
-            return response.status, response.headers.get("Retry-After"), bytes(content)
+            return response.status_code, response.headers.get("Retry-After"), bytes(content)
 
     def _parsed(self, url: str, status: int, content: bytes) -> Any:
         variable = self._spec.key_variable

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from samescore._cluster.notices import say_once
-from samescore._errors import DeviceError, InputError, SameScoreError
+from samescore._errors import DeviceError, InputError, SameScoreError, suggestion
 
 
 def located(model: str) -> str:
@@ -24,9 +24,21 @@ def located(model: str) -> str:
     return model
 
 
+def not_found(model: str) -> str:
+    """What to say of a name that is no folder, and that the hub did not give either."""
+    path = Path(model)
+    if len(path.parts) > 1 and path.parent.is_dir():
+        folders = [str(each) for each in path.parent.iterdir() if each.is_dir()]
+        return f"There is no such folder in {path.parent.absolute()}.{suggestion(model, folders)}"
+    return (
+        "No folder has that name. Give a hub name, a folder or file.py:name. Where the hub is out of reach, "
+        "download the model beforehand; a gated model needs `hf auth login`."
+    )
+
+
 @functools.cache
 def offline(model: str) -> bool:
-    """Whether to make do with the cache. Where the hub is out of reach, as on many compute nodes, its client
+    """Whether to use only the cache. Where the hub is out of reach, as on many compute nodes, its client
     would retry for about 20 seconds on each optional file that the model lacks."""
     from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
@@ -92,12 +104,7 @@ def opening(model: str, device: str) -> Iterator[None]:
         raise DeviceError(f"The model {model} does not fit on {device}. Try dtype=bfloat16.") from error
     except Exception as error:  # Each library and file format has errors of its own.
         reason = " ".join(str(error).split())[:400].rstrip(".")
-        advice = (
-            "Are its files complete?"
-            if Path(model).exists()
-            else "No folder has that name. Check it, and that the hub can be reached or the model was downloaded "
-            "beforehand; a gated model needs `hf auth login`."
-        )
+        advice = "Are its files complete?" if Path(model).exists() else not_found(model)
         raise InputError(
             f"Cannot load the model {model} ({type(error).__name__}: {reason}). {advice}"
         ) from error

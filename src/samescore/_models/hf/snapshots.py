@@ -1,28 +1,24 @@
-"""Which files of a folder or a hub repository make a model, fetched if need be, and a digest of each.
-
-The hub's client takes a third of a second to import, so it is only used when something has to be fetched.
-"""
+"""The files of a folder or a hub repository that make a model, downloaded if need be, and a hash of each."""
 
 import contextlib
 import errno
 import fnmatch
+import importlib.util
 import json
 import re
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from logging import WARNING
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import quote
 
 from samescore._cluster.notices import say_once
 from samescore._errors import InputError, install
 from samescore._models.backend import hashed
-from samescore._models.endpoint.address import strict_opener
-from samescore._models.hf.hub import located
-from samescore._store.digests import cache_folder, digests
-from samescore._store.writing import atomically
+from samescore._models.hf.hub import located, not_found
+from samescore._store.digests import digests
 
 #: What transformers and sentence-transformers read beside the weights. A trainer's logs and states are not among them.
 SETTINGS = (
@@ -49,15 +45,18 @@ _WEIGHTS = (
     "pytorch_model.bin.index.json",
 )
 _COMET = ("checkpoints/model.ckpt", "hparams.yaml")
-_COMMIT, _SHA256 = re.compile("[0-9a-f]{40}"), re.compile("[0-9a-f]{64}")
+_SHA256 = re.compile("[0-9a-f]{64}")
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
-PATIENCE_SECONDS = 1.0
-
-_silent_hubs: set[str] = set()
+#: Every kind of model has one of these, so a snapshot is found by them.
+_ANCHORS = ("config.json", "hparams.yaml", "adapter_config.json", "modules.json")
+#: How long to wait for the hub if the cache has the weights, and if not. The second is the hub client's own time.
+SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 10.0
+#: The longest wait that the hub has outlasted. A suite of many models waits only once.
+_waited_in_vain = {"seconds": 0.0}
 
 
 class AbsentError(Exception):
-    """A file is on the hub but not in the cache, and downloads were not asked for."""
+    """Weights are not in the cache, and downloads were not asked for."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,16 @@ class Snapshot:
     #: Every file's name. Where the hub is out of reach, only those of the cached ones.
     names: Collection[str]
     commit: str | None = None
+    #: Whether weights are downloaded. Settings and tokenizers always are, for a dry run's checks and prompts.
     download: bool = False
+
+    @property
+    def has_weights(self) -> bool:
+        try:
+            names = _COMET if _COMET[1] in self.names else replace(self, download=False).weights()
+        except (AbsentError, InputError):
+            return False
+        return all((self.folder / name).is_file() for name in names)
 
     def matching(self, patterns: Iterable[str], under: str = "") -> list[str]:
         """The files directly in the subfolder `under` whose names match."""
@@ -85,12 +93,13 @@ class Snapshot:
                 continue
             if self.commit is None:
                 raise InputError(f"The model {self.name} has no file {name}.")
-            if not self.download:
+            if not self.download and name.endswith((".safetensors", ".bin", ".ckpt")):
                 raise AbsentError
             from huggingface_hub import hf_hub_download
 
-            say_once(f"Downloading {self.name}.")
-            with _asking(self.name):
+            if self.download:
+                say_once(f"Downloading {self.name}.")
+            with _explained(self.name):
                 hf_hub_download(self.name, name, revision=self.commit)
 
     def read(self, name: str, kind: type = dict) -> Any:
@@ -121,7 +130,7 @@ class Snapshot:
         )
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
-        """Each file's SHA-256. The cache names its large files by theirs, so those are not read."""
+        """Each file's SHA-256. The cache names each large file by its hash, so those are not read."""
         names = list(dict.fromkeys(names))
         self.fetch(names)
         found = {}
@@ -135,39 +144,52 @@ class Snapshot:
 
 
 def open_snapshot(model: str, revision: str | None = None, *, download: bool) -> Snapshot:
-    """A branch is looked up on the hub, where it may have moved. If the hub is silent, the cache has the say."""
+    """A branch is looked up on the hub, where it may have moved. If the hub does not answer, the cache is used."""
     model = located(model)
     if (folder := Path(model)).exists():
         if not folder.is_dir():
             raise InputError(f"{model} is a file. A model is a folder, a hub name or file.py:name.")
         return Snapshot(model, folder.absolute(), _Files(folder), None, download)
-    try:
-        from huggingface_hub import constants
-    except ImportError:
+    if importlib.util.find_spec("huggingface_hub") is None:
         raise InputError(
-            f"{model} is no folder, and hub names need huggingface_hub. {install('models')}"
-        ) from None
-
-    revision = revision or "main"
-    commit = revision if _COMMIT.fullmatch(revision) else _read(_repository(model) / "refs" / revision)
-    cached = cached_snapshot(model, commit, download=download)
-    if cached or not download:
-        latest = None if constants.HF_HUB_OFFLINE else _latest_commit(model, revision)
-        if latest is None:
+            f"There is no folder {model}, and hub names need huggingface_hub. {install('models')}"
+        )
+    cached = cached_snapshot(model, revision, download=download)
+    with _explained(model):
+        try:
+            seconds = SHORT_WAIT_SECONDS if cached and cached.has_weights else LONG_WAIT_SECONDS
+            commit, names = _look_up(model, revision, seconds)
+        except Exception as error:  # Which error a failed connection is depends on the client's release.
             if cached is None:
-                raise AbsentError
+                raise
+            from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
+
+            if isinstance(error, HfHubHTTPError):
+                say_once(f"The hub refuses to describe {model}, so the cached copy is used.", WARNING)
+            elif not isinstance(error, OfflineModeIsEnabled):
+                say_once("The hub does not answer, so cached models are used as they are.")
             return cached
-        if cached and latest == commit and (listing := _listing(commit)):
-            return replace(cached, names=listing)
-    try:
-        with _asking(model):
-            commit, names = _look_up(model, revision, remember=download)
-    except InputError:
-        if cached is None:
-            raise
-        say_once(f"The hub does not tell about {model}, so the cached copy is used.", WARNING)
-        return cached
-    return Snapshot(model, cached_folder(model, commit), names, commit, download)
+        if cached and cached.commit == commit:
+            return replace(cached, names=names)
+        from huggingface_hub import hf_hub_download
+
+        # Given a branch, the client moves the cached one. That must wait for a run that downloads the weights.
+        anchor = next((name for name in _ANCHORS if name in names), _ANCHORS[0])
+        folder = Path(hf_hub_download(model, anchor, revision=revision if download else commit)).parent
+    return Snapshot(model, folder, names, folder.name, download)
+
+
+def cached_snapshot(model: str, revision: str | None, *, download: bool) -> Snapshot | None:
+    """What the cache has of a branch or a commit, without asking the hub."""
+    from huggingface_hub import try_to_load_from_cache
+
+    for anchor in _ANCHORS:
+        with _explained(model):
+            file = try_to_load_from_cache(model, anchor, revision=revision)
+        if isinstance(file, str):
+            folder = Path(file).absolute().parent
+            return Snapshot(model, folder, _Files(folder), folder.name, download)
+    return None
 
 
 def files_fingerprint(
@@ -199,29 +221,13 @@ def files_fingerprint(
 
 
 def _with_encoder(found: list[str], listing: Path, *, download: bool) -> str | None:
-    """Workers may be out of the hub's reach. If the encoder cannot be had, loading says what to do about it."""
+    """An encoder that cannot be found is left out here, since loading it gives the better message."""
     with contextlib.suppress(OSError, InputError):
         if named := re.search(rb"(?m)^pretrained_model: *(.+?)\s*$", listing.read_bytes()):
             name = named[1].decode(errors="replace").strip("'\"")
             settings = files_fingerprint(name, download=download, weights=False, encoder=False)
             return settings and hashed(found, settings)
     return hashed(found)
-
-
-def cached_snapshot(model: str, commit: str, *, download: bool) -> Snapshot | None:
-    """What the cache has of a commit, without asking the hub."""
-    folder = cached_folder(model, commit)
-    return Snapshot(model, folder, _Files(folder), commit, download) if commit and folder.is_dir() else None
-
-
-def cached_folder(model: str, commit: str) -> Path:
-    return _repository(model) / "snapshots" / commit
-
-
-def _repository(model: str) -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_HUB_CACHE, "--".join(["models", *model.split("/")])).absolute()
 
 
 @dataclass(frozen=True)
@@ -241,83 +247,38 @@ class _Files(Collection[str]):
         return sum(1 for _ in self)
 
 
-def _look_up(model: str, revision: str, *, remember: bool) -> tuple[str, list[str]]:
+def _look_up(model: str, revision: str | None, seconds: float) -> tuple[str, list[str]]:
+    """The commit, and the names of its files."""
     from huggingface_hub import HfApi
 
-    answer = HfApi().model_info(model, revision=revision, timeout=10)
-    commit, names = str(answer.sha), [file.rfilename for file in answer.siblings or ()]
-    _write(cache_folder() / "listings" / commit, "\n".join(names))
-    if remember and revision != commit:
-        _write(
-            _repository(model) / "refs" / revision, commit
-        )  # As the client would, had it been given the branch.
-    return commit, names
+    if seconds <= _waited_in_vain["seconds"]:
+        raise TimeoutError("the hub does not answer")
+    answer: Future[Any] = Future()
 
-
-def _listing(commit: str) -> list[str]:
-    return _read(cache_folder() / "listings" / commit).splitlines()
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text("utf-8").strip()
-    except (OSError, ValueError):
-        return ""
-
-
-def _write(path: Path, text: str) -> None:
-    with contextlib.suppress(InputError), atomically(path) as file:  # The cache may be read-only.
-        file.write(text.encode())
-
-
-def _latest_commit(model: str, revision: str) -> str | None:
-    """None if the hub is out of reach, and "" if it wants more than this anonymous question."""
-    import ssl
-    import urllib.request as web
-    from http.client import HTTPException
-
-    from huggingface_hub.constants import ENDPOINT
-
-    if ENDPOINT in _silent_hubs:
-        return None
-    url = f"{ENDPOINT}/{quote(model)}/resolve/{quote(revision, safe='')}/config.json"
-    opener = strict_opener()  # Errors and redirects name the commit too.
-
-    def ask() -> str | None:
+    def ask() -> None:
         try:
-            with opener.open(web.Request(url, method="HEAD"), timeout=PATIENCE_SECONDS) as response:
-                return str(response.headers.get("X-Repo-Commit", ""))
-        except (OSError, HTTPException) as error:
-            # The hub's client may trust other certificates.
-            return "" if isinstance(getattr(error, "reason", None), ssl.SSLError) else None
+            answer.set_result(HfApi().model_info(model, revision=revision, timeout=2 * seconds))
+        except Exception as error:
+            answer.set_exception(error)
 
-    if (commit := _within(PATIENCE_SECONDS, ask)) is None:
-        _silent_hubs.add(ENDPOINT)
-        say_once("The hub does not answer, so cached models are used as they are.")
-    return commit
-
-
-def _within(seconds: float, ask: Callable[[], str | None]) -> str | None:
-    """A socket's time-out does not cover looking up the host's name."""
-    answers: list[str | None] = []
-    thread = threading.Thread(target=lambda: answers.append(ask()), daemon=True)
-    thread.start()
-    thread.join(seconds)
-    return answers[0] if answers else None
+    # In a thread, since the client's timeout does not cover looking up the host's name.
+    threading.Thread(target=ask, daemon=True).start()
+    if not wait([answer], seconds).done:
+        _waited_in_vain["seconds"] = seconds
+        raise TimeoutError(f"the hub did not answer within {seconds:g} s")
+    info = answer.result()
+    return str(info.sha), [file.rfilename for file in info.siblings or ()]
 
 
 @contextlib.contextmanager
-def _asking(model: str) -> Iterator[None]:
+def _explained(model: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Which error a failed connection is depends on the client's release.
-        reason = " ".join(str(error).split())[:300].rstrip(".")
+        reason = (str(error) or type(error).__name__).splitlines()[0][:300].rstrip(".")
         if isinstance(error, OSError) and error.errno in _UNWRITABLE:
             raise InputError(
                 f"Cannot download the model {model!r} into the cache ({reason}). Set HF_HOME to a folder that is "
                 "writable and has room."
             ) from None
-        raise InputError(
-            f"Cannot load the model {model!r}. Give a hub name, a folder or file.py:name. Where the hub is out of "
-            f"reach, download it beforehand; a gated model needs `hf auth login`. ({type(error).__name__}: {reason})"
-        ) from None
+        raise InputError(f"Cannot load the model {model!r}. {not_found(model)} The hub: {reason}.") from None

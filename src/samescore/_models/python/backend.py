@@ -77,8 +77,13 @@ class PythonModel:
                 f"{self._reference} returned {came} for {model_input.size:,} rows. Return one for each row."
             )
         prediction = plain(prediction, "prediction", self._refuse)
+        for row, each in enumerate(prediction):
+            if problem := _problem(each, model_input.request):
+                raise RowError("prediction", row, f"is {reprlib.repr(each)}, but {problem}.")
         if model_input.request is Request.GENERATION:
-            prediction = [before_stop(_string(*item), model_input.stop) for item in enumerate(prediction)]
+            prediction = [
+                before_stop(str(text), model_input.stop_of(row)) for row, text in enumerate(prediction)
+            ]
         return ModelOutput(prediction)
 
     def _refuse(self, value: Any) -> NoReturn:
@@ -88,11 +93,12 @@ class PythonModel:
         )
 
 
-def _string(row: int, output: Any) -> str:
-    """Checked here, and not only when it is scored: a None for a failed request must not be saved as finished."""
-    if not isinstance(output, str):
-        raise RowError("prediction", row, f"is {reprlib.repr(output)}, but generation needs a string.")
-    return str(output)
+def _problem(prediction: Any, request: Request) -> str | None:
+    """Checked before the batch is saved, so that mending the model's surroundings is enough for a rerun."""
+    if request is Request.GENERATION:
+        return None if isinstance(prediction, str) else "generation needs a string"
+    parts = prediction if isinstance(prediction, list) else [prediction]
+    return "a prediction cannot be missing" if any(each is None for each in parts) else None
 
 
 def _batch(model_input: ModelInput) -> dict[str, list[Any]]:
@@ -100,6 +106,11 @@ def _batch(model_input: ModelInput) -> dict[str, list[Any]]:
     batch = dict(model_input.columns or {})
     if model_input.prompts is not None:
         batch["prompt"] = [as_text(model_input, row) for row in range(model_input.size)]
+    if model_input.contexts is not None:
+        batch["contexts"] = [
+            [as_text(model_input, row, option) for option in range(len(contexts))]
+            for row, contexts in enumerate(model_input.contexts)
+        ]
     if model_input.choices is not None:
         batch["choices"] = model_input.choices
     if model_input.seeds is not None:

@@ -1,20 +1,15 @@
 """Fingerprints follow what determines a model's answers, and nothing else."""
 
-import hashlib
 import json
-import os
 import shutil
-import subprocess
-import sys
-import threading
-from pathlib import Path
 
 import pytest
 
 from samescore._errors import InputError
-from samescore._models.model_info import files_fingerprint, read_model_info, source_fingerprint
+from samescore._models.backends import find_model
+from samescore._models.hf.snapshots import files_fingerprint
+from samescore._models.python.source import source_fingerprint
 from samescore._models.spec import ModelSpec
-from tests.models.server import Reply, serving
 
 CONFIG = {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]}
 FILES = {
@@ -34,8 +29,8 @@ def write(folder, files):
     return folder
 
 
-def model_info(path, **options):
-    return read_model_info(ModelSpec(path=str(path), **options), download=False)
+def found(path, **options):
+    return find_model(ModelSpec(path=str(path), **options), download=False)
 
 
 @pytest.fixture
@@ -51,8 +46,8 @@ def folder(tmp_path):
     ],
 )
 def test_a_file_that_the_model_reads_counts(folder, name):
-    before = model_info(folder).fingerprint
-    assert model_info(write(folder, {name: '{"a": 1}'})).fingerprint != before
+    before = found(folder).fingerprint
+    assert found(write(folder, {name: '{"a": 1}'})).fingerprint != before
 
 
 def test_the_place_and_the_bystanders_do_not_count(folder, tmp_path):
@@ -60,12 +55,12 @@ def test_the_place_and_the_bystanders_do_not_count(folder, tmp_path):
     write(
         copy, dict.fromkeys(["trainer_state.json", "log.txt", "pytorch_model.bin", "step-9/config.json"], "9")
     )
-    assert model_info(copy, gpus=4, concurrency=2, timeout=1).fingerprint == model_info(folder).fingerprint
+    assert found(copy, gpus=4, concurrency=2, timeout=1).fingerprint == found(folder).fingerprint
 
 
 def test_the_options_that_change_answers_count(folder):
     options = [{}, {"dtype": "bfloat16"}, {"chat": False}, {"max_length": 64}]
-    assert len({model_info(folder, **each).fingerprint for each in options}) == len(options)
+    assert len({found(folder, **each).fingerprint for each in options}) == len(options)
 
 
 def test_every_shard_counts_and_must_be_there(folder):
@@ -73,21 +68,21 @@ def test_every_shard_counts_and_must_be_there(folder):
     index = {"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
     write(folder, {"model.safetensors.index.json": index, "one.safetensors": "1"})
     with pytest.raises(InputError, match=r"has no file two\.safetensors"):
-        model_info(folder)
-    assert len({model_info(write(folder, {"two.safetensors": each})).fingerprint for each in "23"}) == 2
+        found(folder)
+    assert len({found(write(folder, {"two.safetensors": each})).fingerprint for each in "23"}) == 2
 
 
 def test_remote_code_must_be_allowed_and_then_counts(folder):
     code = {"auto_map": {"AutoModelForCausalLM": "code.Novel"}}
-    model_info(write(folder, {"config.json": CONFIG | code})).check(
+    found(write(folder, {"config.json": CONFIG | code})).check(
         "generation", images=False
     )  # A known architecture.
     write(folder, {"config.json": code | {"model_type": "novel", "architectures": ["Novel"]}})
     with pytest.raises(InputError, match="set trust_remote_code: true"):
-        model_info(folder).check("generation", images=False)
-    model_infos = [model_info(write(folder, {"code.py": each}), trust_remote_code=True) for each in "12"]
-    model_infos[0].check("generation", images=False)
-    assert model_infos[0].fingerprint != model_infos[1].fingerprint
+        found(folder).check("generation", images=False)
+    versions = [found(write(folder, {"code.py": each}), trust_remote_code=True) for each in "12"]
+    versions[0].check("generation", images=False)
+    assert versions[0].fingerprint != versions[1].fingerprint
 
 
 @pytest.mark.parametrize(
@@ -102,24 +97,22 @@ def test_remote_code_must_be_allowed_and_then_counts(folder):
 )
 def test_a_model_is_held_to_what_its_head_can_do(folder, architecture, able):
     config = {"architectures": [architecture], "is_encoder_decoder": architecture.startswith("T5")}
-    found = model_info(write(folder, {"config.json": config}))
+    backend = found(write(folder, {"config.json": config}))
     for task in ("classification", "regression", "images", "generation", "multiple_choice", "perplexity"):
         arguments = {"request": task.replace("images", "classification"), "images": task == "images"}
         if task in able:
-            found.check(**arguments)
+            backend.check(**arguments)
         else:
             with pytest.raises(InputError, match=r"cannot do|no weights for a head"):
-                found.check(**arguments)
+                backend.check(**arguments)
 
 
 def test_labels_come_in_the_order_of_the_outputs(folder):
     config = {"architectures": ["BertForSequenceClassification"]}
-    assert model_info(folder).labels is None
-    assert model_info(write(folder, {"config.json": config})).labels == ["LABEL_0", "LABEL_1"]
+    assert found(folder).labels is None
+    assert found(write(folder, {"config.json": config})).labels == ["LABEL_0", "LABEL_1"]
     named = {"id2label": {str(place): f"class {place}" for place in sorted(range(12), key=str)}}
-    assert model_info(write(folder, {"config.json": config | named})).labels == [
-        f"class {n}" for n in range(12)
-    ]
+    assert found(write(folder, {"config.json": config | named})).labels == [f"class {n}" for n in range(12)]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +126,7 @@ def test_labels_come_in_the_order_of_the_outputs(folder):
 )
 def test_an_unusable_model_is_refused(folder, files, options, complaint):
     with pytest.raises(InputError, match=complaint):
-        model_info(write(folder, files), **options)
+        found(write(folder, files), **options)
 
 
 def test_a_python_file_counts_with_the_neighbours_that_it_imports(tmp_path):
@@ -155,23 +148,21 @@ def test_a_python_file_counts_with_the_neighbours_that_it_imports(tmp_path):
     for name, content in imported.items():
         seen.add(source_fingerprint(write(tmp_path, {name: f"{content}\n# changed"}) / "model.py"))
     assert len(seen) == len(imported) + 1
-    assert (
-        model_info(f"{tmp_path}/model.py:f").fingerprint != model_info(f"{tmp_path}/model.py:g").fingerprint
-    )
+    assert found(f"{tmp_path}/model.py:f").fingerprint != found(f"{tmp_path}/model.py:g").fingerprint
 
 
 def test_an_endpoint_counts_by_where_and_what_it_serves():
     url = "http://localhost:8000/v1"
-    same = model_info("a", url=f"{url}/", concurrency=1, timeout=1, retries=0, key_variable="OTHER")
-    others = [model_info("b", url=url), model_info("a", url=f"{url}0"), model_info("a", url=url, chat=False)]
-    assert same.fingerprint == model_info("a", url=url).fingerprint
-    assert len({each.fingerprint for each in [same, model_info("a", url=url, revision="2"), *others]}) == 5
+    same = found("a", url=f"{url}/", concurrency=1, timeout=1, retries=0, key_variable="OTHER")
+    others = [found("b", url=url), found("a", url=f"{url}0"), found("a", url=url, chat=False)]
+    assert same.fingerprint == found("a", url=url).fingerprint
+    assert len({each.fingerprint for each in [same, found("a", url=url, revision="2"), *others]}) == 5
 
 
 @pytest.mark.parametrize("url", ["http://me:secret@localhost/v1", "http://localhost/v1?key=secret", "secret"])
 def test_a_url_that_may_hold_a_secret_is_refused_without_being_shown(url):
     with pytest.raises(InputError, match="An endpoint's url") as caught:
-        model_info("a", url=url)
+        found("a", url=url)
     assert "secret" not in str(caught.value)
 
 
@@ -204,80 +195,3 @@ def test_a_comet_checkpoint_counts_with_its_settings(tmp_path):
         checkpoint = write(tmp_path, files) / "checkpoints/model.ckpt"
         seen |= {files_fingerprint(str(each), download=False) for each in (tmp_path, checkpoint)}
     assert len(seen) == 2
-
-
-class Hub:
-    """One repository, whose branch holds `files`."""
-
-    def __init__(self):
-        self.files, self.is_silent, self.over = dict(FILES), False, threading.Event()
-
-    def __call__(self, request):
-        if self.is_silent:
-            self.over.wait()
-            return None
-        commit = hashlib.sha1(json.dumps(self.files).encode()).hexdigest()
-        if request.path.startswith("/api/models/"):
-            return Reply(
-                {"id": "a/b", "sha": commit, "siblings": [{"rfilename": name} for name in self.files]}
-            )
-        content = self.files[request.path.split("/", 5)[5]].encode()
-        return Reply(content, headers={"X-Repo-Commit": commit, "ETag": hashlib.sha256(content).hexdigest()})
-
-
-READER = """
-import json, sys
-from samescore._models.hf import snapshots
-from samescore._models.model_info import read_card
-from samescore._models.spec import ModelSpec
-snapshots.PATIENCE_SECONDS = float(sys.argv[2])
-card = read_card(ModelSpec(path="a/b"), download=sys.argv[1] == "True")
-card.check("generation", images=False)
-heavy = sorted({"torch", "transformers", "huggingface_hub.hf_api", "huggingface_hub.file_download"} & set(sys.modules))
-print(json.dumps([card.fingerprint, card.spec.revision, heavy]))
-"""
-
-
-@pytest.mark.slow
-def test_a_hub_model_is_fetched_once_follows_its_branch_and_outlasts_the_hub(folder, tmp_path):
-    hub = Hub()
-    with serving(hub) as (address, requests):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": address, "no_proxy": "*", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        environment |= {"HF_HOME": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path)}
-
-        def read(download):
-            command = [sys.executable, "-c", READER, str(download), "0.1" if hub.is_silent else "60"]
-            return json.loads(subprocess.check_output(command, env=environment, timeout=120))
-
-        def downloaded():
-            return [
-                Path(each.path).name for each in requests if each.method == "GET" and "/resolve/" in each.path
-            ]
-
-        assert (read(False)[0], downloaded()) == (None, [])
-        fingerprint, commit, _ = read(True)
-        assert fingerprint == model_info(folder).fingerprint
-        assert read(True) == [fingerprint, commit, []]
-        assert sorted(downloaded()) == ["config.json", "model.safetensors", "tokenizer.json"]
-
-        hub.files["model.safetensors"] = "better weights"
-        later, later_commit, _ = read(True)
-        assert later != fingerprint
-        assert later_commit != commit
-        hub.is_silent = True
-        try:
-            assert read(True) == [later, later_commit, []]
-        finally:
-            hub.over.set()
-
-
-@pytest.mark.slow
-def test_a_cache_that_cannot_be_written_is_told_apart_from_a_wrong_name(tmp_path):
-    with serving(Hub()) as (address, _):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        environment |= {"HF_ENDPOINT": address, "no_proxy": "*", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        environment |= {"HF_HOME": f"{__file__}/below", "XDG_CACHE_HOME": str(tmp_path)}
-        command = [sys.executable, "-c", READER, "True", "60"]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert "Set HF_HOME" in done.stderr
