@@ -60,12 +60,17 @@ class WorkFolder:
         queue.fill(config, (workload.work_item(*place) for place in workload.left()))
         return queue
 
+    def discard_answers(self, workload: Workload) -> None:
+        """Delete the answers that an endpoint gave for batches that are not finished."""
+        if answers := workload.subject.get("answers"):
+            shutil.rmtree(answers, ignore_errors=True)
+
     def check_room(self) -> None:
-        """Raise if the disk is full: a worker that finds it so may be unable to say it."""
-        measurement = self.scratch / "probe"
-        with atomically(measurement) as file:
+        """Raise if the disk is full, which a worker may be unable to report."""
+        probe = self.scratch / "probe"
+        with atomically(probe) as file:
             file.write(bytes(2**16))
-        measurement.unlink()
+        probe.unlink()
 
     def write_text(self, name: str, text: str) -> None:
         with contextlib.suppress(OSError):
@@ -113,7 +118,7 @@ def work_folder(out: Path | None, *, is_shared: bool) -> Iterator[WorkFolder]:
 
 
 def file_name(*names: str) -> str:
-    """One that no other names give, on any file system.
+    """A file name that is valid on any file system, and that no other names give.
 
     >>> file_name("predict", "smol", "wmt-cs-uk"), file_name("../org/Model_v1.5", "dev.tsv")[:-8]
     ('predict_smol_wmt-cs-uk', 'model-v1-5_dev-tsv.')

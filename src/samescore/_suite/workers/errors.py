@@ -1,0 +1,31 @@
+"""Exceptions as plain data, so that a worker can report them."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from samescore._engine.tracebacks import user_frames
+from samescore._errors import InputError, RowError, SameScoreError
+from samescore._suite.jobs import Failure
+
+
+@contextlib.contextmanager
+def caught(found: list[dict[str, Any]]) -> Iterator[None]:
+    """Append an exception to `found` instead of raising it. That includes the user's `sys.exit`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        described: dict[str, Any]
+        if isinstance(error, SameScoreError):
+            described = {"message": str(error), "is_bad_input": isinstance(error, InputError)}
+            if isinstance(error, RowError):
+                described["row"] = [error.argument, int(error.row), error.problem]
+        else:
+            message = "".join(traceback.format_exception_only(error)).strip()
+            described = {"message": message, "frames": user_frames(error)}
+        found.append(described | {"traceback": "".join(traceback.format_exception(error))})
+
+
+def failure_of(error: dict[str, Any]) -> Failure:
+    return Failure(error["message"], error.get("is_bad_input", False), error.get("frames", ""))
