@@ -1,4 +1,4 @@
-"""Predictions on their way to a file, in the order of the dataset whichever rank made them."""
+"""The table that `evaluate(predictions=)` writes: all ranks' batches, in the order of the dataset."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

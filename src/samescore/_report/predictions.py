@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from samescore._arrays import take
+from samescore._arrays import as_array, take
 from samescore.metrics._rowwise import ScoreType
 
 
@@ -35,7 +35,7 @@ class Predictions:
             return in_order([each[name] if part is None else each[name][part] for each in batches], rows)
 
         return cls(
-            np.asarray(column("ids")),
+            as_array(column("ids"), "ids"),
             column("prediction"),
             column("target"),
             column("weight"),

@@ -104,7 +104,7 @@ def _show_one(screen: Screen, results: Sequence[ModelResult]) -> None:
             key,
             "undefined" if math.isnan(score) else f"{score:.10g}",
             bounds_text(result.intervals.get(key)),
-            _tally(result.details.get(key, {})),
+            _correct_text(result.details.get(key, {})),
         ]
         for key, score in result.scores.items()
     ]
@@ -204,7 +204,7 @@ def _cells(part: Scores, keys: Sequence[str]) -> list[str]:
     ]
 
 
-def _tally(details: Mapping[str, Any]) -> str:
+def _correct_text(details: Mapping[str, Any]) -> str:
     correct, total = details.get("correct"), details.get("total")
     return f"{correct:,} of {total:,} correct" if isinstance(correct, int) and isinstance(total, int) else ""
 

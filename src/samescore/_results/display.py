@@ -12,7 +12,7 @@ Table = Sequence[Sequence[str]]
 
 
 def printable(text: str) -> str:
-    """The text with whatever a terminal would obey written out, as in `\\x1b`."""
+    """The text with control characters written as escapes, such as `\\x1b`."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 

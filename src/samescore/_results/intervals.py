@@ -1,4 +1,4 @@
-"""How sure a score is, and whether two scores differ."""
+"""Confidence intervals and paired significance tests."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samescore._arrays import kernel
+from samescore._arrays import kernel, kind
 from samescore._engine.metric_set import BoundMetric
 from samescore._errors import CoverageError, InputError
 from samescore._results.resampling import KeptSamples, Rescorer, Scores, clusters_of, scores_alone
@@ -15,10 +15,8 @@ from samescore._stats.samples import Samples
 from samescore._stats.statistics import Sum, Tally
 
 _BLOCK_CELLS = 2**17  # Resamples are drawn and scored a block at a time, so memory does not grow with them.
-_EXACT_TRIALS = (
-    10_000  # Beyond this, binomial coefficients as integers take long, and their logarithms serve.
-)
-_MOST_OUTCOMES = 64  # Right-or-wrong statistics come in few kinds. More than this need not be looked at.
+_EXACT_TRIALS = 10_000  # Beyond this, exact binomial coefficients are slow, so their logarithms are used.
+_MOST_OUTCOMES = 64  # A right-or-wrong metric has fewer distinct per-sample statistics than this.
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def interval(
 def comparison(
     sides: Sequence[tuple[KeptSamples, BoundMetric, float]], key: str, how: Resampling
 ) -> Comparison:
-    """The first side against the second. Each is its evidence, the metric and the score."""
+    """The first side against the second. Each is its kept samples, the metric and the score."""
     (kept_samples, member, score), (base_kept_samples, base_member, base_score) = sides
     samples, base = kept_samples.of(member), base_kept_samples.of(base_member)
     _require_pairs(samples, base, how.cluster)
@@ -195,9 +193,9 @@ def _resampled(
     units = clusters_of(samples, how.cluster)
     scores: Scores = {}
     step = max(1, _BLOCK_CELLS // samples.size)
-    for start in range(
-        0, how.resamples if units.any() else 0, step
-    ):  # One unit alone says nothing of spread.
+    if not units.any():  # One unit alone has no spread.
+        return scores
+    for start in range(0, how.resamples, step):
         times = np.zeros((min(step, how.resamples - start), units.max() + 1), np.int64)
         draw(times, np.uint64(int(how.seed) % 2**64), start)
         for key, values in score(times[:, units] if how.cluster else times).items():
@@ -223,7 +221,7 @@ def _percentiles(replicates: np.ndarray, level: float) -> tuple[float, float]:
 def _require_pairs(samples: Samples, base: Samples, cluster: str | None) -> None:
     if samples.ids is None or base.ids is None:
         raise InputError("compare pairs samples by id. Pass ids= to add, or keep_samples=True to evaluate.")
-    if samples.ids.dtype.kind != base.ids.dtype.kind or not np.array_equal(samples.ids, base.ids):
+    if kind(samples.ids) != kind(base.ids) or not np.array_equal(samples.ids, base.ids):
         ours, theirs = set(samples.ids.tolist()), set(base.ids.tolist())
         gaps = [("result", ours - theirs), ("baseline", theirs - ours)]
         found = "; ".join(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from samescore._arrays import kind
 from samescore._engine.eval_state import Settled, Summary, Totals
 from samescore._engine.metric_set import BoundMetric, MetricSet
 from samescore._errors import InputError
@@ -66,7 +67,7 @@ def _pooled_samples(datasets: Mapping[str, tuple[MetricSet, Settled]], names: se
     kept = {name: part.samples for name, (_, part) in sorted(datasets.items()) if part.samples is not None}
     if len(kept) < len(datasets):
         return None
-    types = [{(name, column.dtype.kind) for name, column in each.slices.items()} for each in kept.values()]
+    types = [{(name, kind(column)) for name, column in each.slices.items()} for each in kept.values()]
     columns = sorted(column for column, _ in set.intersection(*types))
     all_have_ids = all(each.ids is not None for each in kept.values())
     return Samples.join(
@@ -75,8 +76,11 @@ def _pooled_samples(datasets: Mapping[str, tuple[MetricSet, Settled]], names: se
                 each.size,
                 {name: each.statistics[name] for name in sorted(names)},
                 each.weight,
-                np.char.add(f"{dataset}/", np.asarray(each.ids, str)) if all_have_ids else None,
-                {DATASET: np.full(each.size, dataset)} | {column: each.slices[column] for column in columns},
+                np.array([f"{dataset}/{id_}" for id_ in np.asarray(each.ids).tolist()], object)
+                if all_have_ids
+                else None,
+                {DATASET: np.full(each.size, dataset, object)}
+                | {column: each.slices[column] for column in columns},
             )
             for dataset, each in kept.items()
         ]

@@ -1,6 +1,6 @@
-"""Kept samples, and the score that they would give if each counted another number of times.
+"""Bootstrap resampling of per-sample statistics. A resample is a multiplicity for each sample.
 
-Intervals, paired tests and per-sample scores are all built on that, so every metric has them. Resamples are
+Intervals, paired tests and per-sample scores are all built on it, so every metric has them. Resamples are
 summed in plain float64, in the samples' fixed order: that is reproducible, and exactness would be wasted on them.
 """
 
@@ -21,6 +21,7 @@ from samescore._engine.metric_set import BoundMetric, MetricSet
 from samescore._errors import InputError, suggestion
 from samescore._stats.samples import Samples
 from samescore._stats.statistics import Max, Min, Moments, Statistic, Sum, Tally
+from samescore._stats.strings import factorize, for_users
 from samescore._stats.tally import TallyTotal, distinct_keys
 from samescore._stats.totals import Scatter
 
@@ -69,7 +70,7 @@ class KeptSamples:
             f"slice {name}" if name in taken else name: column for name, column in samples.slices.items()
         }
         columns = {"id": samples.ids, **slices, "weight": samples.weight}
-        return {name: column.copy() for name, column in columns.items() if column is not None} | scores
+        return {name: for_users(each.copy()) for name, each in columns.items() if each is not None} | scores
 
 
 def clusters_of(samples: Samples, cluster: str | None) -> np.ndarray:
@@ -81,14 +82,14 @@ def clusters_of(samples: Samples, cluster: str | None) -> np.ndarray:
             f"cluster={cluster!r} names no slice.{suggestion(cluster, samples.slices)} "
             f"Pass slices={{{cluster!r}: [...]}} with every batch."
         )
-    return np.unique_inverse(samples.slices[cluster]).inverse_indices
+    return factorize(samples.slices[cluster])[1]
 
 
 def scores_alone(
     member: BoundMetric, statistics: Mapping[str, Statistic], most: float = math.inf
 ) -> Scores | None:
     """What each sample would score by itself. None for a metric that is not made of sums and extremes, such as
-    F1 or AUROC, or if the samples come in more than `most` kinds."""
+    F1 or AUROC, or if more than `most` samples have distinct statistics."""
     if not statistics or not all(isinstance(each, Sum | Min | Max) for each in statistics.values()):
         return None
     size = len(next(iter(statistics.values())))
@@ -106,8 +107,8 @@ class Resampled(ABC):
 
     @abstractmethod
     def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
-        """For unweighted samples, what gives the very bits that `_scores` gives for each resample. It is never
-        asked about a resample of 2^21 rows or more. None leaves the work to `_scores`."""
+        """A function that scores resamples of unweighted samples, with the same bits as `_scores`. It never gets
+        a resample of 2^21 rows or more. None leaves the work to `_scores`."""
 
 
 class Groups:
@@ -326,7 +327,7 @@ def _accumulate(shares: np.ndarray, columns: np.ndarray, sums: np.ndarray) -> No
 
 @kernel
 def _scatter(shares: np.ndarray, x: np.ndarray, y: np.ndarray, sums: np.ndarray) -> None:
-    """Values are taken from those of the heaviest sample, and then from their mean. So a large offset costs no
+    """Values are centred on the heaviest sample's, and then on their mean. So a large offset costs no
     precision, and a constant resample has no scatter at all."""
     for number in range(len(shares)):
         anchor = 0

@@ -44,7 +44,7 @@ class Result(Mapping[str, Any]):
         self._slices: dict[str, dict[Any, Result]] = {}
         self._titles: dict[str, str] = {}  # Which metric gave each key.
         self._kept_samples: KeptSamples | None = None
-        self._is_copy = False  # Whether another rank worked it out.
+        self._is_copy = False  # Whether it was computed on another rank.
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._scores:
@@ -77,10 +77,10 @@ class Result(Mapping[str, Any]):
         return f"Result({', '.join([*scores, f'count={self.count}', *notes])})"
 
     def __str__(self) -> str:
-        return as_text(*self._shown())
+        return as_text(*self._tables())
 
     def _repr_html_(self) -> str:
-        return as_html(*self._shown())
+        return as_html(*self._tables())
 
     def by(self, column: str) -> dict[Any, "Result"]:
         """The result for each value of a slice column."""
@@ -129,7 +129,7 @@ class Result(Mapping[str, Any]):
         """Strict JSON in which floats keep every bit. Scores that are not finite become null."""
         return json.dumps(strict_json({"format": 1, **self._public()}), indent=indent, allow_nan=False)
 
-    def _shown(self) -> tuple[list[Table], list[str]]:
+    def _tables(self) -> tuple[list[Table], list[str]]:
         def cell(score: Any) -> str:
             return f"array of the shape {np.shape(score)}" if isinstance(score, list) else rounded_text(score)
 
