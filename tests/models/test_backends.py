@@ -155,8 +155,9 @@ def test_an_endpoint_counts_by_where_and_what_it_serves():
     url = "http://localhost:8000/v1"
     same = found("a", url=f"{url}/", concurrency=1, timeout=1, retries=0, key_variable="OTHER")
     others = [found("b", url=url), found("a", url=f"{url}0"), found("a", url=url, chat=False)]
+    others += [found("a", url=url, **{name: {"a": 1}}) for name in ("extra_body", "chat_template_kwargs")]
     assert same.fingerprint == found("a", url=url).fingerprint
-    assert len({each.fingerprint for each in [same, found("a", url=url, revision="2"), *others]}) == 5
+    assert len({each.fingerprint for each in [same, found("a", url=url, revision="2"), *others]}) == 7
 
 
 @pytest.mark.parametrize("url", ["http://me:secret@localhost/v1", "http://localhost/v1?key=secret", "secret"])

@@ -8,6 +8,8 @@ import re
 import threading
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -29,9 +31,10 @@ def _environment(monkeypatch):
 
 
 @contextlib.contextmanager
-def endpoint(answer, **options):
+def endpoint(answer, query="", answers=None, **options):
     with serving(answer) as (address, requests):
-        yield open_model(ModelSpec(path="served", url=f"{address}/v1/", **options), "cpu"), requests
+        spec = ModelSpec(path="served", url=f"{address}/v1/{query}", **options)
+        yield open_model(spec, "cpu", answers=answers), requests
 
 
 def said(text, reason="stop", **more):
@@ -174,10 +177,144 @@ def test_what_is_no_answer_raises_and_names_its_row(reply, complaint):
     assert (caught.value.row, list(map(prompt_of, requests)).count("b")) == (1, 1)
 
 
-def test_a_model_that_spent_its_tokens_on_thinking_gives_an_empty_answer_with_a_remark():
-    with endpoint(lambda _: said(None, "length", reasoning_content="Hmm")) as (model, _):
-        answers = model(asking("a"))
-    assert (answers.prediction, list(answers.remarks.values())) == ([""], [[True]])
+@pytest.mark.parametrize("content", [None, ""])
+@pytest.mark.parametrize(
+    ("reason", "remark"), [("length", "ran out of tokens while"), ("stop", "ended after")]
+)
+def test_reasoning_without_content_is_an_empty_answer_with_a_remark(content, reason, remark):
+    with endpoint(lambda _: said(content, reason, reasoning_content="Hmm")) as (model, _):
+        output = model(asking("a"))
+    assert (output.prediction, output.details["reasoning"]) == ([""], ["Hmm"])
+    assert [each.startswith(remark) for each in output.remarks] == [True]
+
+
+def test_hidden_reasoning_that_used_up_the_tokens_is_remarked_and_tokens_are_counted():
+    reply = said("", "length")
+    reply.body["usage"] = {
+        "prompt_tokens": 4,
+        "completion_tokens": 9,
+        "completion_tokens_details": {"reasoning_tokens": 9},
+    }
+    with endpoint(lambda _: reply) as (model, _):
+        output = model(asking("a"))
+    assert "while reasoning" in next(iter(output.remarks))
+    assert output.details == {
+        "model_input": ['[{"role": "user", "content": "a"}]'],
+        "output": [""],
+        "finish_reason": ["length"],
+        "input_tokens": [4],
+        "output_tokens": [9],
+    }
+
+
+@pytest.mark.parametrize("form", ["marks", "field", "opened by the template"])
+def test_a_stop_string_does_not_end_the_reasoning_on_the_server(form):
+    def answer(request):
+        text = ("" if form == "opened by the template" else "<think>") + "maybe 3\n\nno</think>so 7\n\nmore"
+        text = text.partition("\n\n")[0] if "stop" in request.body else text
+        thought, _, content = text.removeprefix("<think>").partition("</think>")
+        reply = said(content or None, reasoning=thought) if form == "field" else said(text)
+        if form == "opened by the template" and "stop" in request.body:
+            reply.body["choices"][0]["stop_reason"] = "\n\n"
+        return reply
+
+    with endpoint(answer, concurrency=1) as (model, requests):
+        output = model(asking(*"abc", stop=["\n\n"]))
+    assert (output.prediction, output.details["reasoning"]) == (["so 7"] * 3, ["maybe 3\n\nno"] * 3)
+    assert list(map(prompt_of, requests)) == list("aabc")
+
+
+def test_extra_fields_reach_the_request_and_each_sample_has_its_own_limits():
+    options = {"extra_body": {"effort": "low", "temperature": None}, "chat_template_kwargs": {"think": False}}
+    with endpoint(lambda _: said("1;2,3"), concurrency=1, **options) as (model, requests):
+        assert model(asking("a", "b", stops=[[";"], [","]], token_limits=[3, 5])).prediction == ["1", "1;2"]
+    assert requests[1].body == {
+        "model": "served",
+        "messages": [{"role": "user", "content": "b"}],
+        "stop": [","],
+        "max_tokens": 5,
+        "effort": "low",
+        "chat_template_kwargs": {"think": False},
+    }
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("temperature", "Unsupported value: 'temperature' does not support 0.5 with this model."),
+        ("stop", "Unsupported parameter: 'stop' is not supported with this model."),
+        ("top_p", "`temperature` and `top_p` cannot both be specified for this model."),
+    ],
+)
+def test_a_field_that_the_server_refuses_is_left_out_with_a_remark(field, message):
+    def answer(request):
+        return Reply({"error": {"message": message}}, 400) if field in request.body else said("7;8")
+
+    with endpoint(answer, concurrency=1) as (model, requests):
+        output = model(asking("a", "b", temperature=0.5, top_p=0.9, seeds=[1, 2], stop=[";"]))
+    assert (output.prediction, len(requests)) == (["7", "7"], 3)
+    assert output.remarks == {f"were sent without {field}, which the server refuses": [True, True]}
+
+
+def test_a_refusal_that_only_mentions_a_field_changes_no_other_request():
+    def answer(request):
+        return Reply({"error": "No talk of temperature."}, 400) if prompt_of(request) == "a" else said("7")
+
+    with endpoint(answer, concurrency=1) as (model, requests), pytest.raises(RowError):
+        model(asking("a", "b"))
+    assert "temperature" in requests[-1].body
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_prompt_that_always_fails_costs_only_itself(status, tmp_path):
+    others_done, failing = threading.Event(), {"a"}
+
+    def answer(request):
+        if prompt_of(request) == "d":
+            others_done.set()
+        if prompt_of(request) in failing:
+            others_done.wait(30)
+            return Reply(b"", status)
+        return said(prompt_of(request).upper())
+
+    with endpoint(answer, answers=tmp_path, concurrency=2, retries=1) as (model, requests):
+        with pytest.raises(RowError, match=rf"prompt\[0\] .* {status}"):
+            model(asking(*"abcd"))
+        failing.clear()
+        requests.clear()
+        assert model(asking(*"abcd")).prediction == list("ABCD")
+    assert list(map(prompt_of, requests)) == ["a"]
+
+
+def test_a_slow_request_holds_up_no_other_batch():
+    others_done = threading.Event()
+
+    def answer(request):
+        return said(str(prompt_of(request) != "slow" or others_done.wait(30)))
+
+    with endpoint(answer, concurrency=2) as (model, _), ThreadPoolExecutor() as threads:
+        first = threads.submit(model, asking("slow", "a"))
+        assert model(asking(*"bcd")).prediction == ["True"] * 3
+        others_done.set()
+        assert first.result().prediction == ["True"] * 2
+
+
+def test_a_rate_limit_outlasts_the_retries_but_not_for_ever(monkeypatch):
+    with endpoint(in_turn(*[Reply(status=429)] * 6, said("7")), retries=1) as (model, _):
+        assert model(asking("a")).prediction == ["7"]
+    monkeypatch.setattr(client, "RATE_LIMIT_SECONDS", 0.05)
+    with (
+        endpoint(lambda _: Reply(status=429), retries=1) as (model, _),
+        pytest.raises(SameScoreError, match="429"),
+    ):
+        model(asking("a"))
+
+
+def test_azure_gets_its_version_and_its_header():
+    with endpoint(lambda _: said("7"), query="?api-version=2024-10-21") as (model, requests):
+        model(asking("a"))
+    assert requests[0].path == "/v1/chat/completions?api-version=2024-10-21"
+    assert (requests[0].headers["api-key"], "Authorization" in requests[0].headers) == (KEY, False)
 
 
 def test_a_server_that_wants_max_completion_tokens_gets_them():
@@ -237,6 +374,7 @@ def echoing(start):
     def answer(request):
         tokens = [*start, *re.findall(r"\s*\S+", request.body["prompt"]), " more"]
         listed = {"tokens": tokens, "token_logprobs": [None, *(-len(token) for token in tokens[1:])]}
+        listed["top_logprobs"] = [None, *({token: -len(token), " the": -3} for token in tokens[1:])]
         choice = {"text": "".join(tokens), "logprobs": listed, "finish_reason": "length"}
         return Reply({"choices": [choice], "usage": {"prompt_tokens": len(tokens) - 1}})
 
@@ -273,3 +411,10 @@ def test_likelihoods_come_from_the_echo_of_the_prompt(start):
 def test_a_server_without_echo_cannot_choose(reply):
     with endpoint(lambda _: reply) as (model, _), pytest.raises(InputError, match="echo and logprobs"):
         model(CHOOSING)
+
+
+def test_each_option_may_have_its_own_context_and_says_whether_it_is_greedy():
+    model_input = replace(CHOOSING, size=1, prompts=None, contexts=[["One", "Two words "]], greedy=True)
+    with endpoint(echoing([])) as (model, _):
+        output = model(replace(model_input, choices=[[" a", "long b"]], raw=True))
+    assert (output.prediction, output.details["greedy"]) == ([[-2, -7]], [[True, False]])

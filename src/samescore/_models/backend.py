@@ -64,6 +64,20 @@ class Backend(ABC):
         """What a result records of the model. Only the batch's settings count, so it may have no samples."""
         return {"path": self.spec.path, "revision": self.spec.revision}
 
+    def open_saving(self, device: str, answers: Path) -> Model:
+        """Like `open`. A back end whose answers cost money saves each one in the folder `answers` as it arrives."""
+        return self.open(device)
+
+    @property
+    def batches_at_once(self) -> int:
+        """If more than 1, the loaded model may be called from so many threads, and needs that to stay busy."""
+        return 1
+
+    @property
+    def gives_likelihoods(self) -> bool:
+        """If not sure to, a benchmark of multiple choice asks for the answer's letter instead."""
+        return True
+
     @property
     def source_file(self) -> Path | None:
         """With `runs_user_code`, the file that defines the model."""

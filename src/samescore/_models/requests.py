@@ -139,9 +139,9 @@ class Details(TypedDict, total=False):
     output: list[str]
     reasoning: list[str | None]
     #: "stop" for an end token or a stop string, "length" for the token limit.
-    finish_reason: list[str]
-    input_tokens: list[int]
-    output_tokens: list[int]
+    finish_reason: list[str | None]
+    input_tokens: list[int | None]
+    output_tokens: list[int | None]
 
 
 @dataclass(frozen=True)

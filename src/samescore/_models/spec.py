@@ -1,7 +1,7 @@
 """Which model, and how to load or reach it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,14 @@ class ModelSpec:
     chat: bool | None = None
     #: The most tokens that the model sees at once. By default, its own limit.
     max_length: int | None = None
+    #: Variables for the chat template, such as `enable_thinking`.
+    chat_template_kwargs: dict[str, Any] | None = None
+    #: A peft adapter for the model: a folder or a name on the hub.
+    adapter: str | None = None
+    #: Another folder or name on the hub, whose tokenizer replaces the model's.
+    tokenizer: str | None = None
+    #: Passed to `from_pretrained`, as for quantisation or attention.
+    model_kwargs: dict[str, Any] | None = None
 
     #: An OpenAI-compatible endpoint, such as http://localhost:8000/v1.
     url: str | None = None
@@ -30,6 +38,8 @@ class ModelSpec:
     #: Seconds for one request.
     timeout: float = 120.0
     retries: int = 5
+    #: Fields that are added to each request for generation, or replace ours. None removes a field.
+    extra_body: dict[str, Any] | None = None
 
     #: Set by `Backend.find`, never by users: a worker refuses files that have changed since they were fingerprinted.
     pinned: str | None = None

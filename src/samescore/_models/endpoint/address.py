@@ -1,5 +1,6 @@
 """An endpoint's URL."""
 
+import re
 from urllib.parse import urlsplit
 
 from samescore._errors import InputError
@@ -10,11 +11,14 @@ def checked_url(url: str) -> str:
 
     >>> checked_url("http://localhost:8000/v1/")
     'http://localhost:8000/v1'
+    >>> checked_url("https://my.openai.azure.com/openai/deployments/mini/?api-version=2024-10-21")
+    'https://my.openai.azure.com/openai/deployments/mini?api-version=2024-10-21'
     """
-    if any(mark in url for mark in "@?#"):
+    url, mark, query = url.partition("?")
+    if "@" in url or "#" in url or (mark and not re.fullmatch(r"api-version=[\w.-]+", query)):
         raise InputError(
-            "An endpoint's url cannot hold a user, a password or a query, since it is saved with the results. "
-            "Put the key into the environment variable that key_variable names."
+            "An endpoint's url cannot hold a user, a password or a query other than api-version, since it is saved "
+            "with the results. Put the key into the environment variable that key_variable names."
         )
     try:
         parts = urlsplit(url)
@@ -26,4 +30,4 @@ def checked_url(url: str) -> str:
     url = url.rstrip("/")
     if url.endswith("/completions"):
         raise InputError("An endpoint's url ends before /completions or /chat/completions, usually in /v1.")
-    return url
+    return url + mark + query

@@ -1,18 +1,20 @@
 """The back end for OpenAI-compatible endpoints."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from samescore._errors import InputError
 from samescore._models.backend import Backend, hashed
 from samescore._models.endpoint.address import checked_url
+from samescore._models.endpoint.bodies import extra_fields, is_chat, shown
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
 
 
 class EndpointBackend(Backend):
     description = "an endpoint, given by `url`"
-    keys = ("chat", "key_variable", "concurrency", "timeout", "retries")
+    keys = ("chat", "key_variable", "concurrency", "timeout", "retries", "extra_body", "chat_template_kwargs")
     requests = frozenset({Request.CONTINUATION, Request.WHOLE_TEXT, Request.GENERATION})
     has_one_worker = True
     fixed_device = "endpoint"
@@ -24,12 +26,18 @@ class EndpointBackend(Backend):
     @classmethod
     def find(cls, spec: ModelSpec, *, download: bool) -> Self:
         spec = replace(spec, url=checked_url(spec.url or ""))
-        return cls(spec, hashed("endpoint", spec.url, spec.path, spec.chat, spec.revision))
+        extra = extra_fields(spec)  # Left out when empty, as in the first release's fingerprints.
+        return cls(
+            spec, hashed("endpoint", spec.url, spec.path, spec.chat, spec.revision, *filter(None, [extra]))
+        )
 
     def open(self, device: str) -> Model:
+        return self.open_saving(device, None)
+
+    def open_saving(self, device: str, answers: Path | None) -> Model:
         from samescore._models.endpoint.model import Endpoint
 
-        return Endpoint(self.spec)
+        return Endpoint(self.spec, answers and answers / str(self.fingerprint))
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         name, work = self.spec.path, (task or request).replace("_", " ")
@@ -43,4 +51,20 @@ class EndpointBackend(Backend):
             )
 
     def settings(self, model_input: ModelInput) -> dict[str, Any]:
-        return super().settings(model_input) | {"url": self.spec.url}
+        return super().settings(model_input) | {
+            "url": self.spec.url,
+            "chat_template": "the server's" if is_chat(self.spec, model_input) else None,
+            "extra_body": extra_fields(self.spec) or None,
+        }
+
+    def render(self, model_input: ModelInput) -> list[str]:
+        return [shown(self.spec, model_input, row) for row in range(model_input.size)]
+
+    @property
+    def batches_at_once(self) -> int:
+        """Each may be down to one slow request, while one more starts."""
+        return self.spec.concurrency + 1
+
+    @property
+    def gives_likelihoods(self) -> bool:
+        return self.spec.chat is False

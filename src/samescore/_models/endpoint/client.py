@@ -1,107 +1,102 @@
 """JSON over HTTP, with retries. The key goes into one header of requests to one server, and nowhere else."""
 
 import email.utils
+import itertools
 import json
 import math
 import os
 import random
+import re
 import ssl
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from collections.abc import Mapping
 from datetime import UTC
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 
-from samescore._cluster.notices import log
+from samescore._cluster.notices import log, say_once
 from samescore._errors import InputError, SameScoreError
+from samescore._models.endpoint.pool import RefusedError
 from samescore._models.spec import ModelSpec
 
-Item = TypeVar("Item")
-Found = TypeVar("Found")
-
 FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 60.0
+#: A rate limit usually counts by the minute, so it is waited out for longer, whatever `retries` is.
+RATE_LIMIT_SECONDS = 180.0
 #: A server that asks for more has usually run out of quota, and the run can be resumed later.
 _LONGEST_RETRY_AFTER_SECONDS = 900.0
 _LARGEST_RESPONSE_BYTES = 2**28
 _JITTER = random.SystemRandom()
 
 
-class RefusedError(SameScoreError):
-    """The server will not answer this request, though it may answer others."""
+class BadRequestError(RefusedError):
+    """A status that blames the request."""
+
+    def __init__(self, message: str, response: str) -> None:
+        super().__init__(message)
+        self._words = set(re.findall(r"\w+", response))
+
+    def names(self, field: str) -> bool:
+        """Servers have no common way to say which field they refuse, but each names it."""
+        return field in self._words
 
 
 class Client:
     def __init__(self, spec: ModelSpec) -> None:
-        self.url, self._spec = spec.url, spec
-        self._key = _key(spec)
+        self.url, _, self._query = str(spec.url).partition("?")
+        self._spec, self._key = spec, _key(spec)
+        # Only Azure's addresses have a query.
+        key = {"api-key": self._key} if self._query else {"Authorization": f"Bearer {self._key}"}
         # It follows no redirect, which would pass the key on.
         self._http = httpx.Client(
-            headers={"User-Agent": "samescore"}
-            | ({"Authorization": f"Bearer {self._key}"} if self._key else {}),
+            headers={"User-Agent": "samescore", **(key if self._key else {})},
             timeout=spec.timeout,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=spec.concurrency),
             verify=ssl.create_default_context(),
         )
         weakref.finalize(self, self._http.close)
-        self._thread = threading.local()
         #: A Retry-After holds for all requests.
         self._not_before = 0.0
+        self._last_answer = -math.inf
 
-    def map(self, ask: Callable[[Item], Found], items: Sequence[Item]) -> list[Found]:
-        """`ask` of each item, a bounded number at a time. After a failure, no further request is sent."""
-        failed, failures = threading.Event(), []
-
-        def guarded(item: Item) -> Found:
-            self._thread.failed = failed
-            try:
-                return ask(item)
-            except Exception as error:
-                failures.append(error)
-                failed.set()
-                raise
-
-        pool = ThreadPoolExecutor(self._spec.concurrency)
-        try:
-            futures = [pool.submit(guarded, item) for item in items]
-            wait(futures, return_when=FIRST_EXCEPTION)
-        finally:
-            failed.set()
-            pool.shutdown(wait=False, cancel_futures=True)
-        if failures:
-            pool.shutdown()  # The next batch's requests must not add to these.
-            raise failures[0]
-        return [future.result() for future in futures]
-
-    def post(self, path: str, body: dict[str, Any]) -> Any:
-        """Within `map`."""
+    def post(self, path: str, body: dict[str, Any], giving_up: threading.Event) -> Any:
+        """Raises a `RefusedError` if the fault is this request's, and a `SameScoreError` if any would fail."""
         url, spec, pause = f"{self.url}/{path}", self._spec, 0.0
-        for attempt in range(spec.retries + 1):
-            self._sleep(pause)
-            pause = min(FIRST_PAUSE_SECONDS * 2 ** min(attempt, 20), _LONGEST_PAUSE_SECONDS)
-            pause *= _JITTER.uniform(0.5, 1)
+        start = time.monotonic()
+        for attempt in itertools.count(1):
+            self._sleep(pause, giving_up)
+            is_limited = False
             try:
-                status, retry_after, content = self._send(url, body)
+                status, headers, content = self._send(url, {"model": spec.path, **body})
             except httpx.TimeoutException:
                 problem = f"did not answer within the timeout of {spec.timeout:g} s"
             except httpx.RequestError as error:
                 problem = f"cannot be reached ({self.quoted(f'{type(error).__name__}: {error}')})"
             else:
                 if status not in (408, 409, 425, 429) and (status < 500 or status == 501):
+                    self._last_answer = time.monotonic()
                     return self._parsed(url, status, content)
-                problem = f"answered {status} ({self._complaint(content)})"
-                if (seconds := seconds_of(retry_after, time.time())) > _LONGEST_RETRY_AFTER_SECONDS:
+                problem, is_limited = f"answered {status} ({self._complaint(content)})", status == 429
+                if (seconds := retry_after(headers, time.time())) > _LONGEST_RETRY_AFTER_SECONDS:
                     raise SameScoreError(
                         f"{url} {problem}, and asks to wait {seconds:,.0f} s. Run again then."
                     )
                 self._not_before = max(self._not_before, time.monotonic() + seconds)
-            if attempt < spec.retries:
+            has_patience = time.monotonic() - max(start, self._last_answer) < RATE_LIMIT_SECONDS
+            if attempt > spec.retries and not (is_limited and spec.retries and has_patience):
+                break
+            if is_limited:
+                say_once(f"{url} limits the rate of requests, so they wait.")
+            else:
                 log.warning("%s %s. Trying again.", url, problem)
-        tries = f"{spec.retries + 1} times" if spec.retries else "once"
-        raise SameScoreError(f"{url} {problem}. It was tried {tries}.")
+            pause = min(FIRST_PAUSE_SECONDS * 2 ** min(attempt - 1, 20), _LONGEST_PAUSE_SECONDS)
+            pause *= _JITTER.uniform(0.5, 1)
+        message = f"{url} {problem}. It was tried {f'{attempt} times' if attempt > 1 else 'once'}."
+        if self._last_answer > start:  # The server has answered others meanwhile.
+            raise RefusedError(f"got no answer: {message}")
+        raise SameScoreError(message)
 
     def quoted(self, text: Any) -> str:
         """Something that the server said, fit to be shown."""
@@ -110,17 +105,17 @@ class Client:
             text = text.replace(spelling, "[key]") if spelling else text
         return "".join(filter(str.isprintable, " ".join(text.split())))[:300].rstrip(".")
 
-    def _sleep(self, seconds: float) -> None:
+    def _sleep(self, seconds: float, giving_up: threading.Event) -> None:
         end = time.monotonic() + seconds
-        while not self._thread.failed.is_set():
+        while not giving_up.is_set():
             if (left := max(end, self._not_before) - time.monotonic()) <= 0:
                 return
-            self._thread.failed.wait(left)
+            giving_up.wait(left)
         raise SameScoreError("Another request has failed.")
 
-    def _send(self, url: str, body: dict[str, Any]) -> tuple[int, str | None, bytes]:
+    def _send(self, url: str, body: dict[str, Any]) -> tuple[int, httpx.Headers, bytes]:
         deadline, content = time.monotonic() + self._spec.timeout, bytearray()
-        with self._http.stream("POST", url, json=body) as response:
+        with self._http.stream("POST", url, params=self._query or None, json=body) as response:
             # The socket's timeout starts anew with every byte, and some servers send spaces while they work.
             for part in response.iter_bytes():
                 content += part
@@ -130,7 +125,7 @@ class Client:
                     raise SameScoreError(
                         f"{url} sends more than {_LARGEST_RESPONSE_BYTES:,} bytes for one sample."
                     )
-            return response.status_code, response.headers.get("Retry-After"), bytes(content)
+            return response.status_code, response.headers, bytes(content)
 
     def _parsed(self, url: str, status: int, content: bytes) -> Any:
         variable = self._spec.key_variable
@@ -142,7 +137,8 @@ class Client:
                 f"{url} answered {status}, a redirect. Those are not followed: give the final url."
             )
         if status in (400, 413, 422):
-            raise RefusedError(f"was refused by {url} with {status} ({self._complaint(content)}).")
+            message = f"was refused by {url} with {status} ({self._complaint(content)})."
+            raise BadRequestError(message, content.decode(errors="replace"))
         if status != 200:
             raise InputError(
                 f"{url} answered {status} ({self._complaint(content)}). Check the url, which usually ends in /v1, "
@@ -163,16 +159,19 @@ class Client:
         return self.quoted(said) or "with no reason"
 
 
-def seconds_of(retry_after: str | None, now: float) -> float:
-    """
-    >>> seconds_of("7", 0), seconds_of("Thu, 01 Jan 1970 00:01:00 GMT", 20), seconds_of("soon", 0)
-    (7.0, 40.0, 0.0)
+def retry_after(headers: Mapping[str, str], now: float) -> float:
+    """The seconds that a response asks to wait.
+
+    >>> [retry_after({"retry-after": each}, 20) for each in ("7", "Thu, 01 Jan 1970 00:01:00 GMT", "soon")]
+    [7.0, 40.0, 0.0]
+    >>> retry_after({"retry-after": "1", "retry-after-ms": "250"}, 20)
+    0.25
     """
     try:
-        seconds = float(retry_after or 0)
+        seconds = float(headers.get("retry-after-ms", 0)) / 1000 or float(headers.get("retry-after", 0))
     except ValueError:
         try:
-            date = email.utils.parsedate_to_datetime(retry_after or "")
+            date = email.utils.parsedate_to_datetime(headers.get("retry-after", ""))
         except ValueError:
             return 0.0
         seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - now

@@ -12,9 +12,10 @@ from typing import Any, NoReturn, Self
 from samescore._arrays import length_of
 from samescore._errors import InputError, RowError
 from samescore._models.backend import Backend, hashed
-from samescore._models.prompts import as_text, before_stop
+from samescore._models.prompts import as_text, plain_inputs
 from samescore._models.python.plain import plain
 from samescore._models.python.source import REFERENCE, load_object, source_file, source_fingerprint
+from samescore._models.reasoning import Completion, generated
 from samescore._models.requests import Model, ModelInput, ModelOutput, Request
 from samescore._models.spec import ModelSpec
 
@@ -81,9 +82,9 @@ class PythonModel:
             if problem := _problem(each, model_input.request):
                 raise RowError("prediction", row, f"is {reprlib.repr(each)}, but {problem}.")
         if model_input.request is Request.GENERATION:
-            prediction = [
-                before_stop(str(text), model_input.stop_of(row)) for row, text in enumerate(prediction)
-            ]
+            prompts = plain_inputs(model_input) if model_input.prompts else [None] * model_input.size
+            pairs = zip(prediction, prompts, strict=True)
+            return generated(model_input, [Completion(str(text), prompt=prompt) for text, prompt in pairs])
         return ModelOutput(prediction)
 
     def _refuse(self, value: Any) -> NoReturn:
