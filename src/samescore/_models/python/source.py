@@ -1,11 +1,13 @@
 """Users' own Python, named as `file.py:Name` or `package.module:Name`."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
 import os
 import re
 import sys
+from collections.abc import Collection
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
@@ -40,10 +42,20 @@ def source_file(reference: str) -> Path:
     match = _parsed(reference)
     if match["module"]:
         return _module_file(match["module"], reference)
-    path = Path(os.path.expanduser(match["file"]))  # noqa: PTH111 (pathlib raises for an unknown user)
-    if not os.path.isfile(path):  # noqa: PTH113 (and for a name that is too long)
-        raise InputError(f"There is no file {path}, which {reference} names.")
-    return path
+    with contextlib.suppress(
+        OSError, RuntimeError, ValueError
+    ):  # A name that is too long, or an unknown user.
+        if (path := Path(match["file"]).expanduser()).is_file():
+            return path
+    raise InputError(f"There is no file {match['file']}, which {reference} names.")
+
+
+def forget_modules(files: Collection[str]) -> None:
+    """The next `load_object` runs these files again."""
+    _run.cache_clear()
+    for name, module in list(sys.modules.items()):
+        if getattr(module, "__dict__", {}).get("__file__") in files:
+            del sys.modules[name]
 
 
 def source_fingerprint(path: str | Path) -> str:
