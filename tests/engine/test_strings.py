@@ -23,6 +23,8 @@ def test_one_long_string_does_not_pad_the_others(column, wrap, tmp_path):
         evaluator.add(wrap(labels), wrap(labels), ids=wrap(ids), slices={"part": wrap(slices)})
 
     counts = {"id": ROWS + 1, "label": 5, "part": 3}
+    add(ss.Evaluator(["accuracy", "f1"]), range(3), "")  # Imports and compilation are not measured.
+    ss.metrics.F1()(["a"], ["a"])
     evaluator = ss.Evaluator(["accuracy", "f1"])
     tracemalloc.start()
     add(evaluator, range(ROWS), LONG if wrap is list else "")
