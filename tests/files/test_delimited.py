@@ -5,7 +5,7 @@ import io
 import pytest
 
 from samescore._errors import InputError
-from samescore._files import Field, Options, open_table, read
+from samescore._files import Field, Options, open_table, read, source
 from tests.files.reading import column, columns
 
 pytestmark = pytest.mark.usefixtures("any_size")
@@ -97,7 +97,7 @@ def test_a_tsv_may_have_bare_quotes_or_proper_ones(save, content, texts):
         ("a.csv", "a;b\n0,5;1.234\n", {"b": "numbers"}, "line 2.*--decimal", {"decimal": ","}, [1234]),
         ("a.csv", "a,b\n1,x\n2,y,z\n", {"b": "text"}, "line 3: 3 col.*--ragged", {"ragged": True}, ["x", "y"]),
         ("a.csv", "b\n0,5\n0,25\n", {"b": "numbers"}, "line 2.*--delimiter", {"delimiter": ";"}, [0.5, 0.25]),
-        ("a.csv", "b\nнебо".encode("cp1251"), {"b": "text"}, "line 2.*--encoding", {"encoding": "cp1251"}, ["небо"]),
+        ("a.csv", "b\n、空".encode("sjis"), {"b": "text"}, "line 2.*--encoding", {"encoding": "sjis"}, ["、空"]),
     ],
 )  # fmt: skip
 def test_an_ambiguous_file_names_the_flag_that_settles_it(
@@ -131,6 +131,20 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
 def test_a_fault_is_reported_with_its_place(save, content, message):
     with pytest.raises(InputError, match=message):
         column(save("a.csv", content), "label", "numbers")
+
+
+def test_another_code_page_is_read_as_windows_1252_with_a_note_that_names_the_flag(save):
+    path = save("a.csv", "b\nнебо".encode("cp1251"))
+    assert "read as Windows-1252; --encoding" in columns(path, {"b": "text"})[1]
+    assert columns(path, {"b": "text"}, encoding="cp1251") == ({"b": ["небо"]}, "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("text", ["“a”", "üÜ ÄÖß", "€5", "\x1b[31m é", "é"])
+def test_the_first_accent_may_come_late_and_be_cut_in_two(save, monkeypatch, text, encoding):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 16)
+    texts = ["plain"] * 4 + ["abcd" + text]
+    assert column(save("a.csv", "\n".join(["bb", *texts]).encode(encoding)), "bb", "text") == texts
 
 
 def test_rows_know_their_lines_past_titles_empty_rows_and_cells_of_several_lines(save):

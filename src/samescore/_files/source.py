@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import re
 import shutil
 import sys
@@ -13,7 +14,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice
+from functools import cached_property
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -32,13 +34,8 @@ MAX_UNPACKED_RATIO = 200
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+# The rest of the first line that is not ASCII. If that is UTF-8, later damage is an error that names its line.
+_SAMPLE = re.compile(rb"[\x80-\xff].{0,1000}[\x80-\xff]*")
 
 
 class Source:
@@ -48,7 +45,7 @@ class Source:
         self.name = "standard input" if path == "-" else str(path)
         self.path = Path(path)
         self.notes: dict[str, str] = {}
-        self._encoding = encoding
+        self._given_encoding = encoding
         self.suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         try:
             if path == "-":
@@ -93,32 +90,19 @@ class Source:
 
     def pieces(self) -> Iterator[bytes]:
         """The text as UTF-8 without a byte-order mark, cut anywhere between characters."""
-        encoding, decoder, count = self._known_encoding(), None, 0
-        with self.open() as file:
-            data = file.read(BLOCK_BYTES)
-            while True:
-                self.check_unpacked(file.tell())
-                if encoding is None and not data.isascii():
-                    data += file.read(3)  # so that a character cut in two counts as evidence
-                    encoding = self._guess_encoding(data)
-                if encoding is None:
-                    piece = data
-                else:
-                    decoder = decoder or codecs.getincrementaldecoder(encoding)()
-                    try:
-                        piece = decoder.decode(data, final=not data).encode()
-                    except UnicodeError as error:
-                        before = map(count_lines, islice(self.pieces(), count))
-                        line = 1 + sum(before) + count_lines(data[: getattr(error, "start", 0)])
-                        raise InputError(
-                            f"{self.name}, line {line}: not valid {encoding}. "
-                            "If it is text, name its encoding with --encoding."
-                        ) from None
-                if not data:
-                    return
+        decoder = codecs.getincrementaldecoder(self._encoding)()
+        for count, data in enumerate(chain(self._raw_blocks(), [b""])):
+            try:
+                piece = decoder.decode(data, final=not data).encode()
+            except UnicodeError as error:
+                before = map(count_lines, islice(self.pieces(), count))
+                line = 1 + sum(before) + count_lines(data[: getattr(error, "start", 0)])
+                raise InputError(
+                    f"{self.name}, line {line}: not valid {self._encoding}. "
+                    "If it is text, name its encoding with --encoding."
+                ) from None
+            if data:
                 yield piece.removeprefix(codecs.BOM_UTF8) if count == 0 else piece
-                count += 1
-                data = file.read(BLOCK_BYTES)
 
     def blocks(self, *, lone_cr: bool = False) -> Iterator[tuple[int, bytes]]:
         """The number of a block's first line, and its whole lines, the last of them ending in LF.
@@ -142,35 +126,40 @@ class Source:
         if rest:
             yield line, rest + b"\n"
 
-    def _known_encoding(self) -> str | None:
-        for mark, encoding in _MARKS.items():
-            if self.start.startswith(mark):
-                return encoding
-        if self._encoding:
-            return self._encoding
-        # Without a mark, UTF-16 shows in the zero byte of each space, digit and line end.
-        even, odd = self.start[0::2].count(0), self.start[1::2].count(0)
-        if max(even, odd) > max(4 * min(even, odd), self.start.count(b"\n")) and len(self.start) % 2 == 0:
-            encoding = "utf-16-le" if odd > even else "utf-16-be"
-            self.notes["encoding"] = f"{self.name} was read as {encoding.upper()}; --encoding overrides that."
-            return encoding
-        return None
+    def _raw_blocks(self) -> Iterator[bytes]:
+        with self.open() as file:
+            while data := file.read(BLOCK_BYTES):
+                self.check_unpacked(file.tell())
+                yield data
 
-    def _guess_encoding(self, data: bytes) -> str:
-        """UTF-8, unless the first bytes beyond ASCII look like a Western language in Windows-1252."""
-        text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(
-            data, final=len(data) < BLOCK_BYTES
-        )
-        stray = len(re.findall("[\udc80-\udcff]", text))
-        # Accents come singly. Runs of such bytes mean Cyrillic, Greek or East Asian text, in a code page that
-        # only the user can name; valid characters among them mean damaged UTF-8.
-        valid = len(text) - len(text.encode("ascii", "ignore")) - stray
-        if not stray or valid * 20 > stray or re.search(rb"[\xc0-\xff][\x80-\xff]{3}", data):
-            return "utf-8"
-        self.notes["encoding"] = (
-            f"{self.name} is not UTF-8, and was read as Windows-1252; --encoding overrides that."
-        )
-        return "cp1252"
+    @cached_property
+    def _encoding(self) -> str:
+        """What a byte-order mark says, else --encoding, else Unicode or Windows-1252, whichever fits first."""
+        if (marked := json.detect_encoding(self.start)) in ("utf-8-sig", "utf-16", "utf-32"):
+            return marked.removesuffix("-sig")
+        if self._given_encoding:
+            return self._given_encoding
+        # `detect_encoding` needs an ASCII character to tell UTF-16, and every script has line ends.
+        encoding: str = json.detect_encoding(self.start[max(0, self.start.find(b"\n")) & ~1 :][:2])
+        blocks = islice(dropwhile(bytes.isascii, self._raw_blocks()), 2 if encoding == "utf-8" else 0)
+        if sample := _SAMPLE.search(b"".join(blocks)):
+            from charset_normalizer import from_bytes
+
+            # Without chunks to judge, the library uses no statistics, which misread short files of valid UTF-8.
+            found = from_bytes(
+                sample[0], steps=1, chunk_size=0, cp_isolation=["utf_8", "cp1252"], preemptive_behaviour=False
+            )
+            encoding = next((codecs.lookup(match.encoding).name for match in found), encoding)
+        if encoding != "utf-8":
+            name = encoding.upper().replace("CP", "Windows-")
+            self.notes["encoding"] = (
+                f"{self.name} is not UTF-8, and was read as {name}; --encoding overrides that."
+            )
+        elif b"\0" in self.start:
+            self.notes["encoding"] = (
+                f"{self.name} holds NUL characters. If it is UTF-16, pass --encoding utf-16-le."
+            )
+        return encoding
 
 
 def in_threads(work: Callable[[_T], _R], items: Iterator[_T]) -> Iterator[tuple[_T, _R]]:

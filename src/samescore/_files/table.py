@@ -14,7 +14,6 @@ from samescore._files.source import Source
 # A list of Python values, a NumPy array or an Arrow array. The others are faster forms of the list.
 Cells = Any
 ColumnKey = str | int  # a header, or a number from 1
-Column = ColumnKey
 BLOCK_CELLS = 1 << 18
 SKIPPED_EMPTY = "skipped {} without any value"
 
