@@ -44,7 +44,7 @@ def read_dataset(
     metrics = [metric for _, metric in labelled]
     declared = [declaration_of(metric) for metric in metrics]
     with problems.ending("hub" if entry.hub else "data"):
-        rows = _rows(entry, entry.data or (entry.hub and entry.hub.split), _wanted(entry, declared))
+        rows = _rows(entry, entry.hub.split if entry.hub else entry.data, _wanted(entry, declared))
     with problems.ending():
         entry = entry.completed(rows.titles)
     wanted = _wanted(entry, declared)

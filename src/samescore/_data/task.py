@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
@@ -32,6 +32,11 @@ from samescore._files.options import TABLE_OPTIONS
 from samescore._models.backend import Backend
 from samescore._models.requests import ModelInput, Request
 from samescore._specs import catalogue
+
+if TYPE_CHECKING:  # mypy lets no model inherit from a frozen dataclass.
+    _TableKeys = object
+else:
+    _TableKeys = Options
 
 #: What is wrong with an entry: the keys that lead to it, and a sentence.
 Problems = Iterator[tuple[Keys, str]]
@@ -91,7 +96,7 @@ class Answers:
     texts: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Task(Entry, Options):
+class Task(Entry, _TableKeys):
     """A subclass in a file of `_tasks/` is a task, named after that file."""
 
     #: What it asks of a back end.

@@ -71,7 +71,7 @@ class TaskDataset(Dataset):
         return self.entry.reading_of(declaration_of(metric))
 
     def score_type(self, model: Backend | None) -> Literal["logits"] | None:
-        return model and self.entry.score_type(model)
+        return self.entry.score_type(model) if model else None
 
     def graded(self, name: str, model: Backend | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
         assert model is not None
