@@ -15,14 +15,14 @@ def as_text(model_input: ModelInput, row: int, option: int = 0) -> str:
     >>> as_text(ModelInput(task="generation", size=1, system="Add.", shots=[[["1+1=", "2"]]], prompts=["2+2="]), 0)
     'Add.\\n\\n1+1= 2\\n\\n2+2='
     """
-    parts = [model_input.system] if model_input.system else []
+    parts = [system] if (system := model_input.system_of(row)) else []
     parts += map(model_input.answer_separator.join, model_input.shots[row] if model_input.shots else ())
     return model_input.shot_separator.join([*parts, _prompt(model_input, row, option)])
 
 
 def as_chat(model_input: ModelInput, row: int, option: int = 0) -> list[dict[str, str]]:
     """Each example is a turn of the user's and one of the assistant's."""
-    turns = [("system", model_input.system)] if model_input.system else []
+    turns = [("system", system)] if (system := model_input.system_of(row)) else []
     for prompt, answer in model_input.shots[row] if model_input.shots else ():
         turns += ("user", prompt), ("assistant", answer)
     return [

@@ -25,7 +25,18 @@ class Request(StrEnum):
     GENERATION = "generation"
 
 
-_PER_SAMPLE = ("texts", "images", "prompts", "shots", "choices", "seeds", "contexts", "stops", "token_limits")
+_PER_SAMPLE = (
+    "texts",
+    "images",
+    "prompts",
+    "shots",
+    "choices",
+    "seeds",
+    "contexts",
+    "stops",
+    "token_limits",
+    "systems",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +67,8 @@ class ModelInput:
     columns: dict[str, list[Any]] | None = None
     #: In place of `prompts`: a prompt for each of `choices`, as in WinoGrande.
     contexts: list[list[str]] | None = None
-    #: In place of `stop` and `max_new_tokens`.
+    #: In place of `system`, `stop` and `max_new_tokens`.
+    systems: list[str] | None = None
     stops: list[list[str]] | None = None
     token_limits: list[int] | None = None
 
@@ -82,6 +94,9 @@ class ModelInput:
     @property
     def request(self) -> Request:
         return Request(self.task)
+
+    def system_of(self, row: int) -> str | None:
+        return self.system if self.systems is None else self.systems[row]
 
     def stop_of(self, row: int) -> list[str]:
         return [each for each in (self.stop if self.stops is None else self.stops[row]) if each]

@@ -24,7 +24,7 @@ _ENDED = ("stop", "eos", "eos_token", "stop_sequence", "end_turn")
 _OPTIONAL = ("top_p", "stop", "seed", "temperature")
 _NEEDS_ECHO = (
     "Multiple choice and perplexity need /completions with echo and logprobs, as vLLM offers. "
-    "Ask this model by generation, or load its weights."
+    "Give the model `chat: true`, and a benchmark asks for the answer's letter instead; or load its weights."
 )
 
 
