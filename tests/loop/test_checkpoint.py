@@ -1,5 +1,11 @@
 """`evaluate(checkpoint=)`: saved work is used again only where it would come out the same."""
 
+import argparse
+import dataclasses
+import logging
+import re
+import threading
+import types
 from functools import partial
 from pathlib import Path
 
@@ -97,6 +103,86 @@ def test_a_step_is_known_by_the_arrays_and_modules_that_it_captures(run):
     heads = [torch.nn.PReLU(init=slope, dtype=torch.float64) for slope in (0.1, 0.1, 0.2, 0.1)]
     steps = map(through, heads, [zero, zero, zero, one])
     assert [run(Scaled(), step=step)[1] for step in steps] == [6, 0, 6, 6]
+
+
+@dataclasses.dataclass
+class Options:
+    shift: float
+
+    def __call__(self, x):
+        return x
+
+
+def a_module(shift):
+    module = types.ModuleType("settings")
+    module.shift = shift
+    return module
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda shift: argparse.Namespace(
+            shift=shift, out=Path("out"), log=logging.root, word=re.compile("a")
+        ),
+        Options,
+        a_module,
+        lambda shift: type("Settings", (), {"shift": shift}),
+        lambda shift: types.SimpleNamespace(shift=torch.tensor(shift), device=torch.device("cpu")),
+    ],
+)
+def test_a_step_is_known_by_the_objects_that_it_reads(run, holding):
+    def reading(args):
+        def step(model, batch):
+            seen = []
+            seen.append(model(batch[0]) + args.shift)
+            return seen[0], batch[1]
+
+        return step
+
+    assert [run(Scaled(), step=reading(holding(shift)))[1] for shift in (1.0, 1.0, 2.0)] == [6, 0, 6]
+
+
+class Configured(Scaled):
+    def __init__(self, shift=0.0, activation=torch.relu, extra=0.0):
+        super().__init__()
+        self.args, self.activation, self._extra = argparse.Namespace(shift=[shift]), activation, extra
+
+    def forward(self, x):
+        return self.activation(super().forward(x)) + self.args.shift[0]
+
+    def predict(self, x):
+        return self(x) + self._extra
+
+
+def test_a_module_is_known_by_its_objects_and_by_the_methods_that_the_step_calls(run):
+    models = [
+        Configured(),
+        Configured(),
+        Configured(1.0),
+        Configured(activation=torch.tanh),
+        Configured(extra=1.0),
+    ]
+    step = lambda model, batch: (model.predict(batch[0]), batch[1])  # noqa: E731
+    assert [run(model, step=step)[1] for model in models] == [6, 0, 6, 6, 6]
+
+
+def test_a_log_that_the_step_appends_to_is_no_setting(run):
+    sizes = []
+
+    def step(model, batch):
+        sizes.append(len(batch[0]))
+        return model(batch[0]), batch[1]
+
+    assert [run(Scaled(), step=step)[1] for _ in range(2)] == [6, 0]
+
+
+def test_an_object_that_cannot_be_hashed_asks_for_a_key(run):
+    client = argparse.Namespace(lock=threading.Lock())
+    step = lambda model, batch: client and (model(batch[0]), batch[1])  # noqa: E731
+    with pytest.raises(ss.InputError, match=r"cannot hash `client`.* holds a lock\. Pass checkpoint_key="):
+        run(Scaled(), step=step)
+    assert [run(Scaled(), step=step, checkpoint_key="a")[1] for _ in range(2)] == [6, 0]
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

@@ -1,14 +1,22 @@
 """A user's code depends on more than its own text. None of that may leave a stale or another model's score."""
 
+import importlib
 import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import numpy as np
+import pyarrow
 import pytest
+import safetensors.numpy
 import yaml
+from pyarrow import parquet
 
+from samescore._store.fingerprint import fingerprint
+from samescore._suite.code_dependencies.reads import digest_of
 from tests.ranks import clean_environment
 
 BESIDE = """
@@ -100,8 +108,9 @@ def test_a_moved_project_resumes_and_a_copied_one_has_its_own_weights(code):
         ("float(open(max(glob.glob('w/*'))).read())", {"w/2": "2"}, {}),
         ("sys.path.append('lib') or __import__('far' + '').V", {"lib/far.py": "V = 2.00"}, {}),
         ("[float(open(f'many/{n}').read()) for n in range(70)][-1]", {"many/69": "2"}, {}),
+        ("float(open(max(glob.glob('w/*'))).read())", {"w/best": "2"}, {}),
     ],
-    ids=["named by a variable", "the latest checkpoint", "a module from elsewhere", "the last of many files"],
+    ids=["named by a variable", "the latest", "a module from elsewhere", "the last of many", "a new name"],
 )
 def test_other_weights_are_noticed_however_the_code_finds_them(weight, change, env):
     write({"w/1": "1", "lib/far.py": "V = 1.0"} | {f"many/{n}": "1" for n in range(70)})
@@ -111,6 +120,88 @@ def test_other_weights_are_noticed_however_the_code_finds_them(weight, change, e
     assert "Nothing has changed" in run()[1]
     write(change)
     assert run(**env)[0] == [2]
+
+
+@pytest.fixture
+def score(samescore):
+    """Runs in this process, as in a notebook. Returns the first score and stderr."""
+
+    def scored(*more):
+        ran = samescore("run", "suite.yaml", "--executor", "inline", "--out", "out", "--json", *more)
+        assert ran.status == 0, ran.err
+        return ran.results[0]["scores"]["mean"], ran.err
+
+    return scored
+
+
+@pytest.mark.parametrize(
+    ("name", "weight"),
+    [
+        ("cfg.py", "runpy.run_path(PATH)['W']"),
+        (".hidden", "float(open(PATH).read()[4:])"),
+        ("in-place", "float(open(PATH, 'r+').read()[4:])"),
+        ("/dev/shm", "float(open(PATH).read()[4:])"),
+    ],
+)
+def test_every_file_that_is_opened_counts(score, name, weight):
+    with tempfile.TemporaryDirectory(dir=name if Path(name).is_dir() else ".") as folder:
+        path = Path(folder, Path(name).name).absolute()
+        write({"m.py": f"import runpy\nPATH = {str(path)!r}\nW = {weight}\ndef model(batch): return [W]"})
+        suite(["m.py:model"])
+        for number, is_reused in ((1, False), (1, True), (2, False)):
+            path.write_text(f"W = {number}.0")
+            mean, told = score()
+            assert (mean, f"Checked: its code, and the files {path.name}." in told) == (number, is_reused)
+        assert f"{path} has changed" in told
+
+
+def test_a_file_that_a_c_library_reads_counts_if_it_is_declared_and_else_is_warned_of(score):
+    code = "from pyarrow import parquet\ndef model(batch): return parquet.read_table('w.parquet')['w'].to_pylist()"
+    write({"m.py": code})
+
+    def scored(weight, *more):
+        parquet.write_table(pyarrow.table({"w": [weight]}), "w.parquet")
+        return score(*more)
+
+    suite(["m.py:model"])
+    scored(1.0)
+    assert "Not checked: installed packages, the network, and files that a C library" in scored(2.0)[1]
+    assert scored(2.0, "--fresh")[0] == 2
+    suite([{"path": "m.py:model", "files": ["w.parquet"]}])
+    assert [scored(weight)[0] for weight in (3.0, 4.0)] == [3, 4]
+    assert "the files w.parquet." in scored(4.0)[1]
+
+
+def test_safetensors_beside_a_file_that_was_opened_count_without_patching_the_library(score):
+    opener = safetensors.safe_open
+    code = """
+import pathlib, safetensors.numpy
+folder = pathlib.Path("check" + "points", "best")
+scale = float((folder / "config.json").read_text())
+def model(batch): return scale * safetensors.numpy.load_file(folder / "model.safetensors")["w"]
+"""
+    write({"m.py": code, "checkpoints/best/config.json": "10"})
+    suite(["m.py:model"])
+    for weight in (1.0, 2.0):
+        safetensors.numpy.save_file({"w": np.array([weight])}, "checkpoints/best/model.safetensors")
+        assert score()[0] == 10 * weight
+    assert safetensors.safe_open is opener
+
+
+def test_a_module_of_a_package_depends_on_the_packages_other_modules(score):
+    model = "import lab_models.scale\ndef model(batch): return [lab_models.scale.W]"
+    write({"lab_models/__init__.py": "", "lab_models/net.py": model})
+    suite(["lab_models.net:model"])
+    for weight in ("1.0", "2.00"):
+        write({"lab_models/scale.py": f"W = {weight}"})
+        importlib.invalidate_caches()
+        assert score()[0] == float(weight)
+    assert "Nothing has changed" in score()[1]
+
+
+def test_the_numbered_names_that_the_first_release_recorded_are_still_understood():
+    write({"w/step-5": "", "w/step-10": "", "w/notes": ""})
+    assert digest_of(str(Path("w/step-\0").absolute())) == fingerprint(["step-10", "step-5"])
 
 
 @pytest.mark.slow

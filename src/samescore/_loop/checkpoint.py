@@ -11,7 +11,7 @@ import numpy as np
 from samescore._arrays import adopt, is_array, to_host
 from samescore._errors import InputError
 from samescore._loop.loader import Loaded
-from samescore._loop.model_hash import function_hash, module_hash
+from samescore._loop.model_hash import Hasher, weights_hashes
 from samescore._loop.placement import Placed
 from samescore._store.batch_cache import BatchCache
 from samescore._store.fingerprint import fingerprint
@@ -23,17 +23,17 @@ Arguments = dict[str, Any] | None
 @dataclass(frozen=True)
 class Checkpoint:
     records: BatchCache
-    #: Of all but the batch.
+    #: Hash of the model and the step, without the batch.
     key: str
-    #: Whether the user's own key vouches for the step.
-    is_vouched_for: bool
+    #: None if the user's own key stands for the code.
+    module: Any
 
     def of_dataset(self, name: str | None, step: Callable[..., Any] | None) -> Self:
-        code = None if self.is_vouched_for or step is None else function_hash(step)
+        code = None if self.module is None or step is None else Hasher().step(step, self.module)
         return replace(self, key=fingerprint(self.key, name, code))
 
     def recall(self, loaded: Loaded, run: Callable[[], Arguments]) -> Arguments:
-        """Fresh outputs also come by way of their record, so that they are scored just as saved ones are."""
+        """The saved outputs, or those of `run`. New ones are saved and read back, so that both are scored alike."""
         key = fingerprint(self.key, list(loaded.indices), loaded.batch)
         record = self.records.get(key) or self.records.put(key, {"arguments": _stored(run(), "the step")})
         arguments: Arguments = _restored(record.data["arguments"])
@@ -55,18 +55,20 @@ def checkpoint_of(
         )
     if not (isinstance(key, str) or (key is None and ready.is_module)):
         raise InputError(
-            f"checkpoint= needs checkpoint_key= for a {type(ready.model).__name__}, which has no weights to be known "
-            'by. Pass text that changes whenever the outputs would, such as checkpoint_key="run-7 step-4000".'
+            f"checkpoint= needs checkpoint_key= for a {type(ready.model).__name__}, which has no weights to "
+            'hash. Pass text that changes whenever the outputs would, such as checkpoint_key="run-7 step-4000".'
         )
     path = Path(folder).expanduser()
     with writing_to(path):
         path.mkdir(parents=True, exist_ok=True)
-    model = module_hash(ready.model, settings=key is None) if ready.is_module else None
-    return Checkpoint(BatchCache(path), fingerprint(model, key), key is not None)
+    if key is None:
+        return Checkpoint(BatchCache(path), fingerprint(Hasher().module(ready.model), None), ready.model)
+    weights = fingerprint(weights_hashes(ready.model)) if ready.is_module else None
+    return Checkpoint(BatchCache(path), fingerprint(weights, key), None)
 
 
 def _stored(value: Any, name: str) -> Any:
-    """As a tree that the codec takes. Mappings become pairs, since their keys need not be strings."""
+    """The value as a tree that the codec takes. Mappings become pairs, since their keys need not be strings."""
     if is_array(value):
         value = adopt(value, name)
         return to_host(value) if is_array(value) else _stored(value, name)

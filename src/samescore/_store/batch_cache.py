@@ -1,7 +1,7 @@
 """Finished batches on disk, each under the fingerprint of what determines it.
 
-A record appears whole or not at all, and says what it is of. So records need no lock and no index, and whoever finds a
-sound one may use it, whichever run or worker made it.
+A record is written atomically, and holds its own key and a checksum. So there is no lock, and any run or worker may
+use any record that it finds.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from samescore._store.writing import atomically, writing_to
 @dataclass(frozen=True)
 class SavedBatch:
     data: dict[str, Any]
-    #: Of the stored bytes. A batch that was done again has another.
+    #: The SHA-256 of the stored bytes. It changes when the batch is computed again.
     digest: str
 
 
@@ -44,7 +44,7 @@ class BatchCache:
         return self.get(key)
 
     def put(self, key: str, data: dict[str, Any]) -> SavedBatch:
-        """The record as a later `get` will give it."""
+        """Save a batch, and return it as `get` would."""
         payload = pack("batch", {"key": key, **data})
         with atomically(self._path(key), durable=False) as file:
             file.write(payload)

@@ -1,4 +1,4 @@
-"""The SHA-256 of files, remembered for as long as the files are unchanged, since weights take minutes to read."""
+"""The SHA-256 of files, cached for as long as the files are unchanged, since weights take minutes to read."""
 
 import contextlib
 import hashlib
@@ -13,14 +13,14 @@ from samescore._store.writing import atomically
 
 #: A file that changed this lately can change again within the same tick of a coarse file system's clock.
 _SETTLED_NANOSECONDS = 2 * 10**9
-_FEWEST_BYTES_REMEMBERED = 2**24
+_FEWEST_BYTES_CACHED = 2**24
 
 
 def digests(paths: Sequence[Path]) -> list[str]:
     """A file counts as unchanged by its inode, size and change time, which no copy or `touch` can preserve."""
     try:
         stats = [path.stat() for path in paths]
-        if sum(stat.st_size for stat in stats) < _FEWEST_BYTES_REMEMBERED:
+        if sum(stat.st_size for stat in stats) < _FEWEST_BYTES_CACHED:
             return [digest(path) for path in paths]
         stamps = [
             (os.path.realpath(path), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
@@ -58,3 +58,10 @@ def digest(path: Path) -> str:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "samescore")  # noqa: PTH111
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file belongs to Python, to an installed package or to samescore. No hash covers those."""
+    folders = (Path(os.__file__).parent, Path(__file__).parents[1], cache_folder())
+    is_package = "site-packages" in path or "dist-packages" in path
+    return is_package or path.startswith(tuple(f"{each}{os.sep}" for each in folders))

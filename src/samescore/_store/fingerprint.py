@@ -12,7 +12,7 @@ from samescore._errors import InputError
 
 
 def fingerprint(*parts: Any) -> str:
-    """Of plain data, arrays of any library, and objects that are made of such.
+    """The SHA-256 of plain data, arrays of any library, and objects that are made of those.
 
     >>> fingerprint(np.arange(6)[::2]) == fingerprint(np.array([0, 2, 4])) != fingerprint(np.array([0.0, 2, 4]))
     True
@@ -67,6 +67,6 @@ def _parts(value: Any) -> Sequence[Any]:
     if " at 0x" not in repr(value):  # A date, a decimal, a dtype.
         return [repr(value)]
     raise InputError(
-        f"A batch holds a {type(value).__name__}, so there is no telling whether saved work still fits it. "
+        f"A batch holds a {type(value).__name__}, which cannot be hashed to find its saved outputs. "
         "Make batches of arrays, text and numbers."
     )

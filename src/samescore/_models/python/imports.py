@@ -1,12 +1,10 @@
-"""What a user's Python file depends on, found without running it: the modules beside it, and variables."""
+"""The source files of a user's code, found without running it. Their content is part of each batch's key."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path
 
 from samescore._errors import InputError
-
-_READERS = ("environ", "environ.get", "environ.setdefault", "getenv")
 
 
 def with_neighbours(path: Path) -> dict[Path, bytes]:
@@ -23,16 +21,9 @@ def with_neighbours(path: Path) -> dict[Path, bytes]:
     return found
 
 
-def named_variables(path: Path) -> set[str]:
-    """The environment variables that the file and its neighbours read by a literal name."""
-    names = set()
-    for node in (node for source in with_neighbours(path).values() for node in _nodes(source)):
-        match node:
-            case ast.Subscript(reader, ast.Constant(str(name)), ast.Load()) | ast.Call(
-                reader, [ast.Constant(str(name)), *_]
-            ) if ast.unparse(reader).endswith(_READERS):
-                names.add(name)
-    return names
+def string_literals(path: Path) -> set[str]:
+    nodes = (node for source in with_neighbours(path).values() for node in _nodes(source))
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
 
 def _nodes(source: bytes) -> Iterator[ast.AST]:

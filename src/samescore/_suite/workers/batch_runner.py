@@ -1,10 +1,9 @@
-"""What every worker does, wherever it runs: load a model or a scorer once, and turn orders into records."""
+"""Load a model or a scorer once, and compute its batches: seeded, timed, and with the files that it opens noted."""
 
 import contextlib
 import random
 import sys
 import time
-import traceback
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -12,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from samescore._engine.tracebacks import user_frames
-from samescore._errors import InputError, RowError, SameScoreError
 from samescore._report.provenance import gpu_name, library_versions
 from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.code_dependencies.reads import Reads
 from samescore._suite.subjects import open_subject
+from samescore._suite.workers.errors import caught as caught
 
 
 class BatchRunner:
@@ -27,17 +25,16 @@ class BatchRunner:
         self._origin = origin_in(subject)
         self._reads = self._origin and Reads.of(self._origin.file)
         self._watched = self._reads.watched if self._reads else contextlib.nullcontext
-        with self._watched(), _seeded(0):  # A model may draw its weights.
-            self.device, self._work = open_subject(subject, request)
-        self._is_first = True
+        with self._watched(), _seeded(0):  # A model may initialise its weights at random.
+            self.device, self._compute = open_subject(subject, request)
 
-    def perform(self, work_item: dict[str, Any]) -> dict[str, Any]:
-        """The data of the order's record."""
+    def run(self, item: dict[str, Any]) -> dict[str, Any]:
+        """The data to save for a work item."""
         if (torch := sys.modules.get("torch")) and torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
         start = time.perf_counter()
-        with self._watched(), _seeded(int(work_item["key"][:8], 16)):
-            outputs = self._work(work_item)
+        with self._watched(), _seeded(int(item["key"][:8], 16)):
+            outputs = self._compute(item)
         made = {
             "device": self.device,
             "gpu": gpu_name(self.device.partition(",")[0]),
@@ -48,32 +45,14 @@ class BatchRunner:
         if self._origin and self._reads:
             outputs |= {
                 "origin": self._origin.fields(),
-                "reads": self._reads.digests(is_first=self._is_first),
+                "reads": self._reads.digests(),
             }
-        self._is_first = False
         return outputs | {"made": made}
 
 
 @contextlib.contextmanager
-def caught(found: list[dict[str, Any]]) -> Iterator[None]:
-    """An exception of the user's code, even its `sys.exit`, is put in `found` as plain data."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        described: dict[str, Any]
-        if isinstance(error, SameScoreError):
-            described = {"message": str(error), "is_bad_input": isinstance(error, InputError)}
-            if isinstance(error, RowError):
-                described["row"] = [error.argument, int(error.row), error.problem]
-        else:
-            message = "".join(traceback.format_exception_only(error)).strip()
-            described = {"message": message, "frames": user_frames(error)}
-        found.append(described | {"traceback": "".join(traceback.format_exception(error))})
-
-
-@contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """A user's code that draws from the global generators then draws the same on any worker."""
+    """Seed the global generators, so that a user's code draws the same numbers on any worker."""
     random.seed(seed)
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
@@ -83,7 +62,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 class _TorchSeeder:
-    """Seeds torch as soon as it is imported. Doing that beforehand would cost seconds, often for nothing."""
+    """An import hook that seeds torch once it is imported. Importing it up front would cost every model seconds."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
