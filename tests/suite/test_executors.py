@@ -163,7 +163,7 @@ def test_nvml_gives_uuids_and_mig_instances(monkeypatch):
 
 def test_a_worker_is_no_rank_and_has_fixed_threads_and_no_input(monkeypatch, tmp_path):
     launchers = "RANK WORLD_SIZE LOCAL_RANK TORCHELASTIC_RUN_ID SLURM_STEP_NUM_TASKS SLURM_PROCID PMI_RANK"
-    for name in [*launchers.split(), "OMPI_COMM_WORLD_RANK", "JSM_NAMESPACE_RANK", "SAMESCORE_WORKER"]:
+    for name in [*launchers.split(), "OMPI_COMM_WORLD_RANK", "JSM_NAMESPACE_RANK"]:
         monkeypatch.setenv(name, "2")
     log = tmp_path / "log"
     log.write_text("earlier\n")
@@ -181,28 +181,28 @@ def test_a_worker_is_no_rank_and_has_fixed_threads_and_no_input(monkeypatch, tmp
 )
 def test_a_death_has_a_reason_and_leaves_no_child(tmp_path, last, reason):
     with executor() as pool:
-        standing = end_of(start(pool, tmp_path / "log", f"sleep 600 & echo $!; {last}"))
-        assert standing.state == "died"
-        assert standing.reason.startswith(reason)
+        status = end_of(start(pool, tmp_path / "log", f"sleep 600 & echo $!; {last}"))
+        assert status.state == "died"
+        assert status.reason.startswith(reason)
         until(lambda: are_gone(words_in(tmp_path / "log")))
 
 
 def test_a_command_that_cannot_start_has_died(tmp_path):
     with executor() as pool:
         (worker,) = pool.start("test", [Command([str(tmp_path / "absent")], tmp_path / "log")], 0)
-        assert "could not be started" in worker.standing().reason
+        assert "could not be started" in worker.status().reason
         assert pool.room(0) == 1
 
 
 def test_a_frozen_worker_counts_as_dead(monkeypatch, tmp_path):
     monkeypatch.setattr(local, "_FROZEN", 0.1)
-    monkeypatch.setattr(local, "_GLANCE", 0.02)
+    monkeypatch.setattr(local, "_CHECK_INTERVAL", 0.02)
     with executor(2) as pool:
         idle = start(pool, tmp_path / "idle", "sleep 600")
         frozen = start(pool, tmp_path / "log", "echo $$; kill -STOP $$")
         assert "was frozen" in end_of(frozen).reason
         assert are_gone(words_in(tmp_path / "log"))
-        assert idle.standing().state == "running"
+        assert idle.status().state == "running"
 
 
 def test_nothing_outlives_the_block(tmp_path):

@@ -220,13 +220,13 @@ def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path
     with executor(tmp_path, partition=partition) as jobs:
         (worker,) = start(jobs, TWICE, log)
         (job,) = words_in(log)
-        until(lambda: worker.standing().state == "running")
+        until(lambda: worker.status().state == "running")
         if partition == "short":
             ask("scancel", "--signal=USR2", job)  # As Slurm does shortly before the limit.
         else:
             ask("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
-        until(lambda: worker.standing().state != "running")
-        assert (worker.standing().state, jobs.room(0)) == ("queued", 3)
+        until(lambda: worker.status().state != "running")
+        assert (worker.status().state, jobs.room(0)) == ("queued", 3)
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # Otherwise it waits for two minutes.
         assert end_of(worker).reason.startswith("exited with status 3")
     assert log.read_text().splitlines().count(job) == 2

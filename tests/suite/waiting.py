@@ -15,8 +15,8 @@ def until(condition, seconds=60):
 
 
 def end_of(worker):
-    until(lambda: worker.standing().state in ("ended", "died"))
-    return worker.standing()
+    until(lambda: worker.status().state in ("ended", "died"))
+    return worker.status()
 
 
 def words_in(log):

@@ -21,7 +21,7 @@ def start_leader(argv: Sequence[str], **options: Any) -> Process:
 
 
 def _die_with_parent() -> Callable[[], object] | None:
-    """This covers the moment before a will is made. It ends the leader alone, and only on Linux."""
+    """This covers the moment before `kill_on_exit` is armed. It ends the leader alone, and only on Linux."""
     if sys.platform != "linux":
         return None
     prctl = ctypes.CDLL(None).prctl
@@ -41,7 +41,7 @@ def kill_groups(leaders: Sequence[Process]) -> None:
 
 
 def killed_by(number: int) -> str:
-    """Continues a sentence about a process."""
+    """The text continues "The worker ..."."""
     hint = " Was it out of memory?" if number == signal.SIGKILL else ""
     return f"was killed by signal {number} ({signal.strsignal(number)}).{hint}"
 
@@ -69,7 +69,7 @@ class CleanupOnExit:
 
     def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", 'trap "" HUP INT TERM USR1 USR2; read -r _; "$@"', "samescore-will", *argv],
+            ["/bin/sh", "-c", 'trap "" HUP INT TERM USR1 USR2; read -r _; "$@"', "samescore-cleanup", *argv],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -16,7 +16,7 @@ class Command:
     log: Path
 
 
-class Standing(NamedTuple):
+class Status(NamedTuple):
     #: A worker that was pre-empted is "queued" again. "ended" is exit status 0, and "died" is any other end.
     state: Literal["queued", "running", "ended", "died"]
     #: Of a death, what continues "The worker ...", such as "was killed by signal 9 (Killed)."
@@ -25,7 +25,7 @@ class Standing(NamedTuple):
 
 class Worker(ABC):
     @abstractmethod
-    def standing(self) -> Standing:
+    def status(self) -> Status:
         """Asked many times a second, so it must be cheap."""
 
     @abstractmethod

@@ -79,7 +79,7 @@ def usable(pool: Sequence[str]) -> list[str]:
 
 def _seen_by_torch(env: dict[str, str]) -> Hardware:
     try:
-        measurement = subprocess.run(
+        probe = subprocess.run(
             [sys.executable, "-P", "-c", _PROBE],
             env=env,
             stdin=subprocess.DEVNULL,
@@ -91,9 +91,7 @@ def _seen_by_torch(env: dict[str, str]) -> Hardware:
     except subprocess.TimeoutExpired:
         cause = f"it gave no answer in {_PROBE_SECONDS} s"
     else:
-        if measurement.returncode == 0:
-            return Hardware(**json.loads(measurement.stdout.splitlines()[-1]))
-        cause = (
-            measurement.stderr.strip().rpartition("\n")[2] or f"it ended with status {measurement.returncode}"
-        )
+        if probe.returncode == 0:
+            return Hardware(**json.loads(probe.stdout.splitlines()[-1]))
+        cause = probe.stderr.strip().rpartition("\n")[2] or f"it ended with status {probe.returncode}"
     raise DeviceError(f"torch could not look for GPUs: {cause}. Check that nvidia-smi works here.")

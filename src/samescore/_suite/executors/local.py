@@ -24,13 +24,13 @@ from samescore._comm.liveness.processes import (
 )
 from samescore._comm.liveness.watchdog import is_stopped
 from samescore._errors import DeviceError, InputError
-from samescore._suite.executors.executor import Command, Executor, Standing, Worker
+from samescore._suite.executors.executor import Command, Executor, Status, Worker
 from samescore._suite.executors.gpus import find_gpus, usable
-from samescore._suite.executors.process import standing_after, worker_environment
+from samescore._suite.executors.process import status_after, worker_environment
 
 # In seconds: how long a worker may stay stopped, and how often that is looked at.
 _FROZEN = 60.0
-_GLANCE = 0.5
+_CHECK_INTERVAL = 0.5
 
 
 class LocalExecutor(Executor):
@@ -41,7 +41,7 @@ class LocalExecutor(Executor):
         self._device = checked_request(device)
         self._workers: list[_LocalWorker] = []
         self._stack = contextlib.ExitStack()
-        self._doubt: threading.Thread | None = None
+        self._gpu_check: threading.Thread | None = None
 
     @cached_property
     def _pool(self) -> list[str]:
@@ -116,7 +116,7 @@ class LocalExecutor(Executor):
         return [worker.process for worker in self._workers if worker.process and not worker.end]
 
     def _running(self) -> list["_LocalWorker"]:
-        self._workers = [worker for worker in self._workers if worker.standing().state == "running"]
+        self._workers = [worker for worker in self._workers if worker.status().state == "running"]
         return self._workers
 
     def _free(self) -> list[str]:
@@ -146,19 +146,19 @@ class LocalExecutor(Executor):
                 f"The workers get {_named(pool)}, but no GPU driver was found, so the work runs on the CPU.",
                 logging.WARNING,
             )
-        elif self._doubt is None:
+        elif self._gpu_check is None:
             # Asking torch takes seconds, which pass anyway while the workers load it.
-            self._doubt = threading.Thread(target=_warn_unless_usable, args=(pool,), daemon=True)
-            self._doubt.start()
+            self._gpu_check = threading.Thread(target=_warn_unless_usable, args=(pool,), daemon=True)
+            self._gpu_check.start()
 
 
 class _LocalWorker(Worker):
     def __init__(self, command: Command, env: Mapping[str, str], gpus: list[str]) -> None:
         self.gpus = gpus
         self.process: Process | None = None
-        self.end: Standing | None = None
+        self.end: Status | None = None
         self._cleanup: CleanupOnExit | None = None
-        self._glanced, self._stopped_for = time.monotonic(), 0.0
+        self._checked_at, self._stopped_for = time.monotonic(), 0.0
         try:
             command.log.parent.mkdir(parents=True, exist_ok=True)
             with command.log.open("ab") as output:
@@ -167,30 +167,32 @@ class _LocalWorker(Worker):
                 )
             self._cleanup = kill_on_exit([self.process])
         except OSError as error:
-            self._finish(Standing("died", f"could not be started: {error}."))
+            self._finish(Status("died", f"could not be started: {error}."))
 
-    def standing(self) -> Standing:
+    def status(self) -> Status:
         if self.process and not self.end:
             status = self.process.poll()
             if status is not None:
-                self._finish(standing_after(status))
+                self._finish(status_after(status))
             elif self._is_frozen(self.process.pid):
-                self._finish(Standing("died", f"was frozen for {_FROZEN:g} s, and has been killed."))
-        return self.end or Standing("running")
+                self._finish(Status("died", f"was frozen for {_FROZEN:g} s, and has been killed."))
+        return self.end or Status("running")
 
     def stop(self) -> None:
-        if self.standing().state == "running":
-            self._finish(Standing("died", "was stopped."))
+        if self.status().state == "running":
+            self._finish(Status("died", "was stopped."))
 
     def _is_frozen(self, pid: int) -> bool:
-        elapsed = time.monotonic() - self._glanced
-        if elapsed >= _GLANCE:
-            self._glanced += elapsed
+        elapsed = time.monotonic() - self._checked_at
+        if elapsed >= _CHECK_INTERVAL:
+            self._checked_at += elapsed
             # Time in which this process did not run either, as after Ctrl-Z, proves nothing.
-            self._stopped_for = self._stopped_for + min(elapsed, 4 * _GLANCE) if is_stopped(pid) else 0
+            self._stopped_for = (
+                self._stopped_for + min(elapsed, 4 * _CHECK_INTERVAL) if is_stopped(pid) else 0
+            )
         return self._stopped_for >= _FROZEN
 
-    def _finish(self, end: Standing) -> None:
+    def _finish(self, end: Status) -> None:
         """Children that are left would hold on to the GPUs."""
         if self.process:
             kill_groups([self.process])

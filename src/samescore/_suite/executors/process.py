@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from samescore._cluster import thread_environment
 from samescore._cluster.devices import MASK
 from samescore._comm.liveness.processes import killed_by
-from samescore._suite.executors.executor import Standing
+from samescore._suite.executors.executor import Status
 
 _LAUNCHER_NAMES = {
     *("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"),
@@ -19,7 +19,6 @@ _LAUNCHER_NAMES = {
         "SLURM_NTASKS_PER_NODE",
     ),
     *("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    *("SAMESCORE_WORKER", "SAMESCORE_WORKERS", "SAMESCORE_WORKER_LINKS"),
 }
 _LAUNCHER_PREFIXES = ("TORCHELASTIC_", "SLURM_STEP", "OMPI_COMM_WORLD_", "PMI_", "PMIX_", "JSM_NAMESPACE_")
 
@@ -31,13 +30,13 @@ def worker_environment(env: Mapping[str, str], threads: int, mask: Sequence[str]
         for name, value in env.items()
         if name not in _LAUNCHER_NAMES and not name.startswith(_LAUNCHER_PREFIXES)
     }
-    # Without a buffer, the log has a killed worker's last words.
+    # Without a buffer, the log has all that a killed worker printed.
     kept |= thread_environment(threads) | {"PYTHONUNBUFFERED": "1"}
     return kept if mask is None else kept | {MASK: ",".join(mask)}
 
 
-def standing_after(status: int) -> Standing:
+def status_after(status: int) -> Status:
     """`status` is negative for a signal."""
     if status == 0:
-        return Standing("ended")
-    return Standing("died", killed_by(-status) if status < 0 else f"exited with status {status}.")
+        return Status("ended")
+    return Status("died", killed_by(-status) if status < 0 else f"exited with status {status}.")

@@ -23,8 +23,8 @@ from samescore._comm.liveness.processes import CleanupOnExit
 from samescore._errors import DeviceError, InputError, install, suggestion
 from samescore._store.writing import writing_to
 from samescore._suite.executors import slurm_commands
-from samescore._suite.executors.executor import Command, Executor, Standing, Worker
-from samescore._suite.executors.process import standing_after
+from samescore._suite.executors.executor import Command, Executor, Status, Worker
+from samescore._suite.executors.process import status_after
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._suite.executors.slurm_commands import Job, Node, SlurmError
 
@@ -49,7 +49,7 @@ _DEATHS = {
     "PREEMPTED": "was pre-empted, and could not be requeued.",
     "TIMEOUT": "ran into its time limit. Raise `time` under `slurm:`.",
 }
-# Reasons for waiting that go without saying, and those that waiting does not mend.
+# Reasons for waiting that need no notice, and those that waiting cannot fix.
 _USUAL = {"", "None", "Priority", "Resources", "BeginTime", "Cleaning", "JobArrayTaskLimit"}
 _HOPELESS = re.compile(
     r"BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed|PartitionTimeLimit"
@@ -204,20 +204,20 @@ class SlurmExecutor(Executor):
         self._cleanups.append(CleanupOnExit(cancellation, slurm_commands.unfiltered_environment()))
         self._changed = time.monotonic()
         if self._watch is None:
-            self._watch = threading.Thread(target=self._keep_watch, name="samescore-slurm", daemon=True)
+            self._watch = threading.Thread(target=self._poll, name="samescore-slurm", daemon=True)
             self._watch.start()
         return list(workers)
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         for worker in self._unfinished():
-            worker.settle(Standing("died", "was stopped."))
-        # Whatever goes wrong here, the wills stay in force and try again.
+            worker.set_status(Status("died", "was stopped."))
+        # Whatever goes wrong here, the cleanup commands stay armed and try again.
         with contextlib.suppress(SlurmError):
             if ids := [worker.id for worker in self._workers if worker.may_run]:
                 slurm_commands.cancel(ids)
                 end = time.monotonic() + _WIND_DOWN
-                while time.monotonic() < end and _any_at_work(ids):
+                while time.monotonic() < end and _any_running(ids):
                     time.sleep(_FIRST_POLL / 2)
             while self._cleanups:
                 self._cleanups.pop().revoke()
@@ -265,12 +265,12 @@ class SlurmExecutor(Executor):
             os.environ.update(kept)
             yield
 
-    def _keep_watch(self) -> None:
-        """One question for all jobs, and ever more seldom while nothing changes."""
+    def _poll(self) -> None:
+        """One squeue call covers all jobs. The calls get rarer while nothing changes."""
         asked = time.monotonic()
         while not self._closing.wait(_FIRST_POLL / 4):
             pause = min(max((asked - self._changed) / 4, _FIRST_POLL), _LONGEST_POLL)
-            # A job that is submitted after the question would be missing from the answer.
+            # A job that is submitted after the call would be missing from its output.
             workers = self._unfinished()
             if not workers or time.monotonic() - asked < pause:
                 continue
@@ -280,9 +280,9 @@ class SlurmExecutor(Executor):
                 say_once(f"Slurm does not answer, and will be asked again. {error}", logging.WARNING)
             else:
                 for worker in workers:
-                    before = worker.standing()
+                    before = worker.status()
                     worker.update(jobs.get(worker.id))
-                    if worker.standing() != before:
+                    if worker.status() != before:
                         self._changed = time.monotonic()
             asked = time.monotonic()
 
@@ -293,48 +293,48 @@ class _SlurmWorker(Worker):
         #: Until Slurm itself has said that the job is over.
         self.may_run = True
         self._paths, self._log = paths, log
-        self._standing = Standing("queued")
+        self._status = Status("queued")
         self._requeues = 0
         self._lock = threading.Lock()
 
     @property
     def is_over(self) -> bool:
-        return self._standing.state in ("ended", "died")
+        return self._status.state in ("ended", "died")
 
-    def standing(self) -> Standing:
-        return self._standing
+    def status(self) -> Status:
+        return self._status
 
     def stop(self) -> None:
         if not self.is_over:
-            self.settle(Standing("died", "was stopped."))
+            self.set_status(Status("died", "was stopped."))
             self._cancel()
 
-    def settle(self, standing: Standing) -> None:
+    def set_status(self, status: Status) -> None:
         """An end is final, whichever thread finds it."""
         with self._lock:
             if not self.is_over:
-                self._standing = standing
+                self._status = status
 
     def update(self, job: Job | None) -> None:
         if job is None:
             # Slurm forgets a job some minutes after its end. submitit leaves this file where the task returned.
             returned = self._paths.result_pickle.exists()
-            self._end(Standing("ended") if returned else Standing("died", "has vanished from Slurm's queue."))
+            self._end(Status("ended") if returned else Status("died", "has vanished from Slurm's queue."))
         elif job.state == "COMPLETED":
-            self._end(Standing("ended"))
+            self._end(Status("ended"))
         elif job.was_preempted and job.state in ("PREEMPTED", "FAILED") and self._requeue():
-            self.settle(Standing("queued"))
+            self.set_status(Status("queued"))
         elif job.state == "FAILED" or job.state in _DEATHS:
-            self._end(Standing("died", _DEATHS.get(job.state) or _failure(job.status)), job.node)
+            self._end(Status("died", _DEATHS.get(job.state) or _failure(job.status)), job.node)
         elif job.state == "RUNNING":
-            self.settle(Standing("running"))
+            self.set_status(Status("running"))
         elif job.state == "PENDING" and _HOPELESS.fullmatch(job.reason):
-            self.settle(
-                Standing("died", f"can never start, as Slurm says: {job.reason}. Its job was {self.id}.")
+            self.set_status(
+                Status("died", f"can never start, as Slurm says: {job.reason}. Its job was {self.id}.")
             )
             self._cancel()
         elif job.state != "COMPLETING":  # That leads to an end, or back into the queue.
-            self.settle(Standing("queued"))
+            self.set_status(Status("queued"))
             if job.state == "PENDING" and job.reason not in _USUAL:
                 say_once(f"A job is waiting, and Slurm gives the reason: {job.reason}")
 
@@ -344,16 +344,14 @@ class _SlurmWorker(Worker):
             with contextlib.suppress(OSError):
                 path.unlink()
 
-    def _end(self, end: Standing, node: str = "") -> None:
+    def _end(self, end: Status, node: str = "") -> None:
         self.may_run = False
         if end.state == "died":
-            end = Standing(
-                "died", f"{end.reason} Its Slurm job was {self.id}{f', on {node}' if node else ''}."
-            )
-            self._keep_last_words()
-        self.settle(end)
+            end = Status("died", f"{end.reason} Its Slurm job was {self.id}{f', on {node}' if node else ''}.")
+            self._copy_output()
+        self.set_status(end)
 
-    def _keep_last_words(self) -> None:
+    def _copy_output(self) -> None:
         """What the setup lines, Slurm and submitit printed explains a worker that never started."""
         with contextlib.suppress(OSError), self._log.open("ab") as log:
             if self._paths.stdout.exists():
@@ -381,10 +379,10 @@ class _SlurmWorker(Worker):
 
 def _failure(status: int) -> str:
     """srun and the task report a signal as a shell does."""
-    return standing_after(128 - status if 128 < status < 128 + signal.NSIG else status or 1).reason
+    return status_after(128 - status if 128 < status < 128 + signal.NSIG else status or 1).reason
 
 
-def _any_at_work(ids: Sequence[str]) -> bool:
+def _any_running(ids: Sequence[str]) -> bool:
     jobs = slurm_commands.jobs()
     return any(jobs[each].state in ("RUNNING", "COMPLETING") for each in ids if each in jobs)
 

@@ -1,4 +1,4 @@
-"""Asking Slurm what it has, and how its jobs stand. None of it needs accounting, which some clusters lack."""
+"""Slurm's commands: its nodes, and the state of its jobs. None of it needs accounting, which some clusters lack."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from samescore._errors import SameScoreError
 from samescore._suite.executors.settings import minutes_of
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 class SlurmError(SameScoreError):
@@ -104,7 +104,7 @@ def ask(*argv: str) -> str:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
             start_new_session=True,  # A second Ctrl-C must not stop a cancellation.
         )
     except (OSError, subprocess.TimeoutExpired) as error:

@@ -1,4 +1,4 @@
-"""What workers report becomes the state of the jobs, whichever way it has travelled."""
+"""Apply workers' events to the jobs."""
 
 from typing import Any
 
@@ -7,10 +7,11 @@ from samescore._errors import RowError, StorageError
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.jobs import Failure, Workload, listing
+from samescore._suite.workers.errors import failure_of as failure_of
 
 
-def enter(event: dict[str, Any], workload: Workload, records: BatchCache, worker: str) -> None:
-    """The kinds of news are described at `serve`."""
+def apply_event(event: dict[str, Any], workload: Workload, records: BatchCache, worker: str) -> None:
+    """`serve` lists the kinds of event."""
     if "notice" in event:
         say_once(event["notice"])
     elif "full" in event:
@@ -28,8 +29,8 @@ def enter(event: dict[str, Any], workload: Workload, records: BatchCache, worker
         _fail(event["failed"], event["error"], workload, worker)
 
 
-def enter_unheard(workload: Workload, records: BatchCache, worker: str) -> None:
-    """The batches that were taken, but of which no news came. What is saved for them may be from an earlier run."""
+def recover_lost_events(workload: Workload, records: BatchCache, worker: str) -> None:
+    """Look for batches that were claimed but never reported. A saved one may be stale, from an earlier run."""
     origin = origin_in(workload.subject)
     for place, number in list(workload.left()):
         job = workload.jobs[place]
@@ -38,11 +39,7 @@ def enter_unheard(workload: Workload, records: BatchCache, worker: str) -> None:
                 f"{worker} took a batch and did not save it. Run this again."
             )
         else:
-            enter({"done": [place, number]}, workload, records, worker)
-
-
-def failure_of(error: dict[str, Any]) -> Failure:
-    return Failure(error["message"], error.get("is_bad_input", False), error.get("frames", ""))
+            apply_event({"done": [place, number]}, workload, records, worker)
 
 
 def _fail(place: list[int] | None, error: dict[str, Any], workload: Workload, worker: str) -> None:
@@ -53,7 +50,7 @@ def _fail(place: list[int] | None, error: dict[str, Any], workload: Workload, wo
     rows = job.batches[place[1]]
     if "row" in error:
         argument, row, problem = error["row"]
-        # A user's code may raise one about a batch of its own.
+        # The user's code may have raised it about data of its own.
         row = rows[row] if 0 <= row < len(rows) else rows[0]
         failure = Failure(str(job.restate(RowError(argument, row, problem))), is_bad_input=True)
     elif error.get("is_bad_input"):

@@ -1,4 +1,4 @@
-"""Running a stage on the processes that are there already: this one alone, or the ranks of a launcher.
+"""Run a stage on the processes that exist already: this one alone, or the ranks of a launcher.
 
 Rank 0 plans, and gives the others their instructions. Ranks that see its work folder share a queue, like any
 workers. If they do not, batches go out and records come back in rounds.
@@ -19,8 +19,9 @@ from samescore._loop.evaluate import patience
 from samescore._store.codec import pack, unpack
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Workload
-from samescore._suite.workers.batch_runner import BatchRunner, caught
-from samescore._suite.workers.bookkeeping import enter, enter_unheard
+from samescore._suite.workers.batch_runner import BatchRunner
+from samescore._suite.workers.bookkeeping import apply_event, recover_lost_events
+from samescore._suite.workers.errors import caught
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import WorkQueue
 from samescore._suite.workers.worker import serve
@@ -32,7 +33,7 @@ _ROUND = 4
 class Ranks:
     def __init__(self, comm: Communicator, device: str, threads: int) -> None:
         self._comm, self._device, self._threads = comm, device, threads
-        self._batch_runner: BatchRunner | None = None
+        self._runner: BatchRunner | None = None
         self.workers = comm.size
 
     def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None:
@@ -48,61 +49,65 @@ class Ranks:
 
     def dismiss(self) -> None:
         """On rank 0."""
-        self._announce(None)
+        self._broadcast(None)
 
     def follow(self) -> None:
         """On the other ranks, until they are dismissed."""
-        while (instruction := self._announce(None)) is not None:
-            self._carry_out(instruction, lambda: None)
+        while (instruction := self._broadcast(None)) is not None:
+            self._execute(instruction, lambda: None)
 
     def _from_queue(
         self, workload: Workload, queue: WorkQueue, ranks: int, folder: WorkFolder, tick: Callable[[], None]
     ) -> None:
         due = 0.0
 
-        def hear(*, now: bool = False) -> None:
+        def poll(*, now: bool = False) -> None:
             nonlocal due
             if now or time.monotonic() >= due:
                 for name in map(self._name, range(ranks)):
-                    for event in queue.hear(name):
-                        enter(event, workload, folder.records, name)
+                    for event in queue.new_events(name):
+                        apply_event(event, workload, folder.records, name)
                 queue.withdraw(workload.newly_failed())
                 tick()
                 due = time.monotonic() + (ranks - 1) / 100  # Rank 0 has batches of its own to do.
 
-        self._instruct({"serve": str(queue.folder), "ranks": ranks}, hear)
-        hear(now=True)
-        enter_unheard(workload, folder.records, "A rank")  # News may be slow to cross a network file system.
+        if self._comm.size == 1:
+            serve(queue, self._name(0), 0, 1, device=self._device, pause=poll)
+        else:
+            queue.share()
+            self._instruct({"serve": str(queue.folder), "ranks": ranks}, poll)
+        poll(now=True)
+        recover_lost_events(
+            workload, folder.records, "A rank"
+        )  # Events may be slow to cross a network file system.
 
     def _in_rounds(self, workload: Workload, folder: WorkFolder, tick: Callable[[], None]) -> None:
         size = self._comm.size
         while places := list(itertools.islice(workload.left(), _ROUND * size)):
-            work_items = [workload.work_item(*place) for place in places]
-            for rank, outcomes in enumerate(
-                self._instruct({"subject": workload.subject, "orders": work_items})
-            ):
+            items = [workload.work_item(*place) for place in places]
+            for rank, outcomes in enumerate(self._instruct({"subject": workload.subject, "items": items})):
                 for place, outcome in zip(places[rank::size], outcomes, strict=False):
                     job, name = workload.jobs[place[0]], self._name(rank)
                     if error := outcome.get("error"):
                         note_in(folder.log_of(job), f"{name} failed:\n{error.pop('traceback')}")
                         failed = None if outcome["is_loading"] else place
-                        enter({"failed": failed, "error": error}, workload, folder.records, name)
+                        apply_event({"failed": failed, "error": error}, workload, folder.records, name)
                     else:
                         job.finish(place[1], folder.records.put(job.keys[place[1]], outcome["data"]))
                         note_in(folder.log_of(job), f"{name} finished batch {place[1] + 1}.")
             tick()
 
     def _instruct(self, instruction: dict[str, Any], pause: Callable[[], None] = lambda: None) -> list[Any]:
-        """Have all ranks carry it out, and return what each gave."""
-        self._announce(instruction)
-        return self._carry_out(instruction, pause)
+        """Have all ranks execute it, and return their replies."""
+        self._broadcast(instruction)
+        return self._execute(instruction, pause)
 
-    def _announce(self, instruction: dict[str, Any] | None) -> Any:
+    def _broadcast(self, instruction: dict[str, Any] | None) -> Any:
         message = pack("instruction", instruction)
-        heard = exchange(self._comm, lambda: b"", lambda _: message, deadline=patience(self._comm))
-        return unpack("instruction", heard)
+        received = exchange(self._comm, lambda: b"", lambda _: message, deadline=patience(self._comm))
+        return unpack("instruction", received)
 
-    def _carry_out(self, instruction: dict[str, Any], pause: Callable[[], None]) -> list[Any]:
+    def _execute(self, instruction: dict[str, Any], pause: Callable[[], None]) -> list[Any]:
         replies: list[Any] = []
 
         def collect(messages: list[bytes]) -> bytes:
@@ -130,29 +135,29 @@ class Ranks:
             case {"serve": folder, "ranks": ranks} if rank < ranks:
                 queue = WorkQueue(Path(folder))
                 serve(queue, self._name(rank), rank, ranks, device=self._device, pause=between_batches)
-            case {"subject": subject, "orders": work_items}:
-                return self._perform(subject, work_items[rank::size])
+            case {"subject": subject, "items": items}:
+                return self._run_items(subject, items[rank::size])
             case {"unload": _}:
-                self._batch_runner = None
+                self._runner = None
                 _free_memory()
         return None
 
-    def _perform(self, subject: dict[str, Any], work_items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Up to the first that fails."""
+    def _run_items(self, subject: dict[str, Any], items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Run the work items, up to the first that fails."""
         outcomes: list[dict[str, Any]] = []
         errors: list[dict[str, Any]] = []
         with caught(errors):
-            for work_item in work_items:
-                self._batch_runner = self._batch_runner or BatchRunner(subject, self._device, self._threads)
-                outcomes.append({"data": self._batch_runner.perform(work_item)})
-        return outcomes + [{"error": error, "is_loading": self._batch_runner is None} for error in errors]
+            for item in items:
+                self._runner = self._runner or BatchRunner(subject, self._device, self._threads)
+                outcomes.append({"data": self._runner.run(item)})
+        return outcomes + [{"error": error, "is_loading": self._runner is None} for error in errors]
 
     def _name(self, rank: int) -> str:
         return f"rank {rank}" if self._comm.size > 1 else "this process"
 
 
 def _free_memory() -> None:
-    """The next model needs the room."""
+    """Unload what has finished, since the next model needs the memory."""
     unload_scorers()
     if torch := sys.modules.get("torch"):
         gc.collect()

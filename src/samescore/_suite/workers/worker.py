@@ -15,7 +15,8 @@ from samescore._cluster.notices import log
 from samescore._errors import StorageError
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.code_dependencies.origin import origin_in
-from samescore._suite.workers.batch_runner import BatchRunner, caught
+from samescore._suite.workers.batch_runner import BatchRunner
+from samescore._suite.workers.errors import caught
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import WorkQueue
 
@@ -24,21 +25,21 @@ def serve(
     queue: WorkQueue,
     name: str,
     index: int,
-    indices: int,
+    workers: int,
     *,
     device: str,
-    enter: Callable[[Path], None] = lambda _: None,
+    log_to: Callable[[Path], None] = lambda _: None,
     pause: Callable[[], None] = lambda: None,
 ) -> None:
-    """`enter` is told the log of the job that comes next, and `pause` is called after each batch.
+    """`log_to` is told the log of the job that comes next, and `pause` is called after each batch.
 
-    The news are `loaded` (the device), `done` (a job and a batch), and `failed` (those, or None for the loading)
+    The events are `loaded` (the device), `done` (a job and a batch), and `failed` (those, or None for the loading)
     with an `error`.
     """
     queue.release(name)  # After a pre-emption, this is the same worker again.
     if not (waiting := queue.waiting()):
         return None
-    config = queue.config()
+    config = queue.config
     records, logs = BatchCache(Path(config["folder"])), [Path(each) for each in config["logs"]]
     who = f"{name} (process {os.getpid()} on {socket.gethostname()})"
     origin = origin_in(config["subject"])
@@ -47,54 +48,54 @@ def serve(
     def fail(place: list[int] | None, path: Path) -> None:
         error = errors.pop()
         note_in(path, f"{who} failed:\n{error.pop('traceback')}")
-        queue.tell(name, {"failed": place, "error": error})
+        queue.report(name, {"failed": place, "error": error})
 
     # It loads before it takes a batch, so that no batch waits for a worker that is slow to start.
-    enter(current := logs[waiting[0][0]])
+    log_to(current := logs[waiting[0][0]])
     with caught(errors):
-        batch_runner = BatchRunner(config["subject"], device, config["threads"])
+        runner = BatchRunner(config["subject"], device, config["threads"])
     if errors:
         return fail(None, current)
-    queue.tell(name, {"loaded": batch_runner.device})
+    queue.report(name, {"loaded": runner.device})
     pause()
     mask = os.environ.get("CUDA_VISIBLE_DEVICES")
-    where = f"on {batch_runner.device}" + (f", with CUDA_VISIBLE_DEVICES={mask}" if mask else "")
+    where = f"on {runner.device}" + (f", with CUDA_VISIBLE_DEVICES={mask}" if mask else "")
     entered: set[int] = set()
     failed: set[int] = set()
-    for work_item in queue.claims(name, index, indices):
-        job, batch = place = [work_item["job"], work_item["batch"]]
+    for item in queue.claims(name, index, workers):
+        job, batch = place = [item["job"], item["batch"]]
         if job in failed:
             continue
         if current != logs[job]:
-            enter(current := logs[job])
+            log_to(current := logs[job])
         if job not in entered:
             entered.add(job)
             note_in(current, f"{who} works {where}.")
         # Another job may have the same batch, or a worker may have died just after saving it.
-        record = records.get(work_item["key"])
+        record = records.get(item["key"])
         if not record or (origin and not origin.accepts(record)):
             with caught(errors):
-                data = batch_runner.perform(work_item)
+                data = runner.run(item)
             if errors:
                 failed.add(job)
                 fail(place, current)
                 pause()
                 continue
-            records.put(work_item["key"], data)
+            records.put(item["key"], data)
             note_in(current, f"{name} finished batch {batch + 1} in {data['made']['seconds']:.2f} s.")
-        queue.tell(name, {"done": place})
+        queue.report(name, {"done": place})
         pause()
     return None
 
 
-def main(folder: str, device: str, name: str, index: str, indices: str) -> int:
+def main(folder: str, device: str, name: str, index: str, workers: str) -> int:
     queue = WorkQueue(Path(folder))
     try:
         with _notices_to(queue, name):
-            serve(queue, name, int(index), int(indices), device=device, enter=_send_output_to)
+            serve(queue, name, int(index), int(workers), device=device, log_to=_send_output_to)
     except StorageError as error:
         with contextlib.suppress(StorageError):
-            queue.tell(name, {"full": str(error)})
+            queue.report(name, {"full": str(error)})
         return 1
     return 0
 
@@ -116,7 +117,7 @@ def _notices_to(queue: WorkQueue, name: str) -> Iterator[None]:
     class Forward(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             if record.levelno >= logging.WARNING:  # The executor and the progress name the device already.
-                queue.tell(name, {"notice": record.getMessage()})
+                queue.report(name, {"notice": record.getMessage()})
 
     def show(message: Warning | str, *details: Any) -> None:
         if isinstance(message, RuntimeWarning) and str(message).startswith(GPU_UNUSED):
