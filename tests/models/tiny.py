@@ -1,6 +1,7 @@
 """Real architectures with few, random weights, and a tokenizer whose tokens are bytes."""
 
 from samescore._models.backends import open_model
+from samescore._models.requests import ModelInput, Request
 from samescore._models.spec import ModelSpec
 
 LIMIT = 64
@@ -29,10 +30,13 @@ _SIZES = {
     "gpt2": _LAYERS | {"max_position_embeddings": LIMIT},
     "bloom": _LAYERS,
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2},
+    "rwkv": {"hidden_size": 32, "num_hidden_layers": 2, "context_length": LIMIT},
+    "mpt": {"d_model": 32, "n_layers": 2, "n_heads": 2, "max_seq_len": LIMIT},
+    "falcon": _LAYERS,
 }
 
 
-def build(folder, kind, auto="AutoModelForCausalLM", template=None, **settings):
+def build(folder, kind, auto="AutoModelForCausalLM", template=None, adds_start=False, special=(), **settings):
     """Saves a model, and returns it with its tokenizer."""
     import tokenizers
     import torch
@@ -42,9 +46,12 @@ def build(folder, kind, auto="AutoModelForCausalLM", template=None, **settings):
     inner = tokenizers.Tokenizer(tokenizers.models.BPE({name: place for place, name in enumerate(names)}, []))
     inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = tokenizers.decoders.ByteLevel()
+    if adds_start:
+        inner.post_processor = tokenizers.processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=inner, pad_token="<pad>", bos_token="<s>", eos_token="</s>", model_max_length=LIMIT
     )
+    tokenizer.add_tokens([tokenizers.AddedToken(each, special=True) for each in special], special_tokens=True)
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     sizes = {"vocab_size": len(names) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -53,6 +60,35 @@ def build(folder, kind, auto="AutoModelForCausalLM", template=None, **settings):
     module = getattr(transformers, auto).from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
     module.save_pretrained(folder)
     return module, transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def scripted(folder, scripts, **options):
+    """Saves a GPT-2 that continues a prompt as long as `prompt` with `text`, for each of `scripts`, and then ends.
+
+    Its layers add nothing, and each position's embedding is the head's row for the token that is to follow.
+    """
+    import torch
+
+    module, tokenizer = build(folder, "gpt2", hidden_size=LIMIT, tie_word_embeddings=False, **options)
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.zero_()
+        module.transformer.ln_f.weight.fill_(1)
+        module.transformer.wpe.weight.copy_(torch.eye(LIMIT))
+        for prompt, text in scripts.items():
+            tokens = [*ids(tokenizer, text), tokenizer.eos_token_id]
+            for position, token in enumerate(tokens, len(ids(tokenizer, prompt)) - 1):
+                module.lm_head.weight[token, position] = 1
+    module.save_pretrained(folder)
+
+
+def ids(tokenizer, text):
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def writing(*prompts, **settings):
+    settings = {"max_new_tokens": 12} | settings
+    return ModelInput(task=Request.GENERATION, size=len(prompts), prompts=list(prompts), **settings)
 
 
 def opened(folder, **options):
@@ -67,7 +103,7 @@ def plain_scores(module, context, target):
         if module.config.is_encoder_decoder:
             logits = module(input_ids=torch.tensor([context]), labels=torch.tensor([target])).logits
         else:
-            logits = module(input_ids=torch.tensor([(context + target)[:-1]])).logits
+            logits = module(input_ids=torch.tensor([(context + target)[:-1]]), use_cache=False).logits
     return logits[0, -len(target) :].double().log_softmax(1)[range(len(target)), target].tolist()
 
 
@@ -82,7 +118,7 @@ def plain_text(module, tokenizer, prompt, new):
                 begun = torch.tensor([[module.config.decoder_start_token_id, *written]])
                 logits = module(input_ids=torch.tensor([prompt]), decoder_input_ids=begun).logits
             else:
-                logits = module(input_ids=torch.tensor([prompt + written])).logits
+                logits = module(input_ids=torch.tensor([prompt + written]), use_cache=False).logits
         if (token := int(logits[0, -1].argmax())) == tokenizer.eos_token_id:
             break
         written.append(token)

@@ -9,22 +9,15 @@ import numpy as np
 import pytest
 
 from samescore._errors import DeviceError, InputError, RowError
+from samescore._models.backends import find_model, open_model
 from samescore._models.requests import ModelInput
+from samescore._models.spec import ModelSpec
 from tests.models import tiny
+from tests.models.tiny import ids, writing
 
 pytestmark = pytest.mark.slow
 
 SEQ2SEQ = {"auto": "AutoModelForSeq2SeqLM"}
-BRANCHING = "gemma gemma2 gemma3_text gpt2 gpt_neox granite llama mistral olmo2 qwen2 qwen3".split()  # noqa: SIM905
-#: Among them: logits that are capped or scaled after the head, a sliding window, ALiBi, and no attention at all.
-KINDS = [
-    *((kind, {}) for kind in [*BRANCHING, "bloom", "mamba"]),
-    ("gemma2", {"final_logit_softcapping": 2.0}),
-    ("granite", {"logits_scaling": 3.0}),
-    ("mistral", {"sliding_window": 4}),
-    ("t5", SEQ2SEQ),
-    ("bart", SEQ2SEQ),
-]
 CHOOSING = ModelInput(
     task="multiple_choice",
     size=3,
@@ -34,62 +27,10 @@ CHOOSING = ModelInput(
 PROMPTS = ["A prompt that is longer than the rest", "Hi", "Жук"]
 
 
-def writing(*prompts, **settings):
-    return ModelInput(
-        task="generation", size=len(prompts), prompts=list(prompts), **{"max_new_tokens": 12} | settings
-    )
-
-
-def ids(tokenizer, text):
-    return tokenizer.encode(text, add_special_tokens=False)
-
-
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt2")
     return *tiny.build(folder, "gpt2"), tiny.opened(folder)
-
-
-def test_every_architecture_whose_options_share_a_pass_is_tested():
-    from samescore._models.hf import forward
-
-    assert set(BRANCHING) == forward.BRANCHING
-
-
-@pytest.mark.parametrize(("kind", "settings"), KINDS, ids=str)
-def test_each_option_has_the_likelihood_of_a_plain_pass(kind, settings, tmp_path, monkeypatch):
-    module, tokenizer = tiny.build(tmp_path, kind, **settings)
-    model = tiny.opened(tmp_path)
-    expected = [
-        pytest.approx(
-            [
-                sum(tiny.plain_scores(module, ids(tokenizer, prompt), ids(tokenizer, f" {each}")))
-                for each in options
-            ],
-            abs=2e-4,
-        )
-        for prompt, options in zip(CHOOSING.prompts, CHOOSING.choices, strict=True)
-    ]
-    assert model(CHOOSING).prediction == expected
-    monkeypatch.setattr("samescore._models.hf.forward._LOGITS_ON_CPU", 5 * len(tokenizer))
-    assert model(CHOOSING).prediction == expected
-
-
-def test_what_options_share_is_computed_once_and_logits_come_in_bounded_parts(gpt2, monkeypatch):
-    import torch
-
-    seen = {torch.nn.Embedding: [], torch.nn.Linear: []}  # GPT-2's only Linear is its head.
-    monkeypatch.setattr("samescore._models.hf.forward._LOGITS_ON_CPU", 5 * len(gpt2[1]))
-
-    def note(layer, _, output):
-        if type(layer) in seen:
-            seen[type(layer)].append(output.shape[:2].numel())
-
-    with torch.nn.modules.module.register_module_forward_hook(note):
-        gpt2[2](CHOOSING.take([0]))
-    options = len(" the red on" + "blue on" + "non")
-    assert set(seen[torch.nn.Embedding]) == {len("Which one?") + options}
-    assert (sum(seen[torch.nn.Linear]), max(seen[torch.nn.Linear])) == (options + 1, 5)
 
 
 def test_a_model_that_does_not_show_its_head_is_read_from_all_its_logits(gpt2, monkeypatch):
@@ -135,7 +76,7 @@ def test_a_sliding_window_scores_every_token_once(gpt2, window, stride):
     ("model_input", "complaint"),
     [
         (ModelInput(task="perplexity", size=1, texts=[["a"]], window=65), "sees only 64"),
-        (ModelInput(task="perplexity", size=1, texts=[["a"]], window=4, stride=5), "would pass some over"),
+        (ModelInput(task="perplexity", size=1, texts=[["a"]], window=4, stride=5), "would skip some"),
         (ModelInput(task="classification", size=1, texts=[["a"]]), "cannot do classification of text"),
         (writing("a", max_new_tokens=64), "max_new_tokens is 64"),
         (writing("a", "\ud83d"), r"input\[1\] holds the lone surrogate"),
@@ -199,13 +140,11 @@ def test_tokens_are_drawn_in_the_shares_that_transformers_gives_them():
     import torch
     from transformers import TemperatureLogitsWarper, TopPLogitsWarper
 
-    from samescore._models.hf.generation import draw
+    from samescore._models.hf.sampling import draw
 
     logits = torch.randn(1, 20, generator=torch.Generator().manual_seed(0))
     expected = TopPLogitsWarper(0.8)(None, TemperatureLogitsWarper(0.7)(None, logits)).softmax(1)[0]
-    counts = Counter(
-        draw(logits.expand(1000, -1), [step / 1000 for step in range(1000)], 0.7, 0.8)[:, 0].tolist()
-    )
+    counts = Counter(draw(logits.expand(1000, -1), [step / 1000 for step in range(1000)], 0.7, 0.8).tolist())
     assert set(counts) == set(expected.nonzero()[:, 0].tolist())
     assert [counts[token] / 1000 for token in range(20)] == pytest.approx(expected.tolist(), abs=1e-3)
 
@@ -215,6 +154,11 @@ def test_a_chat_template_serves_generation_unless_told_otherwise(tmp_path):
     usual, always, never = (tiny.opened(tmp_path, chat=chat) for chat in (None, True, False))
     asked, spelled = writing("b", system="S", shots=[[["q", "r"]]]), writing("2024s:S|u:q|a:r|u:b|a:")
     assert usual(asked) == never(spelled) != never(asked)
+    backend = find_model(ModelSpec(path=str(tmp_path)), download=False)
+    assert backend.render(asked) == usual(asked).details["model_input"] == spelled.prompts
+    assert backend.settings(asked)["chat_template"]
+    assert backend.settings(replace(asked, raw=True))["chat_template"] is None
+    assert backend.chat_text([{"role": "user", "content": "b"}]) == "2024u:b|a:"
     choosing = {"task": "multiple_choice", "choices": [["yes", "no"]]}
     assert usual(replace(asked, **choosing)) == never(replace(asked, **choosing))
     assert always(replace(asked, **choosing)) == never(replace(spelled, **choosing, answer_separator=""))
@@ -275,9 +219,6 @@ def test_remote_code_runs_only_when_allowed(gpt2, tmp_path, monkeypatch):
     ("visible", "complaint"), [(1, "this process sees 1"), (2, "does not fit on 2 GPUs")]
 )
 def test_layers_that_find_no_gpu_are_not_left_on_the_cpu(visible, complaint, tmp_path, monkeypatch):
-    from samescore._models.backends import open_model
-    from samescore._models.spec import ModelSpec
-
     tiny.build(tmp_path, "llama")
     monkeypatch.setattr("torch.cuda.device_count", lambda: visible)
     monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (100, 100))
@@ -288,9 +229,6 @@ def test_layers_that_find_no_gpu_are_not_left_on_the_cpu(visible, complaint, tmp
 @pytest.mark.gpu
 def test_a_model_over_two_gpus_answers_as_on_the_cpu(tmp_path):
     import torch
-
-    from samescore._models.backends import open_model
-    from samescore._models.spec import ModelSpec
 
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

@@ -14,18 +14,7 @@ from samescore._errors import InputError
 from samescore._models.requests import ModelInput
 from tests.models import tiny
 
-ROOT = Path(__file__).resolve().parents[3]
 GPT2, SMOL, T5 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct", "google-t5/t5-small"
-
-LM_EVAL = """
-import json, sys
-from lm_eval.api.instance import Instance
-from lm_eval.models.huggingface import HFLM
-name, pairs, texts = json.load(sys.stdin)
-model = HFLM(name, device="cpu", dtype="float32", batch_size=4, max_length=32 if texts else None)
-ask = lambda kind, rows: getattr(model, kind)([Instance(kind, {}, tuple(row), 0) for row in rows])
-print(json.dumps(ask("loglikelihood_rolling", texts) if texts else [each[0] for each in ask("loglikelihood", pairs)]))
-"""
 
 
 def piqa(data, count):
@@ -47,9 +36,12 @@ def likelihoods(name, model_input):
     return [each for options in tiny.opened(name)(model_input).prediction for each in options]
 
 
-def lm_eval(name, pairs=(), texts=()):
-    command = [ROOT / ".venv-lm-eval/bin/python", "-c", LM_EVAL]
-    return json.loads(subprocess.check_output(command, input=json.dumps([name, pairs, texts]).encode()))
+def lm_eval(name, kind, rows, **options):
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    model = HFLM(name, device="cpu", dtype="float32", batch_size=4, **options)
+    return getattr(model, kind)([Instance(kind, {}, tuple(row), 0) for row in rows])
 
 
 @pytest.mark.slow
@@ -65,13 +57,27 @@ def test_piqa_has_the_likelihoods_of_a_plain_loop(data):
     assert likelihoods(GPT2, model_input) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
+def test_a_token_that_spans_the_boundary_is_noted():
+    model_input = ModelInput(
+        task="multiple_choice",
+        size=2,
+        prompts=["It is now un", "It is now"],
+        choices=[["likely today", "employed today"], [" unlikely", " over"]],
+        answer_separator="",
+    )
+    ((remark, flags),) = tiny.opened(GPT2)(model_input).remarks.items()
+    assert ("token that spans" in remark, flags) == (True, [True, False])
+
+
 @pytest.mark.upstream
 @pytest.mark.parametrize(("name", "count"), [(GPT2, 200), (SMOL, 12), (T5, 12)])
 def test_piqa_has_lm_evals_likelihoods(data, name, count):
     model_input = piqa(data, count)
     model_input.prompts[0] += " \n"
     model_input.prompts[1] = ""
-    ours, theirs = likelihoods(name, model_input), lm_eval(name, pairs_of(model_input))
+    ours = likelihoods(name, model_input)
+    theirs = [each for each, _ in lm_eval(name, "loglikelihood", pairs_of(model_input))]
     print("largest difference:", max(abs(a - b) for a, b in zip(ours, theirs, strict=True)))
     assert ours == pytest.approx(theirs, abs=1e-3)
 
@@ -81,7 +87,7 @@ def test_windows_that_do_not_overlap_give_lm_evals_perplexity(data):
     texts = [[line] for line in (data / "wmt24/en-de/source.txt").read_text().splitlines()[1:7]]
     model_input = ModelInput(task="perplexity", size=len(texts), texts=texts, window=32, stride=32)
     ours = [-losses.sum(dtype=float) for losses in tiny.opened(GPT2)(model_input).prediction]
-    assert ours == pytest.approx(lm_eval(GPT2, texts=texts), abs=1e-3)
+    assert ours == pytest.approx(lm_eval(GPT2, "loglikelihood_rolling", texts, max_length=32), abs=1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +137,8 @@ def test_a_served_model_writes_what_its_weights_write(served, chat, monkeypatch)
     )
     remote = tiny.opened(SMOL, url=served, chat=chat, concurrency=2)
     answers = remote(model_input)
-    assert answers == tiny.opened(SMOL, chat=chat)(model_input)
+    local = tiny.opened(SMOL, chat=chat)(model_input)
+    assert (answers.prediction, answers.remarks) == (local.prediction, local.remarks)
     assert chat is False or answers.prediction[0].endswith("Paris")
     with pytest.raises(InputError, match="echo and logprobs"):
         remote(ModelInput(task="multiple_choice", size=1, prompts=["2 + 2 ="], choices=[["4", "5"]]))

@@ -1,29 +1,33 @@
 """The back end for Hugging Face models: finding, checking and fingerprinting them before any weights load."""
 
 import contextlib
+import functools
 import importlib.util
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 from samescore._errors import InputError, install
-from samescore._models.backend import Backend, hashed
+from samescore._models.backend import hashed
+from samescore._models.hf.chat import Chat, ChatBackend
 from samescore._models.hf.heads import IMAGE, Head, head_of, is_timm, labels_of
 from samescore._models.hf.snapshots import SETTINGS, AbsentError, Snapshot, cached_snapshot, open_snapshot
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
 
+#: These enter the fingerprint only when they are set, so that the first release's fingerprints still hold.
+_LATER_KEYS = ("chat_template_kwargs",)
+
 
 @dataclass(frozen=True)
-class HFBackend(Backend):
+class HFBackend(ChatBackend):
     description = "a Hugging Face model"
-    keys = ("dtype", "trust_remote_code", "max_length", "chat")
+    keys = ("dtype", "trust_remote_code", "max_length", "chat", *_LATER_KEYS)
 
     #: None if it is yet to be downloaded.
     config: Mapping[str, Any] | None = field(default=None, repr=False)
-    folder: Path | None = None
+    snapshot: Snapshot | None = field(default=None, repr=False)
 
     @classmethod
     def recognises(cls, spec: ModelSpec) -> bool:
@@ -43,11 +47,14 @@ class HFBackend(Backend):
             return cls(spec, None)
 
     def open(self, device: str) -> Model:
-        from samescore._models.hf.hf_model import load
+        from samescore._models.hf.loading import load
         from samescore._models.hf.pretrained import Pretrained
 
         assert self.config is not None
-        return Pretrained(load(self.spec, str(self.folder), _checked_head(self.spec, self.config), device))
+        assert self.snapshot is not None
+        return Pretrained(
+            load(self.spec, str(self.snapshot.folder), _checked_head(self.spec, self.config), device)
+        )
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         _require("torch", "transformers", extra="models")
@@ -56,6 +63,28 @@ class HFBackend(Backend):
 
     def settings(self, model_input: ModelInput) -> dict[str, Any]:
         return super().settings(model_input) | {"dtype": self.spec.dtype}
+
+    @functools.cached_property
+    def chat_template(self) -> str | None:
+        """Read from the files, since importing transformers takes seconds."""
+        files = self._tokenizer_files
+        if "chat_template.jinja" in files.names:
+            return (files.folder / "chat_template.jinja").read_text("utf-8")
+        template = files.read("tokenizer_config.json").get("chat_template")
+        return str(template) if template else None
+
+    @functools.cached_property
+    def chat(self) -> Chat:
+        from samescore._models.hf.loading import load_tokenizer
+
+        return Chat(self.spec, load_tokenizer(self.spec, str(self._tokenizer_files.folder)))
+
+    @functools.cached_property
+    def _tokenizer_files(self) -> Snapshot:
+        """Downloaded if need be, but without the weights."""
+        files = self.snapshot or open_snapshot(self.spec.path, self.spec.revision, download=True)
+        files.fetch(_settings(files))
+        return files
 
     @classmethod
     def _read(cls, spec: ModelSpec, snapshot: Snapshot) -> Self:
@@ -79,14 +108,14 @@ class HFBackend(Backend):
             labels = labels_of(config)
             if snapshot.download and not (snapshot.folder / snapshot.weights()[0]).exists():
                 _checked_head(spec, config)  # Before gigabytes are fetched for nothing.
-            names = snapshot.matching(SETTINGS) + snapshot.matching(["*"], "additional_chat_templates")
             code = dict(_remote_code(snapshot)) if spec.trust_remote_code else {}
             # The weights come last, so that a cache which has them has the rest.
-            files = snapshot.digests(names + snapshot.weights())
+            files = snapshot.digests(_settings(snapshot) + snapshot.weights())
         except AbsentError:
-            return cls(spec, None, labels, config)
-        fingerprint = hashed("hub", files, code, spec.dtype, spec.chat, spec.max_length)
-        return cls(replace(spec, pinned=fingerprint), fingerprint, labels, config, snapshot.folder)
+            return cls(spec, None, labels, config, snapshot)
+        later = [(key, value) for key in _LATER_KEYS if (value := getattr(spec, key))]
+        fingerprint = hashed("hub", files, code, spec.dtype, spec.chat, spec.max_length, *later)
+        return cls(replace(spec, pinned=fingerprint), fingerprint, labels, config, snapshot)
 
 
 def _checked_head(spec: ModelSpec, config: Mapping[str, Any]) -> Head:
@@ -109,6 +138,10 @@ def _checked_head(spec: ModelSpec, config: Mapping[str, Any]) -> Head:
     if is_timm(config):
         _require("timm", "torchvision", extra="timm")
     return head
+
+
+def _settings(snapshot: Snapshot) -> list[str]:
+    return snapshot.matching(SETTINGS) + snapshot.matching(["*"], "additional_chat_templates")
 
 
 def _remote_code(snapshot: Snapshot) -> Iterator[tuple[str, dict[str, str]]]:

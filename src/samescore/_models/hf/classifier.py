@@ -11,17 +11,22 @@ from samescore._models.requests import ModelInput, ModelOutput
 
 
 def classifier_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
-    return (_text_logits if model_input.images is None else _image_logits)(hf_model, model_input)
+    if model_input.images is not None:
+        return _image_logits(hf_model, model_input)
+    tokenizer, config = hf_model.tokenizer, hf_model.module.config.get_text_config()
+    if config.pad_token_id is not None:
+        return _text_logits(hf_model, model_input)
+    config.pad_token_id = tokenizer.eos_token_id if tokenizer.pad_token is None else tokenizer.pad_token_id
+    try:
+        return _text_logits(hf_model, model_input)
+    finally:
+        config.pad_token_id = None
 
 
 def _text_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     """A text that is too long loses its end; of a pair, the longer one does."""
     assert model_input.texts is not None
     tokenizer, limit, config = hf_model.tokenizer, hf_model.limit, hf_model.module.config.get_text_config()
-    if config.pad_token_id is None:
-        config.pad_token_id = (
-            tokenizer.eos_token_id if tokenizer.pad_token is None else tokenizer.pad_token_id
-        )
     if tokenizer.pad_token is None:
         tokenizer.pad_token_id = config.pad_token_id
     tokenizer.truncation_side = "right"

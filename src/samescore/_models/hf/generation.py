@@ -1,145 +1,167 @@
-"""Greedy decoding and sampling, by the dataset's settings alone."""
+"""Greedy decoding and sampling, by the dataset's settings alone: which token comes next, and when a row ends."""
 
+import functools
 import random
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
-import torch
-import transformers
 from torch import Tensor
 
-from samescore._errors import InputError, RowError
+from samescore._errors import InputError
+from samescore._models.hf.decoding import Choose, decode
 from samescore._models.hf.hf_model import HFModel, positions
-from samescore._models.hf.tokens import Tokens, encode, first_token, padded, rendered, uses_chat
-from samescore._models.prompts import before_stop, unfinished_remark
+from samescore._models.hf.plain_decoding import TOKEN_RULES, batches_safely, decode_plainly
+from samescore._models.hf.sampling import draw
+from samescore._models.hf.tokens import Tokens, encode_prompts, first_token
+from samescore._models.reasoning import MARKERS, Completion, generated, read_reply
 from samescore._models.requests import ModelInput, ModelOutput
-
-#: What is kept of a checkpoint's generation config: how its vocabulary works, and nothing of how to search.
-_KEPT = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id", "bad_words_ids", "suppress_tokens")
 
 
 def generate(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     """A prompt that is too long loses its start."""
-    chat = uses_chat(hf_model, model_input)
-    room = _room(hf_model, model_input.max_new_tokens)
-    prompts = encode(hf_model, rendered(hf_model, model_input, chat=chat), special=not chat)
-    cut = [len(tokens) > (room or len(tokens)) for tokens in prompts]
-    prompts = [tokens[-(room or 0) :] or [first_token(hf_model)] for tokens in prompts]
+    texts = hf_model.chat.render(model_input)
+    remarks: defaultdict[str, list[bool]] = defaultdict(lambda: [False] * model_input.size)
+    prompts = []
+    for row, tokens in enumerate(encode_prompts(hf_model, model_input, texts)):
+        room = _room(hf_model, model_input.token_limit_of(row)) or len(tokens)
+        remarks[f"had their prompt cut to its last {room:,} tokens"][row] = len(tokens) > room
+        prompts.append(tokens[-room:] or [first_token(hf_model)])
 
-    tokenizer, module, own = hf_model.tokenizer, hf_model.module, hf_model.module.generation_config
-    ends = _ends(tokenizer, own, model_input.stop)
-    pad = next(each for each in (tokenizer.pad_token_id, *ends, 0) if each is not None)
-    ids, mask = padded(prompts, hf_model.device, pad=pad, left=not hf_model.is_seq2seq)
-    start = 1 if hf_model.is_seq2seq else ids.shape[1]
-    stopper, chooser = _Stopper(tokenizer, model_input, start, ends), _Chooser(model_input)
-    # A config that is passed to `generate` would have its gaps filled from the checkpoint's.
-    module.generation_config = transformers.GenerationConfig(
-        **{name: getattr(own, name, None) for name in _KEPT},
-        eos_token_id=ends or None,
-        pad_token_id=pad,
-        max_new_tokens=model_input.max_new_tokens,
-    )
-    try:
-        sequences = module.generate(
-            input_ids=ids,
-            attention_mask=mask,
-            logits_processor=transformers.LogitsProcessorList([chooser]),
-            stopping_criteria=transformers.StoppingCriteriaList([stopper]),
+    writer = _Writer(hf_model, model_input, texts)
+    fast, plain = _routes(hf_model, model_input, prompts)
+    if fast:
+        decode(hf_model, [prompts[row] for row in fast], writer.chooser(fast))
+    for rows in plain:
+        steps = model_input.token_limit_of(rows[0])
+        decode_plainly(hf_model, [prompts[row] for row in rows], writer.chooser(rows), steps, writer.ends)
+
+    if model_input.raw and (hf_model.module.generation_config.repetition_penalty or 1) != 1:
+        remark = "were generated without the checkpoint's repetition_penalty, which lm-eval would apply"
+        remarks[remark] = [True] * model_input.size
+    completions = [
+        Completion(
+            writer.text(writer.written[row]), reason, texts[row], None, len(prompts[row]), writer.counts[row]
         )
-    finally:
-        module.generation_config = own
-
-    texts, broken = [], torch.stack(chooser.broken, 1).tolist()
-    for row, tokens in enumerate(sequences[:, start:].tolist()):
-        length = stopper.lengths.get(row, len(tokens))
-        if any(broken[row][:length]):
-            raise RowError("prompt", row, f"gives NaN: the model overflows in {module.dtype}, or is damaged.")
-        answer = [token for token in tokens[:length] if token not in ends]
-        texts.append(before_stop(tokenizer.decode(answer, skip_special_tokens=True), model_input.stop))
-    remarks = {
-        f"had their prompt cut to its last {room or 0:,} tokens": cut,
-        unfinished_remark(model_input): [row not in stopper.lengths for row in range(model_input.size)],
-    }
-    return ModelOutput(texts, remarks)
+        for row, reason in enumerate(writer.finish_reasons)
+    ]
+    return generated(model_input, completions, remarks)
 
 
 def _room(hf_model: HFModel, new: int) -> int | None:
-    """The most tokens of a prompt."""
+    """The most tokens that a prompt may have."""
     limit = positions(hf_model.module) if hf_model.is_seq2seq else hf_model.limit
     if limit and new >= limit:
         raise InputError(f"max_new_tokens is {new:,}, but the model sees only {limit:,} tokens. Lower it.")
     return hf_model.limit if hf_model.is_seq2seq or not limit else limit - new
 
 
-def _ends(tokenizer: Any, config: Any, stop: Sequence[str]) -> Tokens:
-    """Special tokens never show in a text, so one that is a stop string has to end it as a token."""
-    listed = config.eos_token_id if isinstance(config.eos_token_id, list) else [config.eos_token_id]
-    named = [
-        place
-        for place, token in tokenizer.added_tokens_decoder.items()
-        if token.special and token.content in stop
-    ]
-    return sorted({each for each in (*listed, tokenizer.eos_token_id, *named) if each is not None})
+def _routes(
+    hf_model: HFModel, model_input: ModelInput, prompts: list[Tokens]
+) -> tuple[list[int], list[list[int]]]:
+    """The rows that take the fast path, and the batches in which the others take the plain one."""
+    has_rules = any(
+        getattr(hf_model.module.generation_config, name, None) is not None for name in TOKEN_RULES
+    )
+    fast, alone, by_limit = [], [], defaultdict(list)
+    for row, prompt in enumerate(prompts):
+        limit = model_input.token_limit_of(row)
+        if hf_model.rescales(len(prompt) + limit):
+            alone.append([row])
+        elif hf_model.is_fast and not has_rules:
+            fast.append(row)
+        elif len(prompts) > 1 and batches_safely(hf_model):
+            by_limit[limit].append(row)
+        else:
+            alone.append([row])
+    return fast, [*by_limit.values(), *alone]
 
 
-class _Stopper:
-    """Ends each row at an end token or a stop string, and notes how many tokens it then had."""
+class _Writer:
+    """Chooses each row's tokens, with that row's own random generator, and keeps them."""
 
-    def __init__(self, tokenizer: Any, model_input: ModelInput, start: int, ends: Tokens) -> None:
-        self._tokenizer, self._start, self._ends = tokenizer, start, ends
-        self._stop = [each for each in model_input.stop if each]
-        # A token has at least a byte. The two more are for a leading space, which decoding drops.
-        self._tail = max((len(each.encode()) + 2 for each in self._stop), default=1)
-        self.lengths: dict[int, int] = {}
-
-    def __call__(self, input_ids: Tensor, scores: Any, **_: Any) -> Tensor:
-        written = input_ids[:, self._start :]
-        for row, tail in enumerate(written[:, -self._tail :].tolist()):
-            if row not in self.lengths and (
-                tail[-1] in self._ends or (self._has_stop(tail) and self._has_stop(written[row].tolist()))
-            ):
-                self.lengths[row] = written.shape[1]
-        return torch.tensor([row in self.lengths for row in range(len(written))], device=input_ids.device)
-
-    def _has_stop(self, tokens: Tokens) -> bool:
-        text = self._tokenizer.decode(tokens, skip_special_tokens=True) if self._stop else ""
-        return any(each in text for each in self._stop)
-
-
-class _Chooser:
-    """Draws each row's token with that row's own generator, and leaves a greedy search only that one to take."""
-
-    def __init__(self, model_input: ModelInput) -> None:
-        self._temperature, self._top_p = model_input.temperature, model_input.top_p
-        assert model_input.seeds is not None or not self._temperature
+    def __init__(self, hf_model: HFModel, model_input: ModelInput, prompts: list[str]) -> None:
+        assert model_input.seeds is not None or not model_input.temperature
+        self._hf_model, self._model_input, self._prompts = hf_model, model_input, prompts
         self._generators = [random.Random(seed) for seed in model_input.seeds or ()]
-        #: For each step, the rows with a NaN, which a greedy search would take for the best token.
-        self.broken: list[Tensor] = []
+        tokenizer, listed = hf_model.tokenizer, hf_model.module.generation_config.eos_token_id
+        turn = hf_model.chat.end_of_turn() if hf_model.chat.is_used(model_input) else None
+        ends = (*(listed if isinstance(listed, list) else [listed]), tokenizer.eos_token_id, turn)
+        self.ends = sorted({each for each in ends if each is not None})
+        self._special = {
+            place: token.content for place, token in tokenizer.added_tokens_decoder.items() if token.special
+        }
+        self._hidden = self._special.keys() - _reasoning_tokens(tokenizer.get_added_vocab())
+        self._thinking: set[int] = set()
+        #: Each row's tokens, without an end token.
+        self.written: list[Tokens] = [[] for _ in prompts]
+        self.counts = [0] * len(prompts)
+        self.finish_reasons = ["length"] * len(prompts)
 
-    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
-        self.broken.append(~scores.amax(1).isfinite())
-        if not self._temperature:
-            return scores
-        draws = [generator.random() for generator in self._generators]
-        chosen = draw(scores, draws, self._temperature, self._top_p).to(scores.device)
-        return torch.full_like(scores, -torch.inf).scatter_(1, chosen, 0.0)
+    def chooser(self, rows: list[int]) -> Choose:
+        """For a decoder whose batch is these rows."""
+        return lambda places, logits: self._choose([rows[place] for place in places], logits)
+
+    def text(self, tokens: Tokens) -> str:
+        """Without special tokens, except those that mark reasoning."""
+        shown = [token for token in tokens if token not in self._hidden]
+        hides_all = len(self._hidden) == len(self._special)
+        return str(self._hf_model.tokenizer.decode(shown, skip_special_tokens=hides_all))
+
+    def _choose(self, rows: Sequence[int], logits: Tensor) -> list[int | None]:
+        # A greedy search would take a NaN for the best token.
+        if not logits.amax(1).isfinite().all():
+            raise FloatingPointError
+        if temperature := self._model_input.temperature:
+            uniform = [self._generators[row].random() for row in rows]
+            tokens = draw(logits, uniform, temperature, self._model_input.top_p)
+        else:
+            tokens = logits.argmax(1)
+        return [
+            token if self._add(row, token) else None for row, token in zip(rows, tokens.tolist(), strict=True)
+        ]
+
+    def _add(self, row: int, token: int) -> bool:
+        """Whether the row goes on after this token."""
+        self.counts[row] += 1
+        stops = self._model_input.stop_of(row)
+        # Special tokens never show in the text, so one that is a stop string has to end it as a token.
+        is_end = token in self.ends or self._special.get(token) in stops
+        if not is_end:
+            self.written[row].append(token)
+        if is_end or (stops and self._has_stopped(row, stops)):
+            self.finish_reasons[row] = "stop"
+            return False
+        return self.counts[row] < self._model_input.token_limit_of(row)
+
+    def _has_stopped(self, row: int, stops: list[str]) -> bool:
+        """The whole text is decoded only when its end has a stop string, and not again while it is reasoning."""
+        if row in self._thinking and not self._tail_has(row, MARKERS):
+            return False
+        self._thinking.discard(row)
+        if not self._tail_has(row, stops):
+            return False
+        reply = read_reply(self.text(self.written[row]), stops, prompt=self._prompts[row])
+        if reply.is_thinking:
+            self._thinking.add(row)
+        return reply.has_stopped
+
+    def _tail_has(self, row: int, strings: Sequence[str]) -> bool:
+        """Whether one of them is among the last few tokens."""
+        # A token has at least one byte. The two more are for a leading space, which decoding drops.
+        tail = self.text(self.written[row][-max(len(each.encode()) + 2 for each in strings) :])
+        return any(each in tail for each in strings)
 
 
-def draw(logits: Tensor, uniform: Sequence[float], temperature: float, top_p: float) -> Tensor:
-    """The token, (B, 1), at each row's quantile. The tokens stay in the vocabulary's order, so that a change in the
-    logits' last bits hardly ever changes the choice.
+def _reasoning_tokens(added: Mapping[str, int]) -> set[int]:
+    """The added tokens of which marks of reasoning are made. A part alone, as Phi's end of turn is, does not count.
 
-    >>> logits = torch.tensor([[0.1, 0.6, 0.3]] * 3).log()
-    >>> draw(logits, [0.05, 0.68, 0.9], 1.0, 1.0).tolist(), draw(logits, [0.05, 0.68, 0.9], 1.0, 0.8).tolist()
-    ([[0], [1], [2]], [[1], [2], [2]])
+    >>> _reasoning_tokens({"[THINK]": 1, "[/THINK]": 2, "<|end|>": 3})
+    {1, 2}
     """
-    logits = logits.cpu() if logits.device.type == "mps" else logits  # It has no float64.
-    shares = (logits.double() / temperature).softmax(1)
-    if top_p < 1:
-        ranked, order = shares.sort(dim=1, descending=True, stable=True)
-        outside = ranked.cumsum(1) - ranked >= top_p
-        outside[:, 0] = False
-        shares = shares.scatter(1, order, ranked.masked_fill(outside, 0))
-    totals = shares.cumsum(1)
-    points = torch.tensor(uniform, dtype=totals.dtype, device=totals.device)[:, None] * totals[:, -1:]
-    return torch.searchsorted(totals, points, right=True).clamp(max=totals.shape[1] - 1)
+    tokens: set[int] = set()
+    for marker in MARKERS:
+        parts = [name for name in added if name in marker]
+        words = functools.reduce(lambda text, name: text.replace(name, ""), parts, marker)
+        if not words or words.isalpha():
+            tokens.update(added[name] for name in parts)
+    return tokens

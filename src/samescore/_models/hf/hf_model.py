@@ -1,18 +1,13 @@
-"""A Hugging Face model's weights on their devices, and its tokenizer."""
+"""A loaded Hugging Face model with its tokenizer, and what follows from its config."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-import transformers
-
-from samescore._errors import DeviceError, InputError, install
-from samescore._models.hf.heads import CAUSAL, IMAGE, SEQ2SEQ, Head
-from samescore._models.hf.hub import opening
+from samescore._models.hf import attention
+from samescore._models.hf.chat import Chat
+from samescore._models.hf.heads import CAUSAL, SEQ2SEQ, Head
 from samescore._models.spec import ModelSpec
-
-_NO_LIMIT = 10**9  # A tokenizer that knows no limit gives a huge one.
-_SHARE_FOR_WEIGHTS = 0.9  # Of each GPU's free memory.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,81 +30,32 @@ class HFModel:
     def is_seq2seq(self) -> bool:
         return self.head is SEQ2SEQ
 
+    @property
+    def chat(self) -> Chat:
+        return Chat(self.spec, self.tokenizer)
 
-def load(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
-    with opening(spec.path, device):
-        return _load(spec, folder, head, device)
+    @functools.cached_property
+    def is_fast(self) -> bool:
+        """Whether it can take the fast path."""
+        return self.head is CAUSAL and attention.is_supported(self.module)
 
+    def rescales(self, length: int) -> bool:
+        """Whether LongRoPE would change the positions of every token in a pass that has a sequence this long."""
+        return any(length > each for each in self._longrope_lengths)
 
-def _load(spec: ModelSpec, folder: str, head: Head, device: str) -> HFModel:
-    sources = {"trust_remote_code": spec.trust_remote_code, "local_files_only": True}
-    spread = _spread(spec, device) if spec.gpus > 1 and device.startswith("cuda") else {}
-    module, report = getattr(transformers, head.auto_class).from_pretrained(
-        folder, dtype=spec.dtype, output_loading_info=True, **sources, **spread
-    )
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(
-            f"{spec.path} has no weights for {', '.join(missing[:4])}, so its scores would be random. "
-            "Give a model that was trained with its head."
-        )
-    if head is CAUSAL and _reads_ahead(module.config):
-        raise InputError(f"{spec.path} is no causal model: it sees the tokens that it should predict.")
-    devices = devices_of(spec, module) if spread else [device]
-    module = (module if spread else module.to(device)).eval()
-    if head is IMAGE:
-        # Always Pillow: torchvision resizes a little differently, and is the default wherever it is installed.
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **sources)
-        return HFModel(spec, head, module, processor, None, devices)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **sources)
-    # Where the files are missing, transformers makes up a tokenizer to which every word is unknown.
-    if len(tokenizer) <= len(tokenizer.all_special_ids) + 2:
-        raise InputError(f"{spec.path} has no tokenizer files. Save the tokenizer beside the model.")
-    return HFModel(spec, head, module, tokenizer, _limit(spec, head, tokenizer, module), devices)
+    @functools.cached_property
+    def _longrope_lengths(self) -> list[int]:
+        rope = getattr(self.module.config.get_text_config(), "rope_parameters", None) or {}
+        kinds = [each for each in (rope, *rope.values()) if isinstance(each, dict)]
+        return [
+            each["original_max_position_embeddings"] for each in kinds if each.get("rope_type") == "longrope"
+        ]
 
 
 def positions(module: Any) -> int:
     """How many tokens the module has positions for, or 0. RoBERTa and its kin count from after the padding id."""
     table = getattr(getattr(module.base_model, "embeddings", None), "position_embeddings", None)
     unused = getattr(table, "padding_idx", None)
-    count = getattr(module.config.get_text_config(), "max_position_embeddings", None) or 0
+    config = module.config.get_text_config()
+    count = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None) or 0
     return max(0, count - (0 if unused is None else unused + 1))
-
-
-def devices_of(spec: ModelSpec, module: Any) -> list[str]:
-    """The GPUs over which the module was spread, first that of its inputs."""
-    homes = list(dict.fromkeys(str(parameter.device) for parameter in module.parameters()))
-    if not all(home.startswith("cuda") for home in homes):
-        raise DeviceError(
-            f"{spec.path} does not fit on {spec.gpus} GPUs in {spec.dtype}. Give it more gpus, or dtype: bfloat16."
-        )
-    return homes
-
-
-def _reads_ahead(config: Any) -> bool:
-    """transformers gives BERT and its kin a causal head, but masks their attention only if the config says so."""
-    has_two_ways = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING or config.model_type == "xlnet"
-    return has_two_ways and not (getattr(config, "is_decoder", False) or getattr(config, "causal", False))
-
-
-def _spread(spec: ModelSpec, device: str) -> dict[str, Any]:
-    if not transformers.utils.is_accelerate_available():
-        raise InputError(f"Spreading {spec.path} over several GPUs needs accelerate. {install('accelerate')}")
-    first, count = torch.device(device).index or 0, torch.cuda.device_count()
-    if count < spec.gpus:
-        raise DeviceError(f"{spec.path} asks for {spec.gpus} GPUs, but this process sees {count}.")
-    chosen = [(first + step) % count for step in range(spec.gpus)]
-    room = {index: int(torch.cuda.mem_get_info(index)[0] * _SHARE_FOR_WEIGHTS) for index in chosen}
-    return {"device_map": "balanced", "max_memory": room}
-
-
-def _limit(spec: ModelSpec, head: Head, tokenizer: Any, module: Any) -> int | None:
-    most = positions(module)
-    if spec.max_length:
-        if 0 < most < spec.max_length:
-            raise InputError(
-                f"max_length is {spec.max_length:,}, but {spec.path} has only {most:,} positions."
-            )
-        return spec.max_length
-    if head is CAUSAL and most:
-        return most  # Such models' tokenizers often state a length from an earlier stage of training.
-    return min((each for each in (tokenizer.model_max_length, most) if 0 < each < _NO_LIMIT), default=None)

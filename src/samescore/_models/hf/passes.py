@@ -1,6 +1,26 @@
-"""Sequences of like length, grouped into forward passes."""
+"""How large a forward pass is, and how padded sequences are grouped into passes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Sizes(NamedTuple):
+    #: Tokens in one forward pass.
+    tokens: int
+    #: Queries in one call of the fast path's attention.
+    block: int
+    #: Logits that exist at once.
+    logits: int
+    #: Padding that costs about as much as one more pass, which a CPU starts far more cheaply than a GPU.
+    padding: int
+
+
+CPU_SIZES = Sizes(tokens=1024, block=64, logits=2**24, padding=64)
+GPU_SIZES = Sizes(tokens=16384, block=1024, logits=2**28, padding=4096)
+
+
+def sizes_for(device: str) -> Sizes:
+    return CPU_SIZES if device == "cpu" else GPU_SIZES
 
 
 def by_length(lengths: Sequence[int], size: int, spare: int, tokens: int | None = None) -> list[list[int]]:
@@ -25,5 +45,4 @@ def by_length(lengths: Sequence[int], size: int, spare: int, tokens: int | None 
 
 
 def spare_tokens(device: str) -> int:
-    """Padding that costs about as much as one more forward pass, which a CPU starts far more cheaply than a GPU."""
-    return 64 if device == "cpu" else 4096
+    return sizes_for(device).padding

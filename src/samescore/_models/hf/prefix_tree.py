@@ -1,71 +1,64 @@
-"""Token sequences that start alike, merged so that what they share is computed once."""
+"""Token sequences merged into a prefix tree, so that a prefix which they share is computed once."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-#: Attention is computed between all nodes, so a tree has no more than twice its depth and this many.
-_SPARE_NODES = 256
+Nodes = NDArray[np.int64]
 
 
-@dataclass
-class Tree:
-    """Each node is a token that follows its parent, and comes after it in the lists.
+class PrefixTree:
+    """Each node is a token. Nodes are numbered depth first, so a node's descendants directly follow it.
 
-    >>> tree = Tree()
-    >>> tree.add(0, [7, 8, 9]), tree.add(1, [7, 5])
-    (None, None)
-    >>> tree.tokens, tree.depths, tree.paths, tree.visibility(4)[3].tolist()
-    ([7, 8, 9, 5], [0, 1, 2, 1], {0: [0, 1, 2], 1: [0, 3]}, [True, False, False, True])
+    >>> tree = PrefixTree([[7, 8, 9], [7, 5], [7, 8]])
+    >>> tree.tokens.tolist(), tree.positions.tolist(), [path.tolist() for path in tree.paths]
+    ([7, 5, 8, 9], [0, 1, 1, 2], [[0, 2, 3], [0, 1], [0, 2]])
+    >>> tree.ancestors(3).tolist(), tree.visible(np.array([1, 3]), np.arange(4)).astype(int).tolist()
+    ([0, 2], [[1, 1, 0, 0], [1, 0, 1, 1]])
     """
 
-    tokens: list[int] = field(default_factory=list)
-    depths: list[int] = field(default_factory=list)
-    #: The nodes of each sequence, by its number.
-    paths: dict[int, list[int]] = field(default_factory=dict)
-    _children: dict[tuple[int, int], int] = field(default_factory=dict)
+    def __init__(self, sequences: Sequence[list[int]]) -> None:
+        tokens: list[int] = []
+        previous: list[int] = []
+        path = np.zeros(0, np.int64)
+        #: The nodes of each sequence.
+        self.paths = [path] * len(sequences)
+        order = sorted(range(len(sequences)), key=sequences.__getitem__)
+        #: For each node, a sequence that has it.
+        self._owners: list[int] = []
+        for number in order:
+            sequence, start = sequences[number], len(tokens)
+            shared = common_length(previous, sequence)
+            tokens += sequence[shared:]
+            self._owners += [number] * (len(tokens) - start)
+            path = self.paths[number] = np.concatenate([path[:shared], np.arange(start, len(tokens))])
+            previous = sequence
 
-    @property
-    def is_chain(self) -> bool:
-        return self.depths[-1] == len(self.depths) - 1
+        self.tokens = np.array(tokens, np.int64)
+        #: Each node's position in its sequences.
+        self.positions = np.zeros_like(self.tokens)
+        self._last_descendant = np.zeros_like(self.tokens)
+        for path in (self.paths[number] for number in order):
+            self.positions[path] = np.arange(len(path))
+            self._last_descendant[path] = path[-1]
 
-    def add(self, number: int, tokens: Sequence[int]) -> None:
-        path = self.paths[number] = self.shared(tokens)
-        for token in tokens[len(path) :]:
-            self._children[path[-1] if path else -1, token] = len(self.tokens)
-            self.depths.append(len(path))
-            path.append(len(self.tokens))
-            self.tokens.append(token)
+    def __len__(self) -> int:
+        return len(self.tokens)
 
-    def shared(self, tokens: Sequence[int]) -> list[int]:
-        """The nodes of the longest start that is there already."""
-        path, node = [], -1
-        for token in tokens:
-            if (node := self._children.get((node, token), -1)) < 0:
-                break
-            path.append(node)
-        return path
+    def ancestors(self, node: int) -> Nodes:
+        """These are also the only earlier nodes that any later node attends to."""
+        return (
+            self.paths[self._owners[node]][: self.positions[node]] if node < len(self) else self.paths[0][:0]
+        )
 
-    def visibility(self, width: int) -> NDArray[np.bool_]:
-        """(width, width): each node sees its ancestors and itself, and padding only itself."""
-        sees = np.eye(width, dtype=np.bool_)
-        for path in self.paths.values():
-            sees[np.ix_(path, path)] = True
-        return np.tril(sees)
+    def visible(self, queries: Nodes, keys: Nodes, window: int | None = None) -> NDArray[np.bool_]:
+        """The attention mask, (Q, K): a node sees itself and its ancestors, within the sliding window if any."""
+        sees = (keys <= queries[:, None]) & (queries[:, None] <= self._last_descendant[keys])
+        return sees & (self.positions[queries, None] - self.positions[keys] < window) if window else sees
 
 
-def grow(sequences: Iterable[tuple[int, Sequence[int]]], *, branching: bool) -> list[Tree]:
-    """Without `branching`, a sequence only joins one of which it is the start, as options of one token do."""
-    trees: list[Tree] = []
-    for number, tokens in sorted(sequences, key=lambda each: -len(each[1])):
-        for tree in trees:
-            shared = len(tree.shared(tokens))
-            size = len(tree.tokens) + len(tokens) - shared
-            if shared == len(tokens) or (branching and shared and size <= 2 * len(tokens) + _SPARE_NODES):
-                break
-        else:
-            trees.append(tree := Tree())
-        tree.add(number, tokens)
-    return trees
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """The length of the longest common prefix."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))

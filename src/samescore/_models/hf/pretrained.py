@@ -1,6 +1,8 @@
 """A loaded Hugging Face model answers a batch of requests."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,25 +25,39 @@ _HANDLERS: dict[Request, Callable[[HFModel, ModelInput], ModelOutput]] = {
 
 
 class Pretrained:
-    def __init__(self, hf_model: HFModel) -> None:
-        self._hf_model = hf_model
+    def __init__(
+        self, hf_model: HFModel, mode: Callable[[], AbstractContextManager[Any]] = torch.inference_mode
+    ) -> None:
+        """Each batch runs within `mode`."""
+        self._hf_model, self._mode = hf_model, mode
         self.device = ",".join(hf_model.devices)
 
     def __call__(self, model_input: ModelInput) -> ModelOutput:
         spec, request = self._hf_model.spec, model_input.request
         self._hf_model.head.check(spec.path, request, images=model_input.images is not None)
         refuse_surrogates(model_input)
+        dtype = str(self._hf_model.module.dtype).removeprefix("torch.")
         try:
-            with torch.inference_mode():
-                output = _HANDLERS[request](self._hf_model, model_input)
+            output = self._answer(model_input)
+            if output is not None:
+                return output
+            # A NaN spreads to the samples that share a pass, so each is tried alone.
+            rows = (row for row in range(model_input.size) if self._answer(model_input.take([row])) is None)
+            raise RowError(
+                "input", next(rows, 0), f"gives NaN: {spec.path} overflows in {dtype}, or is damaged."
+            )
         except torch.cuda.OutOfMemoryError as error:
             raise DeviceError(
-                f"{spec.path} ran out of memory on {self.device}, with {model_input.size:,} samples in {spec.dtype}. "
+                f"{spec.path} ran out of memory on {self.device}, with {model_input.size:,} samples in {dtype}. "
                 "Lower the batch size or max_length, or use dtype: bfloat16."
             ) from error
-        for row, numbers in enumerate(output.prediction if request != Request.GENERATION else ()):
-            if np.isnan(numbers).any():
-                raise RowError(
-                    "input", row, f"gives NaN: {spec.path} overflows in {spec.dtype}, or is damaged."
-                )
-        return output
+
+    def _answer(self, model_input: ModelInput) -> ModelOutput | None:
+        """None if the model gave a NaN."""
+        try:
+            with self._mode():
+                output = _HANDLERS[model_input.request](self._hf_model, model_input)
+        except FloatingPointError:
+            return None
+        numbers = () if model_input.request == Request.GENERATION else output.prediction
+        return None if any(np.isnan(each).any() for each in numbers) else output
