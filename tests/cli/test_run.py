@@ -205,7 +205,7 @@ def test_a_regression_head_on_pairs(samescore):
 
 def test_a_model_without_a_head_or_without_files_is_refused(samescore):
     tiny("model", ["BAD", "GOOD"], head=False)
-    assert samescore(*table([0] * 5)).is_refused_with("no weights for a head", "random")
+    assert samescore(*table([0] * 5)).is_refused_with("no weights for a head")
     tiny("model", ["BAD", "GOOD"])
     Path("model/model.safetensors").write_bytes(b"damaged")
     assert samescore(*table([0] * 5)).is_refused_with("Cannot load the model")

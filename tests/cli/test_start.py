@@ -52,7 +52,14 @@ def test_scoring_a_small_table_imports_only_what_it_uses(imports):
     found = imports(*TABLE, "--metrics", "accuracy,f1", "--json")
     assert "samescore.metrics._classification.f1" in found
     assert not found & {"jinja2", "openpyxl", "pyarrow", "regex", "rich", "torch", "transformers"}
-    others = "_cli.run", "_cli.doctor", "_suite", "scorers", "metrics._text.bleu", "metrics._detection._coco"
+    others = (
+        "_cli.run",
+        "_cli.doctor",
+        "_suite.config",
+        "scorers",
+        "metrics._text.bleu",
+        "metrics._detection._coco",
+    )
     assert not found & {f"samescore.{name}" for name in others}
 
 

@@ -1,39 +1,28 @@
-"""`samescore score`: outputs that are in files already."""
+"""`samescore score`: a suite whose predictions are in files already."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from typer import Argument, Option
 
 from samescore._cli import flags
-from samescore._cli.coco import CocoOutputs, for_files, wants_coco
-from samescore._cli.outputs import Outputs, Piece, Request, System
-from samescore._cli.ranks import Ranks, together
-from samescore._comm import World, check_peers
-from samescore._comm import resolve as resolve_comm
-from samescore._engine.metric import Metric
+from samescore._cli.running import launched, present
+from samescore._data.outputs import OutputFiles, read_outputs
 from samescore._engine.metric_set import MetricSet
-from samescore._engine.scorer import Scorer
-from samescore._errors import CoverageError, InputError, RowError
+from samescore._errors import InputError
 from samescore._files import Options
 from samescore._files.columns.naming import Column
-from samescore._loop.evaluator import Evaluator
-from samescore._loop.progress import progress_of
-from samescore._report.entry import Entry
-from samescore._report.predictions import Predictions
-from samescore._report.provenance import timed
-from samescore._report.uncertainty import MOST_SAMPLES, Uncertainty
-from samescore._report.winner_tests import add_winner_tests
-from samescore._specs import resolve
-
-_MOST_HELD_BYTES = 128 << 20
+from samescore._report.uncertainty import Uncertainty
+from samescore._specs import resolve, split
+from samescore._suite.launch import run_stages
+from samescore._suite.plan import resolve_watched
+from samescore._suite.stages import RunOptions
+from samescore._suite.work import Pair, Work
 
 
+@flags.with_table_options
 def score(
     outputs: Annotated[
         list[str],
@@ -74,197 +63,63 @@ def score(
     baseline: Annotated[
         str | None, Option(metavar="FILE", help="Test every system against this one.")
     ] = None,
-    workers: flags.Workers = 1,
+    workers: flags.Workers = None,
+    executor: flags.Executor = None,
     threads: flags.Threads = 1,
     device: flags.Device = "auto",
-    batch_size: flags.BatchSize = 64,
+    batch_size: Annotated[int, Option(min=1, help="Samples in each batch that a scorer sees.")] = 64,
     intervals: flags.Intervals = None,
     cluster: flags.Cluster = None,
     resamples: flags.Resamples = 1000,
     seed: flags.Seed = 0,
     as_json: flags.Json = False,
     out: flags.Out = None,
-    delimiter: flags.Delimiter = None,
-    encoding: flags.Encoding = None,
-    header: flags.Header = None,
-    quotes: flags.Quotes = None,
-    decimal: flags.Decimal = None,
-    sheet: flags.Sheet = None,
-    ragged: flags.Ragged = False,
+    fresh: flags.Fresh = False,
+    *,
+    options: Options,
 ) -> None:
     """Score predictions or translations that are in files."""
-    options = Options(
-        delimiter=delimiter,
-        encoding=encoding,
-        header=header,
-        quotes=quotes,
-        decimal=decimal,
-        sheet=sheet,
-        ragged=ragged,
+
+    def prepare() -> Work:
+        paths, baseline_path = _with_baseline(outputs, baseline)
+        if [*paths, *(references or []), source].count("-") > 1:
+            raise InputError("Standard input can be read only once, but - is given twice.")
+        files = OutputFiles(
+            outputs=paths,
+            references=references or [],
+            source=source,
+            prediction=[Column(name) for name in prediction or []],
+            target=[Column(name) for name in target or []],
+            id=id_column,
+            weight=Column.parse(weight) if weight else None,
+            by=by or [],
+            cluster=cluster,
+            inputs=dict(map(_named_input, inputs or [])),
+            options=options,
+            paired=baseline is not None,
+        )
+        specs = [spec for text in metrics for spec in split(text)]
+        labelled = [each for spec in specs for each in resolve_watched(spec)] or resolve([])
+        MetricSet(labelled)
+        names = dict(zip(paths, _short_names(paths), strict=True))
+        datasets = zip(names.values(), read_outputs(files, labelled, specs), strict=True)
+        return Work(
+            [Pair(name, each, batch_size) for name, each in datasets], baseline=names.get(baseline_path or "")
+        )
+
+    run_options = RunOptions(
+        executor=executor,
+        workers=workers,
+        device=device,
+        threads=threads,
+        out=out,
+        stage="score",
+        fresh=fresh,
+        uncertainty=Uncertainty(intervals, resamples, seed),
     )
-    ranks = Ranks(workers, threads, device)
-    paths, baseline = _with_baseline(outputs, baseline)
-    with ranks.shared_pipes([*paths, *(references or []), *filter(None, [source])]) as (renamed, arguments):
-
-        def prepare() -> _Job:
-            labelled = [(label, for_files(metric)) for label, metric in resolve(metrics)]
-            MetricSet(labelled)
-            request = Request(
-                outputs=[renamed[path] for path in paths],
-                references=[renamed[path] for path in references or []],
-                source=source and renamed[source],
-                prediction=[Column(name) for name in prediction or []],
-                target=[Column(name) for name in target or []],
-                id=id_column,
-                weight=Column.parse(weight) if weight else None,
-                slices={text: Column.parse(text) for text in [*(by or []), *filter(None, [cluster])]},
-                inputs=dict(map(_named_input, inputs or [])),
-                options=options,
-                batch_size=batch_size,
-            )
-            chosen = [metric for _, metric in labelled]
-            coco = wants_coco(chosen)
-            files = CocoOutputs(request, chosen) if coco else Outputs(request, chosen)
-            # Each resample ranks all detections again, which takes seconds even for a hundred images.
-            wanted = bool(cluster) if coco and intervals is None else intervals
-            uncertainty = Uncertainty(wanted, resamples, seed, cluster)
-            against = baseline and renamed[baseline]
-            return _Job(files, labelled, by or [], against, uncertainty, threads, saves=out is not None)
-
-        ranks.run(
-            prepare,
-            _Job.run,
-            as_json=as_json,
-            out=out,
-            needs_device=lambda job: bool(job.scorers),
-            arguments=arguments,
-        )
-
-
-@dataclass(frozen=True)
-class _Job:
-    files: Outputs | CocoOutputs
-    metrics: list[tuple[str | None, Metric]]
-    by: Sequence[str]
-    baseline: str | None
-    uncertainty: Uncertainty
-    threads: int
-    saves: bool
-    #: For each file that holds its own targets, a hash of which id has which.
-    _targets: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def scorers(self) -> list[Scorer]:
-        return [metric for _, metric in self.metrics if isinstance(metric, Scorer)]
-
-    def run(self, world: World) -> list[Entry]:
-        paths = self.files.request.outputs
-        scored = [
-            self._score(path, name, world) for path, name in zip(paths, _short_names(paths), strict=True)
-        ]
-        entries = [entry for entry, _ in scored]
-        if world.rank == 0:
-            for entry, uncertainty in scored:
-                with timed(entry.seconds, "intervals"):
-                    uncertainty.add_intervals(entry)
-            if self.baseline is not None:
-                self._require_same_targets(self.baseline)
-                scored[0][1].add_comparisons(entries, entries[list(paths).index(self.baseline)])
-            elif self.saves:
-                add_winner_tests(entries, scored[0][1])
-        return entries
-
-    def _score(self, path: str, name: str, world: World) -> tuple[Entry, Uncertainty]:
-        seconds: dict[str, float] = {}
-        with timed(seconds, "score"):
-            system, evaluator, predictions = together(lambda: self._added(path, name, world))
-            result = evaluator.compute()
-        device = max((scorer.device for scorer in self.scorers), default="cpu")
-        shown = [system.titles[text] for text in self.by]
-        entry = Entry(
-            name,
-            system.dataset,
-            str(system.version),
-            "score",
-            result,
-            {"score": device},
-            self.threads,
-            system.notes(),
-            shown,
-            seconds=seconds,
-            predictions=predictions,
-        )
-        if device == "cpu" and world.device != "cpu":
-            entry.notes.append(
-                f"These metrics have no model, so they ran on the CPU and not on {world.device}."
-            )
-        how = self.uncertainty
-        return entry, Uncertainty(
-            how.wanted, how.resamples, how.seed, how.cluster and system.titles[how.cluster]
-        )
-
-    def _added(self, path: str, name: str, world: World) -> tuple[System, Evaluator, Predictions | None]:
-        """Every rank reads all pieces, and scores each `size`-th."""
-        system = self.files.system(path)
-        keep, pieces = self._keeps(system.pieces)
-        saved: list[Piece] = []
-        evaluator, comm = (
-            Evaluator([metric if label is None else {label: metric} for label, metric in self.metrics]),
-            resolve_comm(None),
-        )
-        total = system.total and len(range(world.rank, system.total, world.size))
-        with progress_of(name, total, shown=bool(self.scorers) and world.rank == 0) as advance:
-            for number, piece in enumerate(pieces):
-                check_peers(comm)
-                if self.saves and world.rank == 0:
-                    saved.append(piece)
-                if self.baseline is not None and not self.files.request.references and world.rank == 0:
-                    self._targets[path] += _hash_of_targets(piece)
-                if number % world.size == world.rank:
-                    try:
-                        evaluator.add(**piece.arguments, ids=piece.ids if keep else None)
-                    except RowError as error:
-                        raise piece.restate(error) from None
-                    advance()
-        return system, evaluator, _predictions(saved) if saved else None
-
-    def _require_same_targets(self, baseline: str) -> None:
-        for path, found in self._targets.items():
-            if found != self._targets[baseline]:
-                raise CoverageError(
-                    f"{path} and {baseline} cover different samples, or give them other targets, so they cannot be "
-                    "paired. If their rows are only in another order, pass --id."
-                )
-
-    def _keeps(self, pieces: Iterator[Piece]) -> tuple[bool, Iterator[Piece]]:
-        """Whether to keep the samples, and all the pieces. Only reading ahead tells whether a table is small."""
-        if self.saves or self.baseline is not None:
-            return True, pieces
-        if self.uncertainty.wanted is not None:
-            return self.uncertainty.wanted, pieces
-        held: list[Piece] = []
-        count = size = 0
-        for piece in pieces:
-            held.append(piece)
-            count += len(piece.ids)
-            size += getattr(piece.arguments["prediction"], "nbytes", 0)
-            if count > MOST_SAMPLES or size > _MOST_HELD_BYTES:
-                return False, chain(held, pieces)
-        return True, iter(held)
-
-
-def _hash_of_targets(piece: Piece) -> int:
-    """A sum, so that neither the order of the rows nor that of the pieces matters."""
-    target = piece.arguments["target"]
-    pairs = () if target is None else zip(np.asarray(piece.ids).tolist(), target, strict=True)
-    return sum(hash(f"{identity} {np.asarray(value).tolist()}") for identity, value in pairs)
-
-
-def _predictions(pieces: Sequence[Piece]) -> Predictions:
-    batches = [piece.arguments | {"ids": np.asarray(piece.ids)} for piece in pieces]
-    return Predictions.of_batches(
-        batches, None if pieces[0].rows is None else [piece.rows for piece in pieces]
-    )
+    if outcome := launched(prepare, run_options, run_stages):
+        saved = f"Saved. For a page, run: samescore report {shlex.quote(str(out))}" if out else None
+        present(outcome, as_json=as_json, as_suite=False, saved=saved)
 
 
 def _with_baseline(outputs: Sequence[str], baseline: str | None) -> tuple[list[str], str | None]:

@@ -1,17 +1,18 @@
-"""The work of a run, as plain decisions: which batches there are, under which keys, and which are done."""
+"""The work of a run as plain data: which batches there are, under which keys, and which are done."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from samescore._errors import InputError, RowError
-from samescore._loop.plan import Plan
 from samescore._loop.progress import Count
 from samescore._store.batch_cache import BatchCache, SavedBatch
 from samescore._store.fingerprint import fingerprint
-from samescore._suite.code_dependencies.origin import Origin
 
 Stage = Literal["predict", "score"]
+
+#: The parts of a saved batch that stay on disk until they are scored.
+_OUTPUTS = ("prediction", "details", "samples", "texts")
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Failure:
     message: str
     #: Whether the data or the settings are at fault, and not the work.
     is_bad_input: bool = False
-    #: The frames of the user's code that raised it.
+    #: The traceback's frames in the user's code.
     frames: str = ""
 
 
@@ -31,15 +32,17 @@ class Job:
     model: str
     dataset: str
     #: Each batch's rows. They depend on the data and the batch size alone, never on the workers.
-    batches: list[list[int]]
+    batches: Sequence[list[int]]
     #: All that a worker is told of some rows.
     content: Callable[[Sequence[int]], dict[str, Any]]
     #: Turns an error about a row into one about its file and line.
     restate: Callable[[RowError], InputError]
     #: The result key or name of the scorer.
     scorer: str | None = None
+    #: Whether a prediction may be None or NaN, which only a user's metric can score.
+    allows_missing: bool = False
     keys: list[str] = field(default_factory=list)
-    #: By the number of the batch.
+    #: By the number of the batch, without their outputs.
     done: dict[int, SavedBatch] = field(default_factory=dict)
     failure: Failure | None = None
 
@@ -60,22 +63,22 @@ class Job:
         return Count(len(self.done), len(self.batches), "batches")
 
     def facts(self) -> list[str]:
-        devices = ",".join(sorted({record.data["made"]["device"] for record in self.done.values()}))
+        devices = ",".join(sorted(set(made([self], "device"))))
         return [*([f"on {devices}"] if devices else []), *(["failed"] if self.failure else [])]
 
-    def finish(self, number: int, record: SavedBatch) -> None:
-        self.done[number] = record
-
-    def look_up(self, maker: str, origin: Origin | None, records: BatchCache | None) -> None:
-        """Key each batch by its content and the fingerprint of the model or scorer, and find those that are saved."""
+    def key_by(self, maker: str) -> None:
+        """Key each batch by its content and by the fingerprint of the model or scorer."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
-        found = enumerate(map(records.get, self.keys) if records else ())
-        self.done = {
-            number: record for number, record in found if record and (not origin or origin.accepts(record))
-        }
 
-    def records(self) -> list[dict[str, Any]]:
-        return [self.done[number].data for number in range(len(self.batches))]
+    def finish(self, number: int, record: SavedBatch) -> None:
+        small = {name: part for name, part in record.data.items() if name not in _OUTPUTS}
+        self.done[number] = replace(record, data=small)
+
+    def read(self, number: int, records: BatchCache) -> dict[str, Any]:
+        """A finished batch with its outputs."""
+        if (record := records.get(self.keys[number])) is None:
+            raise InputError(f"A batch of `{self.title}` is gone from {records.folder}. Run this again.")
+        return record.data
 
 
 @dataclass(eq=False)
@@ -84,8 +87,7 @@ class Workload:
 
     #: Such as "the model smol".
     title: str
-    #: What a worker opens: {"model": the fields of a spec} or {"scorer": a spec, "pinned": its fingerprint}.
-    #: A user's own code also has the fields of its "origin".
+    #: What `open_subject` loads. A user's own code also has the fields of its "origin".
     subject: dict[str, Any]
     #: For each worker.
     gpus: int
@@ -107,7 +109,8 @@ class Workload:
     def work_item(self, place: int, number: int) -> dict[str, Any]:
         """A batch as a worker gets it."""
         job = self.jobs[place]
-        return {"job": place, "batch": number, "key": job.keys[number], **job.content(job.batches[number])}
+        item = {"job": place, "batch": number, "key": job.keys[number], "allows_missing": job.allows_missing}
+        return item | job.content(job.batches[number])
 
     def newly_failed(self) -> set[int]:
         """The jobs, by number, that have failed since the last call."""
@@ -121,8 +124,9 @@ class Workload:
                 job.failure = failure
 
 
-def batches_of(size: int, batch_size: int, lengths: Sequence[int] | None) -> list[list[int]]:
-    return list(Plan.of(size, batch_size=batch_size, lengths=lengths))
+def made(jobs: Sequence[Job], fact: str) -> list[Any]:
+    """One fact of how each finished batch was made, such as its "device"."""
+    return [record.data["made"][fact] for job in jobs for record in job.done.values()]
 
 
 def listing(rows: Sequence[int]) -> str:

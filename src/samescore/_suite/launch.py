@@ -1,168 +1,158 @@
 """Where a run's work is done: on an executor's workers, in this process, or on the ranks of a launcher."""
 
 import contextlib
-import functools
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from samescore._cluster import detect, log
 from samescore._cluster.devices import checked_request
-from samescore._comm import choose_device, init, resolve
+from samescore._comm import Communicator, choose_device, init, resolve
 from samescore._errors import InputError, RankError
-from samescore._report.folder import RESULTS, check_folder
-from samescore._report.uncertainty import Uncertainty
-from samescore._suite.executors.executor import Executor
-from samescore._suite.folder import work_folder
-from samescore._suite.jobs import Failure
-from samescore._suite.plan import Work
-from samescore._suite.preview import preview
-from samescore._suite.scoring import made
-from samescore._suite.stages import Runner, StageName, Stages
-from samescore._suite.workers.coordinator import Coordinator
-from samescore._suite.workers.ranks import Ranks
+from samescore._report.folder import check_folder
+from samescore._report.reading import RESULTS
+from samescore._suite.folder import WorkFolder, work_folder
+from samescore._suite.jobs import made
+from samescore._suite.plan import Planner
+from samescore._suite.stages import Outcome, Runner, RunOptions, Stages
+from samescore._suite.work import Work
 
-ExecutorName = Literal["local", "inline", "slurm"]
+if TYPE_CHECKING:
+    from samescore._suite.executors.executor import Executor
+    from samescore._suite.workers.ranks import Ranks
 
-
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    executor: ExecutorName | None
-    workers: int | None
-    device: str
-    threads: int
-    out: Path | None
-    stage: StageName | None
-    is_dry: bool
-    uncertainty: Uncertainty
+Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class Outcome:
-    #: That of results.json; of a dry run, one with `jobs`.
-    document: dict[str, Any]
-    failures: list[Failure]
+class Workers:
+    """An executor's workers, or else the `ranks` that exist already. Nothing is started until there is a job."""
+
+    def __init__(self, work: Work, options: RunOptions, ranks: "Ranks | None", launcher: str) -> None:
+        self.work, self.options, self.launcher = work, options, launcher
+        self.is_parallel = (ranks.workers if ranks else options.workers or 1) > 1
+        #: Ends the executor's workers.
+        self.cleanup = contextlib.ExitStack()
+        self._runner: Runner | None = ranks
+        self._is_here = ranks is not None
+        self._is_checked = False
+
+    def check_devices(self) -> None:
+        device, needs = self.options.device, self.work.needs(self.options.stage)
+        if self._is_checked or (not needs and device in ("auto", "cpu") and self.options.executor != "slurm"):
+            return None
+        self._is_checked = True
+        if not self._is_here:
+            return self._executor(self.options.out or Path()).check(needs)
+        # Processes that exist already cannot be given GPUs: each has those that it sees.
+        if device.startswith(("cuda", "mps")):
+            choose_device(device)
+        for who, gpus in needs.items():
+            if gpus > 1 and self.is_parallel and device != "cpu":
+                raise InputError(
+                    f"Cannot give {who} {gpus} GPUs: under a launcher each rank has one. Start the command by "
+                    "itself, with --executor local or slurm."
+                )
+        return None
+
+    def describe(self, gpus: int) -> str:
+        """Where a worker with so many GPUs would run."""
+        if self._is_here:
+            return choose_device(self.options.device) if gpus else "cpu"
+        return self._executor(self.options.out or Path()).describe(gpus)
+
+    def runner(self, folder: WorkFolder) -> Runner:
+        if self._runner is None:
+            from samescore._suite.workers.coordinator import Coordinator
+
+            executor = self.cleanup.enter_context(self._executor(folder.scratch / "slurm"))
+            self._runner = Coordinator(executor, self.options.device, self.options.threads)
+        return self._runner
+
+    def _executor(self, folder: Path) -> "Executor":
+        options = self.options
+        common: dict[str, Any] = {
+            "workers": options.workers,
+            "device": options.device,
+            "threads": options.threads,
+        }
+        if options.executor == "slurm":
+            from samescore._suite.executors.settings import SlurmSettings
+            from samescore._suite.executors.slurm import SlurmExecutor
+
+            return SlurmExecutor(self.work.slurm or SlurmSettings(), folder=folder, **common)
+        from samescore._suite.executors.local import LocalExecutor
+
+        return LocalExecutor(**common)
 
 
-def launch(prepare: Callable[[], Work], request: Request) -> Outcome | None:
-    """Every rank calls it. Rank 0 alone calls `prepare`, and gets an outcome."""
-    checked_request(request.device)
-    if request.stage and not request.out:
-        raise InputError(
-            f"--stage {request.stage} needs --out, the folder through which stages pass their work."
-        )
+def launch(
+    prepare: Callable[[], Work], options: RunOptions, lead: Callable[[Workers], Value]
+) -> Value | None:
+    """Every rank calls it. Rank 0 alone calls `prepare` and `lead`, such as `run_stages`; the others work for it."""
+    checked_request(options.device)
+
+    def led(ranks: "Ranks | None", launcher: str) -> Value:
+        if options.out is not None:
+            check_folder(options.out)
+        return lead(Workers(prepare(), options, ranks, launcher))
+
     place = detect()
     if place.size == 1:
-        if request.executor != "inline":
-            return _lead(prepare, request, None, request.executor or "local")
-        if (request.workers or 1) > 1:
+        if options.executor != "inline":
+            return led(None, options.executor or "local")
+        if (options.workers or 1) > 1:
             raise InputError("--executor inline runs in this one process. Leave out --workers.")
-        return _lead(prepare, request, Ranks(resolve("local"), request.device, request.threads), "inline")
+        return led(_ranks(resolve("local"), options), "inline")
 
-    world = init(device=request.device)
-    ranks = Ranks(resolve(None), request.device, request.threads)
+    world = init(device=options.device)
+    ranks = _ranks(resolve(None), options)
     if world.rank:
         # They end with status 0 whatever happens, or the launcher would kill rank 0 before it has said why.
         ranks.follow()
         return None
     try:
-        for flag, is_given in (
-            ("--workers", (request.workers or 1) > 1),
-            ("--executor", request.executor == "slurm"),
-        ):
-            if is_given:
-                raise InputError(
-                    f"{place.launcher} has started {place.size} ranks already. Leave out {flag}."
-                )
-        return _lead(prepare, request, ranks, world.launcher)
+        given = {"--workers": (options.workers or 1) > 1, "--executor": options.executor == "slurm"}
+        for flag in filter(given.get, given):
+            raise InputError(f"{place.launcher} has started {place.size} ranks already. Leave out {flag}.")
+        return led(ranks, world.launcher)
     finally:
         if isinstance(sys.exception(), Exception | None):
             with contextlib.suppress(RankError):
                 ranks.dismiss()
 
 
-def _lead(prepare: Callable[[], Work], request: Request, ranks: Ranks | None, launcher: str) -> Outcome:
-    if request.out is not None:
-        check_folder(request.out)
-    work = prepare()
-    devices = _Here(request.device) if ranks else _executor(work, request, request.out or Path())
-    check_devices = functools.cache(lambda: devices.check(work.needs(request.stage)))
+def run_stages(workers: Workers) -> Outcome:
+    options = workers.options
     # Asking torch for its GPUs takes seconds, which a finished suite need not spend.
-    if request.is_dry or not (request.out and (request.out / RESULTS).exists()):
-        check_devices()
-    work.find_models()
-    if request.is_dry:
-        return Outcome(
-            {"format": 1, "jobs": preview(work, request.out, devices.describe, request.uncertainty)}, []
-        )
-
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_ending_in_order())
-        folder = stack.enter_context(work_folder(request.out, is_shared=request.executor == "slurm"))
-        runner: Runner
-        if ranks:
-            runner = ranks
-        else:
-            executor = stack.enter_context(_executor(work, request, folder.scratch / "slurm"))
-            runner = Coordinator(executor, request.device, request.threads)
-        stages = Stages(
-            work, folder, runner, request.uncertainty, launcher, launcher != "inline", check_devices
-        )
-        document = stages.run(request.stage)
-        _point_out_other_devices(work, request.device)
-        failures = [failure for _, failure in stages.failed]
+    if not (options.out and (options.out / RESULTS).exists()):
+        workers.check_devices()
+    planner = Planner(workers.work, download=True)
+    is_shared = options.executor == "slurm"
+    with _ending_in_order(), work_folder(options.out, is_shared=is_shared) as folder, workers.cleanup:
+        outcome = Stages(planner, folder, workers, options).run()
+        _warn_of_other_devices(planner, options.device)
         # Bad input needs no log, but what was predicted before it showed is worth keeping.
-        folder.is_kept |= any(folder.has_batches or not each.is_bad_input for each in failures)
-        return Outcome(document, failures)
+        folder.is_kept |= any(folder.has_batches or not each.is_bad_input for each in outcome.failures)
+        return outcome
 
 
-def _executor(work: Work, request: Request, folder: Path) -> Executor:
-    options: dict[str, Any] = {
-        "workers": request.workers,
-        "device": request.device,
-        "threads": request.threads,
-    }
-    if request.executor == "slurm":
-        from samescore._suite.executors.slurm import SlurmExecutor
+def _ranks(comm: Communicator, options: RunOptions) -> "Ranks":
+    from samescore._suite.workers.ranks import Ranks
 
-        return SlurmExecutor(work.suite.slurm, folder=folder, **options)
-    from samescore._suite.executors.local import LocalExecutor
-
-    return LocalExecutor(**options)
+    return Ranks(comm, options.device, options.threads)
 
 
-@dataclass(frozen=True)
-class _Here:
-    """Processes that exist already cannot be given GPUs: each has those that it sees."""
-
-    request: str
-
-    def check(self, needs: Mapping[str, int]) -> None:
-        if self.request.startswith(("cuda", "mps")):
-            choose_device(self.request)
-        for who, gpus in needs.items():
-            if gpus > 1 and detect().size > 1 and self.request != "cpu":
-                raise InputError(
-                    f"Cannot give {who} {gpus} GPUs: under a launcher each rank has one. Start the command by "
-                    "itself, with --executor local or slurm."
-                )
-
-    def describe(self, gpus: int) -> str:
-        return choose_device(self.request) if gpus else "cpu"
-
-
-def _point_out_other_devices(work: Work, request: str) -> None:
+def _warn_of_other_devices(planner: Planner, request: str) -> None:
     """Saved batches serve on any hardware, so they may be from another device than the one that is asked for now."""
     kind = request.partition(":")[0]
-    jobs = [job for workload in (*work.predicting, *work.scoring) if workload.gpus for job in workload.jobs]
+    jobs = [job for each in (*planner.predicting, *planner.scoring) if each.gpus for job in each.jobs]
     if kind != "auto" and (others := {each for each in made(jobs, "device") if not each.startswith(kind)}):
         log.warning(
-            f"Saved batches that were made on {', '.join(sorted(others))} were used. To make all on {kind}, give "
-            "a new --out."
+            f"Saved batches that were made on {', '.join(sorted(others))} were used. To make all on {kind}, pass "
+            "--fresh."
         )
 
 

@@ -1,227 +1,227 @@
-"""From a suite to its jobs. Everything that can be wrong with it is found here, before any work."""
+"""From pairs to jobs: cut the data into batches, key them, and find those that are saved."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+import uuid
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
+import samescore
 from samescore._arrays import adopt, take
-from samescore._engine.metric import identity_of, name_of
+from samescore._data.dataset import Metrics
+from samescore._engine.metric import Metric, declaration_of, identity_of, name_of
 from samescore._engine.scorer import Scorer
-from samescore._errors import InputError, RowError
-from samescore._models.model_info import ModelInfo, read_model_info
+from samescore._errors import InputError
+from samescore._loop.plan import Plan
 from samescore._models.python.plain import plain
 from samescore._models.requests import ModelInput
-from samescore._report.predictions import in_order
+from samescore._specs import resolve
 from samescore._store.batch_cache import BatchCache
 from samescore._store.fingerprint import fingerprint
 from samescore._suite.code_dependencies.origin import Origin, file_of, metric_fingerprint
-from samescore._suite.config.schema import Suite
-from samescore._suite.config.wording import LineOf, no_line
-from samescore._suite.data import Dataset, Graded, read_dataset
-from samescore._suite.jobs import Failure, Job, Workload, batches_of
+from samescore._suite.code_dependencies.reads import Reads
+from samescore._suite.jobs import Failure, Job, Workload
+from samescore._suite.work import Pair, Work, joined
 
-BATCH_SIZE = 32
-
-
-@dataclass(eq=False)
-class Pair:
-    """One model on one dataset."""
-
-    model: str
-    model_info: ModelInfo
-    dataset: Dataset
-    batch_size: int
-    predicting: Job
-    #: By the place of the scorer among the dataset's metrics.
-    scoring: dict[int, Job] = field(default_factory=dict)
-    #: Of the scoring that needs no worker.
-    tallying: Job = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.tallying = dataclasses.replace(self.predicting, stage="score", batches=[], keys=[], done={})
-
-    @property
-    def jobs(self) -> list[Job]:
-        return [self.predicting, *self.scoring.values(), self.tallying]
-
-    @cached_property
-    def prediction(self) -> Any:
-        """In the order of the dataset, once all batches are done."""
-        return in_order([each["prediction"] for each in self.predicting.records()], self.predicting.batches)
-
-    @cached_property
-    def graded(self) -> Graded:
-        return self.dataset.graded(self.prediction, model_name=self.model, labels=self.model_info.labels)
+#: Rows in a worker's batch for text metrics: enough for the kernels, and few enough to share among workers.
+_TEXT_BATCH = 1024
 
 
-class Work:
-    """A suite with its data read and its models found."""
-
-    def __init__(
-        self,
-        suite: Suite,
-        *,
-        limit: int | None,
-        batch_size: int | None,
-        download: bool,
-        flags: bool,
-        line_of: LineOf = no_line,
-    ) -> None:
-        self.suite = suite
-        self._download = download
-        specs = {name: entry.spec() for name, entry in suite.models.items()}
-        wanted = suite.pairs()
-        self.datasets = {
-            name: read_dataset(
-                name,
-                entry,
-                limit=limit,
-                own_models=any(specs[model].kind == "own" for model, each in wanted if each == name),
-                flags=flags,
-                line_of=line_of,
-            )
-            for name, entry in suite.datasets.items()
-        }
-        self._specs = {model: specs[model] for model, _ in wanted}
-        self._batch_size = batch_size
-        self.pairs: list[Pair] = []
+class Planner:
+    def __init__(self, work: Work, *, download: bool) -> None:
+        """Find the models and scorers, and refuse any that cannot do its task. It loads no weights."""
+        self.work = work
         self.predicting: list[Workload] = []
         self.scoring: list[Workload] = []
-        #: Of each metric, by its spec. None if its files are yet to be downloaded.
-        self.fingerprints: dict[str, str | None] = {}
+        self._download = download
         self._origin_of = cache(Origin.of)
         self._first_folders: dict[str, str] = {}
+        self._fingerprints: dict[str, str | None] = {}
+        self._find_models([pair for pair in work.pairs if pair.spec])
+        for pair in work.pairs:
+            for place in pair.scorers:
+                self.fingerprint_of(pair.dataset.specs[place], pair.metrics[place][1])
 
-    @property
-    def has_users_metrics(self) -> bool:
-        """Beside scorers. They may read anything, so their scores are never taken from an earlier run."""
-        return any(
-            file_of(spec) and not isinstance(metric, Scorer)
-            for dataset in self.datasets.values()
-            for spec, (_, metric) in zip(dataset.specs, dataset.metrics, strict=True)
-        )
+    def fingerprint_of(self, spec: str, metric: Metric) -> str | None:
+        """None if the metric's files are yet to be downloaded."""
+        if spec not in self._fingerprints:
+            self._fingerprints[spec] = metric_fingerprint(spec, metric, download=self._download)
+        return self._fingerprints[spec]
 
-    def needs(self, stage: str | None) -> dict[str, int]:
-        """The GPUs that a worker of each model and scorer wants, in one stage or in all."""
-        models = {f"the model {name}": spec.gpus for name, spec in self._specs.items()}
-        scorers = {
-            f"the scorer {identity_of(scorer)}": scorer.gpus
-            for dataset in self.datasets.values()
-            for scorer in scorers_of(dataset).values()
-        }
-        return {None: models | scorers, "predict": models, "score": scorers}.get(stage, {})
-
-    def find_models(self) -> None:
-        """Fetch the models and scorers, unless this is a dry run, and cut the data into batches."""
-        model_infos = {
-            name: read_model_info(spec, download=self._download) for name, spec in self._specs.items()
-        }
-        model_input = cache(lambda name, own: self.datasets[name].model_input(own=own))
-        for model, name in self.suite.pairs():
-            model_info, dataset = model_infos[model], self.datasets[name]
-            model_info.check(dataset.task, images=dataset.has_images)
-            dataset.check_labels(model, model_info.labels)
-            sizes = (self.suite.models[model].batch_size, self.suite.datasets[name].batch_size)
-            batch_size = self._batch_size or min(filter(None, sizes), default=BATCH_SIZE)
-            asked = model_input(name, model_info.spec.kind == "own")
-            batches = batches_of(dataset.size, batch_size, asked.lengths())
-            job = Job("predict", model, name, batches, partial(_asked, asked), dataset.restate)
-            self.pairs.append(Pair(model, model_info, dataset, batch_size, job))
-        for dataset in self.datasets.values():
-            for spec, (_, metric) in zip(dataset.specs, dataset.metrics, strict=True):
-                if spec not in self.fingerprints:
-                    self.fingerprints[spec] = metric_fingerprint(spec, metric, download=self._download)
-
-    def plan_predicting(self, records: BatchCache | None) -> None:
+    def plan_predicting(self, records: BatchCache | None, *, fresh: bool = False) -> None:
         by_model: dict[str, Workload] = {}
-        for pair in self.pairs:
-            spec = pair.model_info.spec
-            origin = self._origin_of(spec.path.rpartition(":")[0]) if spec.kind == "own" else None
-            pair.predicting.look_up(self._maker(pair.model_info.fingerprint, origin), origin, records)
-            workload = Workload(
-                f"the model {pair.model}",
-                _subject({"model": dataclasses.asdict(spec)}, origin),
-                spec.gpus,
-                has_one_worker=spec.kind == "endpoint",
-            )
+        for pair in self.work.pairs:
+            if not (pair.backend and pair.predicting):
+                continue
+            backend, spec = pair.backend, pair.backend.spec
+            origin = self._origin_of(backend.source_file) if backend.source_file else None
+            _look_up(pair.predicting, self._maker(backend.fingerprint, origin), origin, records, fresh)
+            subject = _subject({"model": dataclasses.asdict(spec)}, origin)
+            workload = Workload(f"the model {pair.model}", subject, spec.gpus, [], backend.has_one_worker)
             by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
         self.predicting = list(by_model.values())
+        for pair in self.work.pairs:
+            if pair.backend and (file := pair.backend.source_file):
+                self._origin_of(file).report_reuse(pair.backend.spec.files)
 
-    def plan_scoring(self, records: BatchCache | None) -> None:
-        """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets."""
-        by_scorer: dict[tuple[str, Any], Workload] = {}
-        for pair in self.pairs:
-            dataset = pair.dataset
-            if not pair.predicting.is_complete or not (scorers := scorers_of(dataset)):
-                continue
+    def plan_scoring(self, records: BatchCache, *, shares_text: bool = False, fresh: bool = False) -> None:
+        """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets.
+
+        With `shares_text`, workers also measure the text metrics of predictions that exist already.
+        """
+        # Jobs are keyed and queued one after another, so one pair's columns at a time are enough.
+        table_of = lru_cache(maxsize=1)(partial(_Table.of, records))
+        workloads: dict[Any, Workload] = {}
+
+        def add(pair: Pair, places: tuple[int, ...], batches: Plan, maker: str, origin: Origin | None) -> Job:
+            reading = pair.reading_of(places[0])
+            name = ",".join(pair.metrics[place][0] or name_of(pair.metrics[place][1]) for place in places)
+            content = partial(lambda rows: table_of(pair, reading).take(rows))
+            job = Job("score", pair.model, pair.dataset.name, batches, content, pair.dataset.restate, name)
+            _look_up(job, maker, origin, records, fresh)
+            pair.scoring[places] = job
+            return job
+
+        for pair in (each for each in self.work.pairs if each.has_predictions):
             try:
-                graded = pair.graded
+                for place, scorer in pair.scorers.items():
+                    spec, table = pair.dataset.specs[place], table_of(pair, pair.reading_of(place))
+                    origin = self._origin_of(file) if (file := file_of(spec)) else None
+                    pinned = self.fingerprint_of(spec, scorer)
+                    maker, size = self._maker(pinned, origin), scorer_batch_size(scorer, pair)
+                    lengths = table.lengths(shared=pair.spec is None)
+                    job = add(
+                        pair, (place,), Plan.of(table.size, batch_size=size, lengths=lengths), maker, origin
+                    )
+                    if origin:
+                        origin.report_reuse()
+                    subject = _subject({"scorer": spec, "pinned": origin and pinned}, origin)
+                    workload = Workload(f"the scorer {identity_of(scorer)}", subject, scorer.gpus)
+                    workloads.setdefault((maker, getattr(scorer, "batch_size", None)), workload).jobs.append(
+                        job
+                    )
+                if shares_text and pair.spec is None and (places := _text_metrics(pair.metrics)):
+                    size = table_of(pair, pair.reading_of(places[0])).size
+                    if size > _TEXT_BATCH:
+                        specs = [pair.dataset.specs[place] for place in places]
+                        # A user's metric may read anything, so its batches never serve another run.
+                        salt = uuid.uuid4().hex if self.work.has_users_metrics else samescore.__version__
+                        maker = fingerprint(salt, [identity_of(pair.metrics[place][1]) for place in places])
+                        job = add(pair, places, Plan.of(size, batch_size=_TEXT_BATCH), maker, None)
+                        workload = Workload(f"the metrics {job.scorer}", {"metrics": specs}, 0)
+                        workloads.setdefault(tuple(specs), workload).jobs.append(job)
             except InputError as error:
-                restated = dataset.restate(error) if isinstance(error, RowError) else error
-                pair.tallying.failure = Failure(str(restated), is_bad_input=True)
-                continue
-            is_text = isinstance(graded.prediction[0], str)
-            lengths = [len(str(text)) for text in graded.prediction] if is_text else None
-            for place, scorer in scorers.items():
-                spec, file = dataset.specs[place], file_of(dataset.specs[place])
-                origin = self._origin_of(file) if file else None
-                maker = self._maker(self.fingerprints[spec], origin)
-                batches = batches_of(dataset.size, scorer_batch_size(scorer, pair), lengths)
-                content, name = partial(_to_score, graded), dataset.metrics[place][0] or name_of(scorer)
-                job = Job("score", pair.model, dataset.name, batches, content, dataset.restate, name)
-                job.look_up(maker, origin, records)
-                pair.scoring[place] = job
-                workload = Workload(
-                    f"the scorer {identity_of(scorer)}",
-                    _subject({"scorer": spec, "pinned": origin and self.fingerprints[spec]}, origin),
-                    scorer.gpus,
+                pair.tallying.failure = Failure(str(error), is_bad_input=True)
+        self.scoring = list(workloads.values())
+
+    def _find_models(self, pairs: Sequence[Pair]) -> None:
+        if not pairs:
+            return
+        from samescore._models.backends import find_model
+
+        # Settings are fetched first, so that an unfit model is refused before any weights are downloaded.
+        specs = {pair.model: pair.spec for pair in pairs if pair.spec}
+        backends = {name: find_model(spec, download=False) for name, spec in specs.items()}
+        for pair in pairs:
+            pair.backend = backends[pair.model]
+            pair.metrics = pair.dataset.metrics_for(pair.model, pair.backend)
+        for name, found in backends.items():
+            if self._download and found.fingerprint is None:
+                backends[name] = find_model(specs[name], download=True)
+        for pair in pairs:
+            dataset = pair.dataset
+            if pair.backend is not backends[pair.model]:
+                pair.backend = backends[pair.model]
+                pair.metrics = dataset.metrics_for(pair.model, pair.backend)
+            if asked := dataset.model_input(pair.backend):
+                batches = Plan.of(asked.size, batch_size=pair.batch_size, lengths=asked.lengths())
+                content = partial(_questions, asked)
+                pair.predicting = Job("predict", pair.model, dataset.name, batches, content, dataset.restate)
+                pair.predicting.allows_missing = not all(
+                    declaration_of(each).built_in for _, each in pair.metrics
                 )
-                by_scorer.setdefault((maker, getattr(scorer, "batch_size", None)), workload).jobs.append(job)
-        self.scoring = list(by_scorer.values())
 
     def _maker(self, known_as: str | None, origin: Origin | None) -> str:
-        """Copies of one file in several folders may each read their own weights, so they cannot share records."""
-        if (
-            known_as
-            and origin
-            and (first := self._first_folders.setdefault(known_as, origin.folder)) != origin.folder
-        ):
-            return fingerprint(known_as, os.path.relpath(origin.folder, first))
+        """Copies of one file in several folders may each read their own weights, so they cannot share batches."""
+        if known_as and origin:
+            first = self._first_folders.setdefault(known_as, origin.folder)
+            if first != origin.folder:
+                return fingerprint(known_as, os.path.relpath(origin.folder, first))
         return known_as or ""
 
 
-def scorers_of(dataset: Dataset) -> dict[int, Scorer]:
-    return {place: metric for place, (_, metric) in enumerate(dataset.metrics) if isinstance(metric, Scorer)}
+def resolve_watched(spec: str) -> Metrics:
+    """A user's file runs here, and not again if this process becomes a worker, so what it reads is recorded now."""
+    with Reads.of(file).watched() if (file := file_of(spec)) else contextlib.nullcontext():
+        return resolve(spec)
 
 
 def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
     own = getattr(scorer, "batch_size", None)
-    return own if isinstance(own, int) else pair.batch_size
+    return own if isinstance(own, int) and pair.spec else pair.batch_size
+
+
+@dataclass(frozen=True)
+class _Table:
+    """All of a pair's samples as one kind of metric reads them, in the order of the dataset."""
+
+    prediction: Any
+    target: Any
+    inputs: dict[str, Any]
+
+    @classmethod
+    def of(cls, records: BatchCache, pair: Pair, reading: Hashable) -> "_Table":
+        batches = list(pair.graded(records))
+
+        def whole(parts: Sequence[Any]) -> Any:
+            return None if parts[0] is None else adopt(joined(parts), "a column")
+
+        prediction, target = zip(*(each.columns[reading] for each in batches), strict=True)
+        inputs = {name: whole([each.inputs[name] for each in batches]) for name in batches[0].inputs}
+        return cls(whole(prediction), whole(target), inputs)
+
+    @property
+    def size(self) -> int:
+        return len(self.prediction)
+
+    def lengths(self, *, shared: bool) -> list[int] | None:
+        """Of the predicted texts; or with `shared`, of the source or reference, so all systems get equal batches."""
+        if not isinstance(self.prediction[0], str):
+            return None
+        columns = [self.inputs.get("source"), self.target] if shared else []
+        texts = next((each for each in columns if each is not None), self.prediction)
+        return [len(str(text[0] if isinstance(text, list) else text)) for text in texts]
+
+    def take(self, rows: Sequence[int]) -> dict[str, Any]:
+        def part(column: Any) -> Any:
+            return None if column is None else plain(take(column, np.array(rows)), "a column")
+
+        inputs = {name: part(column) for name, column in self.inputs.items()}
+        return {"prediction": part(self.prediction), "target": part(self.target), "inputs": inputs}
+
+
+def _look_up(job: Job, maker: str, origin: Origin | None, records: BatchCache | None, fresh: bool) -> None:
+    job.key_by(maker)
+    if records and fresh:
+        records.discard(job.keys)
+    for number, record in enumerate(map(records.get, job.keys) if records else ()):
+        if record and (not origin or origin.accepts(record)):
+            job.finish(number, record)
+
+
+def _text_metrics(metrics: Metrics) -> tuple[int, ...]:
+    declared = [declaration_of(metric) for _, metric in metrics]
+    return tuple(place for place, each in enumerate(declared) if each.takes == "text" and not each.is_scorer)
 
 
 def _subject(what: dict[str, Any], origin: Origin | None) -> dict[str, Any]:
     return what | ({"origin": origin.fields()} if origin else {})
 
 
-def _asked(model_input: ModelInput, rows: Sequence[int]) -> dict[str, Any]:
-    """Without what is at its default, so that a field added later leaves the keys of saved batches as they are."""
-    taken, usual = vars(model_input.take(rows)), vars(ModelInput(task=model_input.task, size=0))
-    return {
-        "questions": {name: each for name, each in taken.items() if name == "task" or each != usual[name]}
-    }
-
-
-def _to_score(graded: Graded, rows: Sequence[int]) -> dict[str, Any]:
-    def part(column: Any) -> Any:
-        return None if column is None else plain(take(adopt(column, "a column"), np.array(rows)), "a column")
-
-    return {
-        "prediction": part(graded.prediction),
-        "target": part(graded.target),
-        "inputs": {name: part(column) for name, column in (graded.inputs or {}).items()},
-    }
+def _questions(model_input: ModelInput, rows: Sequence[int]) -> dict[str, Any]:
+    return {"questions": model_input.take(rows).fields()}

@@ -1,48 +1,45 @@
 """A dry run: the jobs, where each would run, and how much of it is done."""
 
-from collections.abc import Callable
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 from samescore._engine.metric import name_of
-from samescore._engine.scorer import Scorer
+from samescore._report.folder import current_results
 from samescore._report.terminal import Screen
-from samescore._report.uncertainty import Uncertainty
 from samescore._store.batch_cache import BatchCache
-from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Job
-from samescore._suite.plan import Work, scorer_batch_size, scorers_of
+from samescore._suite.launch import Workers
+from samescore._suite.plan import Planner, scorer_batch_size
 from samescore._suite.scoring import results_key
 
 
-def preview(
-    work: Work, out: Path | None, describe: Callable[[int], str], uncertainty: Uncertainty
-) -> list[dict[str, Any]]:
-    """It writes and downloads nothing. `describe` says where a worker with so many GPUs would run."""
-    records = BatchCache(out) if out else None
-    work.plan_predicting(records)
-    work.plan_scoring(records)
-    document = WorkFolder(out, is_kept=True).results(results_key(work, uncertainty)) if out else None
-    scored = {(each["model"], each["dataset"]) for each in document["results"]} if document else set()
+def preview(workers: Workers) -> list[dict[str, Any]]:
+    """It writes and downloads nothing."""
+    options, describe = workers.options, cache(workers.describe)
+    workers.check_devices()
+    planner = Planner(workers.work, download=False)
+    scored = set()
+    if options.out and not options.fresh:
+        planner.plan_predicting(BatchCache(options.out))
+        planner.plan_scoring(BatchCache(options.out))
+        if document := current_results(options.out, results_key(planner, options.uncertainty)):
+            scored = {(each.model, each.dataset) for each in document.results}
     jobs = []
-    for pair in work.pairs:
-        dataset, spec = pair.dataset, pair.model_info.spec
-        names = [label or name_of(metric) for label, metric in dataset.metrics]
-        common = {"model": pair.model, "dataset": dataset.name, "samples": dataset.size}
-        device = "endpoint" if spec.kind == "endpoint" else describe(spec.gpus)
-        found: list[tuple[Any, ...]] = [
-            ("predict", [], spec.gpus, device, len(pair.predicting.batches), _done(pair.predicting))
-        ]
-        for place, scorer in scorers_of(dataset).items():
+    for pair in workers.work.pairs:
+        dataset = pair.dataset
+        names = [label or name_of(metric) for label, metric in pair.metrics]
+        found: list[tuple[Any, ...]] = []
+        if pair.backend and (job := pair.predicting):
+            gpus = pair.backend.spec.gpus
+            device = pair.backend.fixed_device or describe(gpus)
+            found.append(("predict", [], gpus, device, len(job.batches), _done(job)))
+        for place, scorer in pair.scorers.items():
             batches = -(-dataset.size // scorer_batch_size(scorer, pair))
-            done = _done(pair.scoring.get(place))
+            done = _done(pair.scoring.get((place,)))
             found.append(("score", [names[place]], scorer.gpus, describe(scorer.gpus), batches, done))
-        if plain := [
-            name
-            for name, (_, each) in zip(names, dataset.metrics, strict=True)
-            if not isinstance(each, Scorer)
-        ]:
+        if plain := [name for place, name in enumerate(names) if place not in pair.scorers]:
             found.append(("score", plain, 0, "cpu", 1, int((pair.model, dataset.name) in scored)))
+        common = {"model": pair.model, "dataset": dataset.name, "samples": dataset.size}
         fields = ("stage", "metrics", "gpus", "device", "batches", "done")
         jobs += [common | dict(zip(fields, each, strict=True)) for each in found]
     return sorted(jobs, key=lambda job: job["stage"] != "predict")

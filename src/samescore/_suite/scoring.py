@@ -1,193 +1,227 @@
-"""From the saved batches to results. Metrics without a model are computed here, in the coordinator."""
+"""From saved batches to a result, a few batches at a time. Metrics that no worker measured are measured here."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 import samescore
-from samescore._engine.accumulator import Accumulator
-from samescore._engine.eval_state import Settled
+from samescore._data.dataset import Graded, Metrics
+from samescore._engine.batch import Batch
+from samescore._engine.eval_state import EvalState
 from samescore._engine.metric_set import MetricSet
-from samescore._errors import InputError
-from samescore._report.entry import Entry, numbers
+from samescore._engine.tags import checked_weight, read_tags
+from samescore._errors import InputError, RowError
+from samescore._report.entry import Entry
 from samescore._report.provenance import timed
-from samescore._report.uncertainty import Uncertainty
-from samescore._results.pooling import pooled
+from samescore._report.samples import SampleTable
+from samescore._report.uncertainty import MOST_SAMPLES, Uncertainty
 from samescore._results.scoring import result_of
 from samescore._stats.samples import Samples
+from samescore._store.batch_cache import BatchCache
 from samescore._store.fingerprint import fingerprint
 from samescore._suite.code_dependencies.reads import CHANGED
-from samescore._suite.jobs import Job
-from samescore._suite.plan import Pair, Work
+from samescore._suite.groups import ScoredPair
+from samescore._suite.jobs import Job, made
+from samescore._suite.plan import Planner
+from samescore._suite.work import Pair
+
+#: How many bytes of predictions may be read ahead, to learn whether a file is small enough to resample.
+_READ_AHEAD = 128 << 20
 
 
-@dataclass(frozen=True)
-class ScoredPair:
-    entry: Entry
-    metric_set: MetricSet
-    settled: Settled
+def score_pair(
+    pair: Pair, records: BatchCache, uncertainty: Uncertainty, *, threads: int, saves: bool, paired: bool
+) -> ScoredPair:
+    """`saves` asks for the per-sample table, and `paired` for the statistics that a paired test needs."""
+    dataset, metric_set = pair.dataset, MetricSet(pair.metrics)
+    predicting = [pair.predicting] if pair.predicting else []
+    scoring = list(pair.scoring.values())
+    seconds = ({"predict": _seconds(predicting)} if predicting else {}) | {"score": _seconds(scoring)}
+    metrics = [metric for _, metric in pair.metrics]
+    table = SampleTable(metrics, scores=dataset.score_type(pair.backend)) if saves else None
+    remarks = _model_remarks(predicting)
 
-
-def tally(pair: Pair, uncertainty: Uncertainty, *, keeps_samples: bool) -> ScoredPair:
-    dataset, graded = pair.dataset, pair.graded
-    seconds = {"predict": _seconds([pair.predicting]), "score": _seconds(pair.scoring.values())}
     with timed(seconds, "score"):
-        metric_set = MetricSet(graded.metrics)
-        for place, job in pair.scoring.items():
-            metric_set.replay(metric_set.members[place], _scored(job).statistics)
-        keep = keeps_samples or uncertainty.keeps(dataset.size)
-        accumulator = Accumulator(metric_set, keep_samples=keep)
-        ids = np.arange(dataset.size) if keep else None
-        accumulator.add(graded.prediction, graded.target, ids, None, None, graded.slices, graded.inputs)
-        settled = accumulator.checked_state().settle()
+        batches = pair.graded(records)
+        if saves or paired:
+            keep = True
+        elif predicting or uncertainty.wanted is not None:
+            keep = uncertainty.keeps(dataset.size if predicting else 0)
+        else:
+            keep, batches = _is_small(batches)
+        measurer, state = _Measurer(pair, metric_set, records), EvalState(metric_set.identities)
+        for batch in batches:
+            ids = None if not keep else _positions(batch) if batch.ids is None else batch.ids
+            try:
+                state.add(measurer.measure(batch, ids), keep=keep, size=None)
+            except RowError as error:
+                raise batch.restate(error) from None
+            remarks.update(batch.remarks)
+            if table:
+                table.add(
+                    ids,
+                    batch.prediction,
+                    batch.target,
+                    weight=batch.weight,
+                    slices=batch.slices,
+                    inputs=batch.shown,
+                    texts=batch.texts,
+                )
+        settled = state.settle()
         result = result_of(metric_set, settled)
-    jobs = [pair.predicting, *pair.scoring.values()]
+
+    counted = [
+        f"{count:,} of {dataset.size:,} samples {what.rstrip('.')}."
+        for what, count in remarks.items()
+        if count
+    ]
     entry = Entry(
         pair.model,
         dataset.name,
         dataset.version,
         dataset.task,
         result,
-        {"predict": _devices([pair.predicting]), "score": _devices(pair.scoring.values()) or "cpu"},
-        max(made([pair.predicting], "threads")),
-        [*dataset.notes, *_remarks(pair.predicting), *graded.notes, *_mixtures(jobs)],
+        ({"predict": _devices(predicting)} if predicting else {}) | {"score": _devices(scoring) or "cpu"},
+        max(made(predicting, "threads"), default=threads),
+        [*dataset.notes, *counted, *(note for job in pair.jobs for note in _inconsistencies(job))],
         dataset.by,
         seconds=seconds,
-        predictions=graded.shown if keeps_samples else None,
+        samples=table,
     )
     with timed(seconds, "intervals"):
         replace(uncertainty, cluster=dataset.cluster).add_intervals(entry)
     return ScoredPair(entry, metric_set, settled)
 
 
-def groups_of(groups: Mapping[str, Sequence[str]], tallied: Sequence[ScoredPair]) -> list[dict[str, Any]]:
-    """A model gets a group's scores only if it has a result on each of its datasets."""
-    found = {(each.entry.model, each.entry.dataset): each for each in tallied}
-    return [
-        {"model": model, "group": group, **_grouped([found[model, name] for name in datasets])}
-        for group, datasets in groups.items()
-        for model in dict.fromkeys(model for model, _ in found)
-        if all((model, name) in found for name in datasets)
-    ]
-
-
-def results_key(work: Work, uncertainty: Uncertainty) -> str:
-    """Of everything that results.json is made from, so that an unchanged run need not score again."""
-    datasets = [
-        [each.name, each.version, each.digest, each.notes, each.by, each.cluster]
-        + [
-            [label, work.fingerprints[spec]]
-            for spec, (label, _) in zip(each.specs, each.metrics, strict=True)
+def results_key(planner: Planner, uncertainty: Uncertainty) -> str:
+    """A hash of everything that results.json is made from, so that an unchanged run need not score again."""
+    work, parts = planner.work, []
+    for pair in work.pairs:
+        dataset = pair.dataset
+        metrics = [
+            [label, planner.fingerprint_of(spec, metric)]
+            for spec, (label, metric) in zip(dataset.specs, dataset.metrics, strict=True)
         ]
-        for each in work.datasets.values()
-    ]
-    pairs = [
-        [
-            pair.model,
-            pair.dataset.name,
-            [sorted((at, each.digest) for at, each in job.done.items()) for job in pair.jobs],
-        ]
-        for pair in work.pairs
-    ]
-    return fingerprint(samescore.__version__, datasets, pairs, work.suite.groups, vars(uncertainty))
+        batches = [sorted((number, each.digest) for number, each in job.done.items()) for job in pair.jobs]
+        described = [dataset.version, dataset.notes] if pair.predicting else []
+        parts.append(
+            [
+                pair.model,
+                dataset.name,
+                dataset.digest,
+                dataset.by,
+                dataset.cluster,
+                described,
+                metrics,
+                batches,
+            ]
+        )
+    return fingerprint(samescore.__version__, parts, work.groups, work.baseline, vars(uncertainty))
 
 
-def made(jobs: Iterable[Job], fact: str) -> list[Any]:
-    """One fact of how each finished batch was made."""
-    return [record.data["made"][fact] for job in jobs for record in job.done.values()]
+class _Measurer:
+    """Gives a batch's statistics. Each metric sees the columns as it declares them, whatever the others take."""
+
+    def __init__(self, pair: Pair, metric_set: MetricSet, records: BatchCache) -> None:
+        self._metric_set = metric_set
+        self._saved = [_saved_statistics(job, records) for job in pair.scoring.values()]
+        for saved, (first, *_) in zip(self._saved, pair.scoring, strict=True):
+            if (
+                first in pair.scorers
+            ):  # Its batches serve under any label, so their names lack the measurement's.
+                (prefix,) = metric_set.members[first].measurements
+                saved.statistics = {f"{prefix}/{name}": each for name, each in saved.statistics.items()}
+        elsewhere = set(chain.from_iterable(pair.scoring))
+        groups: dict[Hashable, Metrics] = {}
+        for place, metric in enumerate(pair.metrics):
+            if place not in elsewhere:
+                groups.setdefault(pair.reading_of(place), []).append(metric)
+        self._readers = {reading: MetricSet(metrics) for reading, metrics in groups.items()}
+
+    def measure(self, graded: Graded, ids: object) -> Samples:
+        if graded.weight is not None:
+            self._metric_set.allow_weights()
+        samples = read_tags(Batch(graded.prediction), ids, graded.weight, graded.slices, None)
+        if samples.weight is not None:
+            samples.weight = checked_weight(samples.weight)
+        for reading, metric_set in self._readers.items():
+            batch = Batch(*graded.columns[reading], graded.inputs)
+            batch.ids = samples.ids
+            samples.statistics |= metric_set.measure(batch)
+        for saved in self._saved:
+            samples.statistics |= saved.take(_positions(graded)).statistics
+        return samples
 
 
-def _scored(job: Job) -> Samples:
-    """A scorer's saved scores, in the order of the dataset."""
-    parts = [Samples.decode(record["samples"]) for record in job.records()]
+def _saved_statistics(job: Job, records: BatchCache) -> Samples:
+    """What workers measured, in the order of the dataset."""
+    parts = [Samples.decode(job.read(number, records)["samples"]) for number in range(len(job.batches))]
     if len(keys := {", ".join(sorted(part.statistics)) for part in parts}) > 1:
         one, other, *_ = sorted(keys)
         raise InputError(
             f"{job.scorer} returned the keys {one} for one batch, and {other} for another. Return the same for all."
         )
-    return Samples.join(parts).take(np.argsort(np.concatenate(job.batches)))
+    return Samples.join(parts).take(np.argsort(np.concatenate(list(job.batches))))
 
 
-def _grouped(members: Sequence[ScoredPair]) -> dict[str, Any]:
-    entries = [each.entry for each in members]
-    # A group has no slices or intervals, which need not fit together.
-    whole = pooled(
-        {
-            each.entry.dataset: (
-                each.metric_set,
-                replace(each.settled, summary=replace(each.settled.summary, slices={}), samples=None),
-            )
-            for each in members
-        }
-    )
-    scores = [numbers(entry.result) for entry in entries]
-    shared = [key for key in scores[0] if all(key in each for each in scores)]
-    return {
-        "datasets": [entry.dataset for entry in entries],
-        "version": fingerprint(sorted(entry.version for entry in entries))[:6],
-        "count": whole.count,
-        "pooled": numbers(whole),
-        "mean": {key: _mean([each[key] for each in scores]) for key in shared},
-        "notes": whole.notes + ([] if shared else ["Its datasets share no metric, so it has no score."]),
-    }
+def _positions(batch: Graded) -> np.ndarray:
+    rows = batch.rows
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else np.asarray(rows)
 
 
-def _mean(scores: Sequence[float]) -> float:
-    return (math.fsum if all(map(math.isfinite, scores)) else sum)(scores) / len(scores)
+def _is_small(batches: Iterator[Graded]) -> tuple[bool, Iterator[Graded]]:
+    """Whether a stream is short enough to resample, and all of its batches."""
+    held: list[Graded] = []
+    rows = size = 0
+    for batch in batches:
+        held.append(batch)
+        rows += len(batch.rows)
+        size += getattr(batch.prediction, "nbytes", 0)
+        if rows > MOST_SAMPLES or size > _READ_AHEAD:
+            return False, chain(held, batches)
+    return True, iter(held)
 
 
-def _seconds(jobs: Iterable[Job]) -> float:
+def _seconds(jobs: Sequence[Job]) -> float:
     return round(float(sum(made(jobs, "seconds"))), 3)
 
 
-def _devices(jobs: Iterable[Job]) -> str:
+def _devices(jobs: Sequence[Job]) -> str:
     return ",".join(sorted({device for each in made(jobs, "device") for device in each.split(",")}))
 
 
-def _remarks(job: Job) -> list[str]:
-    counts: dict[str, int] = {}
-    for record in job.records():
-        for remark, flags in record["remarks"].items():
-            counts[remark] = counts.get(remark, 0) + int(flags.sum())
-    size = sum(map(len, job.batches))
-    return [
-        f"{count:,} of {size:,} samples {remark.rstrip('.')}." for remark, count in counts.items() if count
-    ]
+def _model_remarks(jobs: Sequence[Job]) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for _, record in (each for job in jobs for each in sorted(job.done.items())):
+        counts.update({remark: int(flags.sum()) for remark, flags in record.data["remarks"].items()})
+    return counts
 
 
-def _mixtures(jobs: Sequence[Job]) -> list[str]:
-    """A run may be resumed on other hardware, where a model's last bits differ from those of an unbroken run."""
-    notes = []
-    for job in jobs:
-        kinds = {
-            "devices": {
-                gpu or device for gpu, device in zip(made([job], "gpu"), made([job], "device"), strict=True)
-            },
-            "thread counts": set(made([job], "threads")),
-            **{
-                f"versions of {name}": {each[name] for each in made([job], "versions") if name in each}
-                for name in ("torch", "transformers")
-            },
-        }
-        notes += [
-            f"The batches of `{job.title}` were made with several {what} ({', '.join(map(str, sorted(found)))}), "
-            "which can change the last bits. For one of each, use a new --out."
-            for what, found in kinds.items()
-            if len(found) > 1
-        ]
-        if changed := _changed_meanwhile(job):
-            notes.append(
-                f"{', '.join(changed[:3])} changed while `{job.title}` read it, so its batches may not fit together. "
-                "Run it again."
+def _inconsistencies(job: Job) -> Iterator[str]:
+    """Notes on batches that may not fit together: a run may be resumed on other hardware, for instance."""
+    kinds = {
+        "devices": {
+            gpu or device for gpu, device in zip(made([job], "gpu"), made([job], "device"), strict=True)
+        },
+        "thread counts": set(made([job], "threads")),
+        **{
+            f"versions of {name}": {each[name] for each in made([job], "versions") if name in each}
+            for name in ("torch", "transformers")
+        },
+    }
+    for what, found in kinds.items():
+        if len(found) > 1:
+            yield (
+                f"The batches of `{job.title}` were made with several {what} ({', '.join(map(str, sorted(found)))}), "
+                "which can change the last bits. To make them all again, pass --fresh."
             )
-    return notes
-
-
-def _changed_meanwhile(job: Job) -> list[str]:
     versions = {item for record in job.done.values() for item in record.data.get("reads", {}).items()}
     counts = Counter(path for path, _ in versions)
-    return sorted({path for path, digest in versions if counts[path] > 1 or digest == CHANGED})
+    if changed := sorted({path for path, digest in versions if counts[path] > 1 or digest == CHANGED}):
+        yield (
+            f"{', '.join(changed[:3])} changed while `{job.title}` read it, so its batches may not fit together. "
+            "Run it again."
+        )

@@ -1,38 +1,50 @@
-"""A run from start to end: predict, score and report, each from what the one before has saved."""
+"""A run from start to end: predict, score and report, each from what the stage before it has saved."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from samescore._cluster import log
-from samescore._errors import InputError, RowError
+from samescore._errors import InputError
 from samescore._loop.progress import show_progress
+from samescore._report import document as documents
+from samescore._report.build import build_document
+from samescore._report.document import FORMAT, Document, Planned, PlannedGroup
 from samescore._report.entry import Entry
-from samescore._report.folder import (
-    FORMAT,
-    PAGE,
-    discard_results,
-    document_of,
-    with_infinities,
-    write_folder,
-)
+from samescore._report.folder import current_results, discard_results, save_results, update_report
 from samescore._report.provenance import library_versions, run_facts
-from samescore._report.summary import SUMMARIES, write_summary
-from samescore._report.table import Column, arrow_table, write_parquet
 from samescore._report.uncertainty import Uncertainty
-from samescore._report.winner_tests import add_winner_tests
-from samescore._suite.config.file import resolved_yaml
+from samescore._store.writing import TableBuffer, write_table
 from samescore._suite.folder import WorkFolder
-from samescore._suite.jobs import Failure, Job, Workload
-from samescore._suite.plan import Pair, Work
-from samescore._suite.scoring import ScoredPair, groups_of, made, results_key, tally
-from samescore._suite.workers.batch_runner import caught
-from samescore._suite.workers.bookkeeping import failure_of
+from samescore._suite.groups import ScoredPair, groups_of
+from samescore._suite.jobs import Failure, Job, Workload, made
+from samescore._suite.plan import Planner
+from samescore._suite.scoring import results_key, score_pair
+from samescore._suite.work import Pair
+from samescore._suite.workers.errors import caught, failure_of
 from samescore._suite.workers.logs import Echo, note_in
 
+ExecutorName = Literal["local", "inline", "slurm"]
 StageName = Literal["predict", "score", "report"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Where and how the work is done. Only `uncertainty` changes the results."""
+
+    executor: ExecutorName | None = None
+    workers: int | None = None
+    device: str = "auto"
+    threads: int = 1
+    out: Path | None = None
+    #: The one stage to run. Those before it must have been run.
+    stage: StageName | None = None
+    #: Whether to compute the saved batches again.
+    fresh: bool = False
+    uncertainty: Uncertainty = field(default_factory=Uncertainty)
 
 
 class Runner(Protocol):
@@ -42,159 +54,199 @@ class Runner(Protocol):
     def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None: ...
 
 
-@dataclass
-class Stages:
-    work: Work
-    folder: WorkFolder
-    runner: Runner
-    uncertainty: Uncertainty
-    #: What started the workers: an executor or a launcher.
+class Place(Protocol):
+    """Where the workers run."""
+
+    #: What starts them: an executor or a launcher.
     launcher: str
-    #: Whether the terminal is ours alone, so that bars can be drawn on it.
-    is_live: bool
-    #: Raises if the workers cannot have the devices that they need.
-    check_devices: Callable[[], None]
+    is_parallel: bool
 
-    def run(self, only: StageName | None) -> dict[str, Any]:
-        """The document of results.json. With `only`, the stages before that one must have been run."""
-        work, folder = self.work, self.folder
-        work.plan_predicting(folder.records)
-        if only in ("score", "report"):
-            self._require("predict", work.predicting)
-        if any(workload.is_open for workload in work.predicting):
-            self.check_devices()
-            # Were this run to end early, earlier results would pass for its own.
-            discard_results(folder.path)
-            self._write_predictions([pair for pair in work.pairs if pair.predicting.is_open])
-        folder.write_text("suite.yaml", resolved_yaml(work.suite))
-        self._perform(work.predicting)
-        if only == "predict":
-            self._write_predictions(work.pairs)
-            return document_of([], failures=self._failures())
+    def check_devices(self) -> None:
+        """Raise if the workers cannot have the devices that they need."""
 
-        work.plan_scoring(folder.records)
-        if only != "report":
-            self._perform(work.scoring)
-        key = results_key(work, self.uncertainty)
-        document = folder.results(key)
-        if only == "report":
-            if document is None:
-                raise InputError(
-                    f"{folder.path} has no results of these models, data and metrics. Run --stage score first."
-                )
-        elif document and not (self.failed or document.get("failures") or work.has_users_metrics):
-            log.info(f"Nothing has changed, so these are the results in {folder.path}.")
-            path_of = folder.predictions_of
-            self._write_predictions(
-                [each for each in work.pairs if not path_of(each.model, each.dataset.name).exists()]
-            )
+    def runner(self, folder: WorkFolder) -> Runner: ...
+
+
+@dataclass
+class Outcome:
+    document: Document
+    failures: list[Failure]
+    #: Empty if the document is that of an earlier run.
+    entries: list[Entry]
+    #: Why the results could not be saved. They are still worth printing.
+    unsaved: InputError | None
+
+
+class Stages:
+    def __init__(self, planner: Planner, folder: WorkFolder, place: Place, options: RunOptions) -> None:
+        self._planner, self._work = planner, planner.work
+        self._folder, self._place, self._options = folder, place, options
+        self._workers = 1
+        self._entries: list[Entry] = []
+        self._unsaved: InputError | None = None
+
+    def run(self) -> Outcome:
+        self._predict()
+        if self._options.stage == "predict":
+            self._write_predictions(self._work.pairs)
+            document = Document([], failures=self._failures())
         else:
-            document = self._score(key)
-        if folder.is_kept and only != "score":
-            self._report(document)
-        return document
+            document = self._results()
+            if self._folder.is_kept and self._options.stage != "score" and not self._unsaved:
+                update_report(self._folder.path, document)
+        return Outcome(document, [failure for _, failure in self._failed], self._entries, self._unsaved)
 
     @property
-    def failed(self) -> list[tuple[Job, Failure]]:
-        return [(job, job.failure) for pair in self.work.pairs for job in pair.jobs if job.failure]
+    def _failed(self) -> list[tuple[Job, Failure]]:
+        return [(job, job.failure) for job in self._work.jobs if job.failure]
 
-    def _require(self, stage: StageName, workloads: Sequence[Workload]) -> None:
+    def _predict(self) -> None:
+        planner, folder = self._planner, self._folder
+        is_asked = self._options.stage in (None, "predict")
+        planner.plan_predicting(folder.records, fresh=self._options.fresh and is_asked)
+        jobs = [job for workload in planner.predicting for job in workload.jobs]
+        for workload in planner.predicting if self._options.fresh and is_asked else ():
+            folder.discard_answers(workload)
+        if jobs and not is_asked:
+            self._require_complete(jobs)
+        if any(job.is_open for job in jobs):
+            self._place.check_devices()
+            # If this run ended early, earlier results would pass for its own.
+            discard_results(folder.path)
+            self._write_predictions([pair for pair in self._work.pairs if not pair.has_predictions])
+        if self._work.text:
+            folder.write_text("suite.yaml", self._work.text)
+        self._perform(planner.predicting)
+
+    def _require_complete(self, jobs: Sequence[Job]) -> None:
         """Jobs that are not complete fail, so that the others can go on."""
-        jobs = [job for workload in workloads for job in workload.jobs]
         for job in (job for job in jobs if job.is_open):
             job.failure = Failure(
-                f"{self.folder.path} has {len(job.done):,} of the {len(job.batches):,} batches of {job.model} on "
-                f"{job.dataset}, as the model, the data and the settings are now. Run --stage {stage} first."
+                f"{self._folder.path} has {len(job.done):,} of the {len(job.batches):,} batches of {job.model} on "
+                f"{job.dataset}, as the model, the data and the settings are now. Run --stage predict first."
             )
         if all(failures := [job.failure for job in jobs]) and failures[0]:
             raise InputError(failures[0].message)
 
     def _perform(self, workloads: Sequence[Workload]) -> None:
         jobs = [job for workload in workloads for job in workload.jobs if job.is_open]
-        echo: Callable[[], None] = (lambda: None) if self.folder.is_kept else Echo(self.folder.logs)
         if not jobs:
             return
-        self.check_devices()
-        with show_progress(jobs, bars=self.is_live) as advance:
+        self._place.check_devices()
+        echo: Callable[[], None] = (lambda: None) if self._folder.is_kept else Echo(self._folder.logs)
+        # An inline model writes to the same terminal, which would tear the bars.
+        with show_progress(jobs, bars=self._place.launcher != "inline") as advance:
 
             def tick() -> None:
                 echo()
                 advance()
 
-            self.runner.run(workloads, self.folder, tick)
+            runner = self._place.runner(self._folder)
+            runner.run(workloads, self._folder, tick)
             echo()
+        self._workers = max(self._workers, runner.workers)
 
-    def _score(self, key: str) -> dict[str, Any]:
-        saves = self.folder.is_kept
+    def _results(self) -> Document:
+        """The folder's own results if they are current, and otherwise new ones."""
+        folder, options = self._folder, self._options
+        fresh = options.fresh and options.stage != "report"
+        self._planner.plan_scoring(folder.records, shares_text=self._place.is_parallel, fresh=fresh)
+        if options.stage != "report":
+            self._perform(self._planner.scoring)
+        key = results_key(self._planner, options.uncertainty) if folder.is_kept else None
+        earlier = current_results(folder.path, key) if key and not fresh else None
+        if options.stage == "report":
+            if earlier is None:
+                raise InputError(
+                    f"{folder.path} has no results of these models, data and metrics. Run --stage score first."
+                )
+            return earlier
+        if earlier is None or self._failed or earlier.failures or self._work.has_users_metrics:
+            return self._score(key)
+        log.info(f"Nothing has changed, so these are the results in {folder.path}.")
+        path_of = folder.predictions_of
+        self._write_predictions(
+            [each for each in self._work.pairs if not path_of(each.model, each.dataset.name).exists()]
+        )
+        return earlier
+
+    def _score(self, key: str | None) -> Document:
+        work, saves = self._work, self._folder.is_kept
         if saves:
-            self._write_predictions(self.work.pairs)
-        ready = [
-            pair for pair in self.work.pairs if all(job.is_complete and not job.failure for job in pair.jobs)
-        ]
-        tallied = [each for pair in ready if (each := self._tally(pair))]
-        entries = [each.entry for each in tallied]
-        suite = self.work.suite
-        more: dict[str, Any] = {"groups": groups_of(suite.groups, tallied), "failures": self._failures()}
-        if more["failures"]:  # The results alone then no longer tell the summary's columns and groups.
-            groups = [{"group": name, "datasets": datasets} for name, datasets in suite.groups.items()]
-            more["planned"] = {"models": list(suite.models), "groups": groups}
-        if not saves:
-            return document_of([entry.fields() for entry in entries], **more, run=self._facts())
-        for name, dataset in self.work.datasets.items():
-            rivals: list[Entry] = [entry for entry in entries if entry.dataset == name]
-            add_winner_tests(rivals, replace(self.uncertainty, cluster=dataset.cluster))
-        return write_folder(self.folder.path, entries, self._facts(), **more, key=key)
-
-    def _tally(self, pair: Pair) -> ScoredPair | None:
-        errors: list[dict[str, Any]] = []
-        with caught(errors):
+            self._write_predictions(work.pairs)
+        scored = [each for pair in work.pairs if (each := self._score_pair(pair))]
+        self._entries = [each.entry for each in scored]
+        failures = self._failures()
+        # After a failure, the results alone no longer tell the summary's columns and groups.
+        planned = Planned(work.models, [PlannedGroup(name, list(each)) for name, each in work.groups.items()])
+        document = build_document(
+            self._entries,
+            groups=groups_of(work.groups, scored),
+            failures=failures,
+            planned=planned if failures else None,
+            run=self._run_facts(),
+            key=key,
+            baseline=work.baseline,
+            tests=saves,
+        )
+        if saves:
             try:
-                return tally(pair, self.uncertainty, keeps_samples=self.folder.is_kept)
-            except RowError as error:
-                raise pair.dataset.restate(error) from None
-        note_in(self.folder.log_of(pair.tallying), errors[0].pop("traceback"))
-        pair.tallying.failure = failure_of(errors[0])
+                save_results(self._folder.path, document, self._entries)
+            except InputError as error:
+                self._unsaved = error
+        return document
+
+    def _score_pair(self, pair: Pair) -> ScoredPair | None:
+        options, errors = self._options, list[dict[str, Any]]()
+        if all(job.is_complete and not job.failure for job in pair.jobs):
+            with caught(errors):
+                scored = score_pair(
+                    pair,
+                    self._folder.records,
+                    options.uncertainty,
+                    threads=options.threads,
+                    saves=self._folder.is_kept,
+                    paired=self._work.baseline is not None,
+                )
+                if not (pair.spec or pair.scorers or options.device in ("auto", "cpu")):
+                    scored.entry.notes.append(
+                        f"These metrics have no model, so they ran on the CPU and not on {options.device}."
+                    )
+                return scored
+            note_in(self._folder.log_of(pair.tallying), errors[0].pop("traceback"))
+            pair.tallying.failure = failure_of(errors[0])
+        # Files are soon scored again, so a bad one is refused before it replaces the folder's results.
+        for job in pair.jobs if pair.spec is None else ():
+            if job.failure and job.failure.is_bad_input:
+                raise InputError(job.failure.message)
         return None
 
-    def _report(self, document: dict[str, Any]) -> None:
-        """Writing the results removes these files, so those that are there are current."""
-        path = self.folder.path
-        if not all((path / name).is_file() for name in SUMMARIES):
-            write_summary(path, with_infinities(document))
-        if not (path / PAGE).is_file():
-            from samescore._report.page import write_page
-
-            write_page(path)
-
     def _write_predictions(self, pairs: Sequence[Pair]) -> None:
-        for pair in pairs:
-            path = self.folder.predictions_of(pair.model, pair.dataset.name)
-            if not pair.predicting.is_complete:
+        for pair in (each for each in pairs if each.predicting):
+            path = self._folder.predictions_of(pair.model, pair.dataset.name)
+            if not pair.has_predictions:
                 path.unlink(missing_ok=True)  # It would be of other weights or data.
                 continue
-            columns = {
-                "id": Column("id", "id", np.arange(pair.dataset.size)),
-                "prediction": Column("prediction", "prediction", pair.prediction),
-            }
-            table = arrow_table(
-                columns, {"format": FORMAT, "model": pair.model, "dataset": pair.dataset.name}
+            table = TableBuffer()
+            for each in pair.predicted(self._folder.records):
+                table.add({"id": np.asarray(each.rows), "prediction": each.prediction})
+            write_table(
+                path, table, metadata={"format": FORMAT, "model": pair.model, "dataset": pair.dataset.name}
             )
-            write_parquet(path, table)
 
-    def _failures(self) -> list[dict[str, Any]]:
+    def _failures(self) -> list[documents.Failure]:
         listed = []
-        for job, failure in self.failed:
-            path = self.folder.log_of(job)
+        for job, failure in self._failed:
+            path = self._folder.log_of(job)
             note_in(path, f"The job failed: {failure.message}")
-            place = {"model": job.model, "dataset": job.dataset, "stage": job.stage}
             error = f"{job.scorer}: {failure.message}" if job.scorer else failure.message
-            listed.append(place | {"error": error, "log": self.folder.shown(path)})
+            listed.append(
+                documents.Failure(job.model, job.dataset, job.stage, error, self._folder.shown(path))
+            )
         return listed
 
-    def _facts(self) -> dict[str, Any]:
-        jobs = [job for pair in self.work.pairs for job in pair.jobs]
+    def _run_facts(self) -> documents.Run:
+        jobs = self._work.jobs
         versions = {name: version for each in made(jobs, "versions") for name, version in each.items()}
         gpus = ", ".join(sorted(set(filter(None, made(jobs, "gpu")))))
-        return run_facts(
-            max(self.runner.workers, 1), self.launcher, gpus or None, library_versions() | versions
-        )
+        return run_facts(self._workers, self._place.launcher, gpus or None, library_versions() | versions)

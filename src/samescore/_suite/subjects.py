@@ -10,9 +10,9 @@ from samescore._comm import choose_device
 from samescore._engine.batch import Batch
 from samescore._engine.metric_set import MetricSet
 from samescore._engine.scorer import Scorer
-from samescore._errors import InputError
+from samescore._errors import InputError, RowError
 from samescore._loop.placement import scorers_on
-from samescore._models.loading import open_model
+from samescore._models.backends import open_model
 from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from samescore._specs import resolve
@@ -36,10 +36,23 @@ def _open_model(spec: ModelSpec, request: str) -> tuple[str, Compute]:
 
     def compute(item: dict[str, Any]) -> dict[str, Any]:
         output = model(ModelInput(**item["questions"]))
-        remarks = {remark: np.array(flags, np.bool_) for remark, flags in output.remarks.items()}
-        return {"prediction": output.prediction, "remarks": remarks}
+        if not item["allows_missing"]:
+            _refuse_missing(output.prediction)
+        return output.fields()
 
     return model.device, compute
+
+
+def _refuse_missing(prediction: Any) -> None:
+    """Before the batch is saved, so that a model which failed once is asked again."""
+    for row, value in enumerate(prediction):
+        values: Any = value if isinstance(value, list) else [value]
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "f":
+            values = value[np.isnan(value)]
+        for each in values:
+            if each is None or (isinstance(each, float | np.floating) and each != each):
+                verb = "holds" if isinstance(value, list | np.ndarray) else "is"
+                raise RowError("prediction", row, f"{verb} {'None' if each is None else 'NaN'}.")
 
 
 def _open_scorer(spec: str, request: str, pinned: str | None) -> tuple[str, Compute]:

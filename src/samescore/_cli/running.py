@@ -1,0 +1,50 @@
+"""What `run` and `score` share: launching the work, and printing its outcome."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import TypeVar
+
+import typer
+
+from samescore._cli.failures import complain
+from samescore._cluster.cpus import fix_threads
+from samescore._errors import InputError
+from samescore._report.output import show_results
+from samescore._results.display import printable
+from samescore._suite.launch import Workers, launch
+from samescore._suite.stages import Outcome, RunOptions
+from samescore._suite.work import Work
+
+Value = TypeVar("Value")
+
+
+def launched(
+    prepare: Callable[[], Work], options: RunOptions, lead: Callable[[Workers], Value]
+) -> Value | None:
+    # Whatever a user's model or metric prints must not end up among the results.
+    with contextlib.redirect_stdout(sys.stderr):
+        fix_threads(options.threads)
+        return launch(prepare, options, lead)
+
+
+def present(outcome: Outcome, *, as_json: bool, as_suite: bool, saved: str | None) -> None:
+    """Print the results and the failures, and exit with status 1 if any job failed."""
+    document = outcome.document
+    if not as_suite and outcome.failures and all(each.is_bad_input for each in outcome.failures):
+        raise InputError(outcome.failures[0].message)
+    if as_json:
+        print(document.to_json())
+    else:
+        show_results(document, as_suite=as_suite)
+    if as_json or not as_suite:
+        frames = [each.frames for each in outcome.failures] or [""] * len(document.failures)
+        for failure, where in zip(document.failures, frames, strict=False):
+            owner = f"{failure.model} on {failure.dataset}: " if as_suite or document.results else ""
+            complain(f"{owner}{failure.error}\n{where}The log is {failure.log}")
+    if outcome.unsaved:
+        raise outcome.unsaved
+    if saved:
+        print(printable(saved), file=sys.stderr)
+    if document.failures:
+        raise typer.Exit(1)

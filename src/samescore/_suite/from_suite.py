@@ -1,0 +1,37 @@
+"""From a suite to its pairs of a model and a dataset, with the data read and checked."""
+
+from samescore._data.reading import read_dataset
+from samescore._data.wording import LineOf, no_line
+from samescore._models.backends import backend_of
+from samescore._suite.config.file import resolved_yaml
+from samescore._suite.config.schema import Suite
+from samescore._suite.plan import resolve_watched
+from samescore._suite.work import Pair, Work
+
+BATCH_SIZE = 32
+
+
+def work_of(
+    suite: Suite, *, limit: int | None, batch_size: int | None, flags: bool, line_of: LineOf = no_line
+) -> Work:
+    """`flags` says that the suite was made from flags, so that messages name those and not its keys."""
+    specs = {name: entry.spec() for name, entry in suite.models.items()}
+    wanted = suite.pairs()
+    datasets = {
+        name: read_dataset(
+            name,
+            entry,
+            limit=limit,
+            own_models=any(backend_of(specs[model]).runs_user_code for model, each in wanted if each == name),
+            flags=flags,
+            line_of=line_of,
+            resolve=resolve_watched,
+        )
+        for name, entry in suite.datasets.items()
+    }
+    pairs = []
+    for model, name in wanted:
+        sizes = (suite.models[model].batch_size, suite.datasets[name].batch_size)
+        size = batch_size or min(filter(None, sizes), default=BATCH_SIZE)
+        pairs.append(Pair(model, datasets[name], size, specs[model]))
+    return Work(pairs, suite.groups, slurm=suite.slurm, text=resolved_yaml(suite))
