@@ -151,6 +151,13 @@ def test_a_python_file_counts_with_the_neighbours_that_it_imports(tmp_path):
     assert found(f"{tmp_path}/model.py:f").fingerprint != found(f"{tmp_path}/model.py:g").fingerprint
 
 
+def test_the_files_that_a_python_model_declares_count(tmp_path):
+    seen = set()
+    for files in ({"model.py": "", "tables/a": "1"}, {"tables/a": "2"}, {"tables/b": ""}):
+        seen.add(found(f"{write(tmp_path, files)}/model.py:f", files=[str(tmp_path / "tables")]).fingerprint)
+    assert len(seen) == 3
+
+
 def test_an_endpoint_counts_by_where_and_what_it_serves():
     url = "http://localhost:8000/v1"
     same = found("a", url=f"{url}/", concurrency=1, timeout=1, retries=0, key_variable="OTHER")

@@ -75,8 +75,6 @@ class model(torch.nn.Module):
     [
         ("model = lambda batch: [0]", "returned 1 predictions for 2 rows"),
         ("model = lambda batch: None", "returned NoneType for 2 rows"),
-        ("model = lambda batch: [1, None]", r"prediction\[1\] is None, but a prediction cannot be missing"),
-        ("model = lambda batch: [[0.5, None]] * 2", r"prediction\[0\] is \[0.5, None\]"),
         ("class model: pass", r"must be built by model\(device=\.\.\.\)"),
         ("model = 3", "cannot be called"),
         ("modle = 3", "Did you mean 'modle'"),

@@ -1,7 +1,7 @@
-"""A sample's prompt with its examples, as one text or as a chat; and where an answer ends."""
+"""A sample's prompt with its examples, as one text or as a chat."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from samescore._errors import RowError
 from samescore._models.requests import ModelInput
@@ -60,24 +60,6 @@ def continuations(model_input: ModelInput, row: int, contexts: Sequence[str] = (
     return pairs
 
 
-def split_options(prompt: str, separator: str, options: Iterable[str]) -> tuple[str, list[str]]:
-    """White space at the prompt's end goes to the options, since tokenizers join it to the word that follows.
-
-    >>> split_options("Answer: ", "", ["yes", "no"])
-    ('Answer:', [' yes', ' no'])
-    """
-    context = prompt.rstrip()
-    return context, [prompt[len(context) :] + separator + option for option in options]
-
-
-def before_stop(text: str, stop: Iterable[str]) -> str:
-    """
-    >>> before_stop("4. Q: 3+3\\nA:", ["\\n", "Q:"])
-    '4. '
-    """
-    return text[: min((text.index(each) for each in stop if each and each in text), default=len(text))]
-
-
 def refuse_surrogates(model_input: ModelInput) -> None:
     for row in range(model_input.size):
         texts = [as_text(model_input, row)] if model_input.prompts or model_input.contexts else []
@@ -86,15 +68,6 @@ def refuse_surrogates(model_input: ModelInput) -> None:
         if half := _SURROGATE.search("".join(texts)):
             problem = f"holds the lone surrogate U+{ord(half[0]):04X}, which no tokenizer reads."
             raise RowError("input", row, problem)
-
-
-def applying(remarks: Mapping[str, Sequence[bool]]) -> dict[str, list[bool]]:
-    return {remark: list(flags) for remark, flags in remarks.items() if any(flags)}
-
-
-def unfinished_remark(model_input: ModelInput) -> str:
-    limit = "" if model_input.token_limits else f" ({model_input.max_new_tokens:,})"
-    return f"reached max_new_tokens{limit} before their answer ended"
 
 
 def _prompt(model_input: ModelInput, row: int, option: int) -> str:

@@ -3,11 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, Literal, Protocol, Self, TypedDict
+from typing import Any, Protocol, Self, TypedDict
 
 import numpy as np
-
-Task = Literal["classification", "regression", "generation", "multiple_choice", "perplexity"]
 
 
 class Request(StrEnum):

@@ -28,6 +28,8 @@ class ModelSpec:
     tokenizer: str | None = None
     #: Passed to `from_pretrained`, as for quantisation or attention.
     model_kwargs: dict[str, Any] | None = None
+    #: Files and folders that a Python model reads without Python seeing it. Their content is in its fingerprint.
+    files: list[str] | None = None
 
     #: An OpenAI-compatible endpoint, such as http://localhost:8000/v1.
     url: str | None = None
@@ -43,9 +45,3 @@ class ModelSpec:
 
     #: Set by `Backend.find`, never by users: a worker refuses files that have changed since they were fingerprinted.
     pinned: str | None = None
-
-    @property
-    def kind(self) -> Literal["endpoint", "own", "hub"]:
-        from samescore._models.python.source import REFERENCE
-
-        return "endpoint" if self.url else "own" if REFERENCE.fullmatch(self.path) else "hub"

@@ -18,24 +18,27 @@ from samescore._models.python.source import REFERENCE, load_object, source_file,
 from samescore._models.reasoning import Completion, generated
 from samescore._models.requests import Model, ModelInput, ModelOutput, Request
 from samescore._models.spec import ModelSpec
+from samescore._store.digests import tree_digests
 
 
 class PythonBackend(Backend):
     description = "a model of your own"
+    keys = ("files",)
     runs_user_code = True
 
     @classmethod
     def recognises(cls, spec: ModelSpec) -> bool:
         match = REFERENCE.fullmatch(spec.path)
-        return bool(
-            match and (match["file"] or not Path(spec.path).is_dir())
-        )  # A folder may be named run:best.
+        # A folder may be named run:best.
+        return bool(match and (match["file"] or not Path(spec.path).is_dir()))
 
     @classmethod
     def find(cls, spec: ModelSpec, *, download: bool) -> Self:
         place, _, name = spec.path.rpartition(":")
         file = source_file(spec.path)
-        fingerprint = hashed("own", name, source_fingerprint(file), spec.revision)
+        fingerprint = hashed(
+            "own", name, source_fingerprint(file), spec.revision, *tree_digests(spec.files or ())
+        )
         path = f"{file.absolute()}:{name}" if place.endswith(".py") else spec.path
         return cls(replace(spec, path=path, pinned=fingerprint), fingerprint)
 
@@ -78,10 +81,12 @@ class PythonModel:
                 f"{self._reference} returned {came} for {model_input.size:,} rows. Return one for each row."
             )
         prediction = plain(prediction, "prediction", self._refuse)
-        for row, each in enumerate(prediction):
-            if problem := _problem(each, model_input.request):
-                raise RowError("prediction", row, f"is {reprlib.repr(each)}, but {problem}.")
         if model_input.request is Request.GENERATION:
+            for row, text in enumerate(prediction):
+                if not isinstance(text, str):
+                    raise RowError(
+                        "prediction", row, f"is {reprlib.repr(text)}, but generation needs a string."
+                    )
             prompts = plain_inputs(model_input) if model_input.prompts else [None] * model_input.size
             pairs = zip(prediction, prompts, strict=True)
             return generated(model_input, [Completion(str(text), prompt=prompt) for text, prompt in pairs])
@@ -92,14 +97,6 @@ class PythonModel:
             f"{self._reference} returned a value of type {type(value).__name__}. Return text, numbers or arrays, or "
             "lists and dicts of them."
         )
-
-
-def _problem(prediction: Any, request: Request) -> str | None:
-    """Checked before the batch is saved, so that mending the model's surroundings is enough for a rerun."""
-    if request is Request.GENERATION:
-        return None if isinstance(prediction, str) else "generation needs a string"
-    parts = prediction if isinstance(prediction, list) else [prediction]
-    return "a prediction cannot be missing" if any(each is None for each in parts) else None
 
 
 def _batch(model_input: ModelInput) -> dict[str, list[Any]]:
