@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -43,6 +44,18 @@ def test_ranks_that_share_no_disk_give_the_same_and_a_failure_costs_one_job(proj
 
     Path("raise").unlink()
     assert launch("srun -N2 -n2", argv).stdout == unbroken
+
+
+def test_score_shares_text_metrics_among_ranks_that_see_neither_the_files_nor_the_folder(samescore, launch):
+    Path("data").mkdir()
+    for name, word in {"out": "the", "ref": "an"}.items():
+        Path(f"data/{name}.txt").write_text("".join(f"line {row} of {word} output\n" for row in range(2500)))
+    command = ["score", "data/out.txt", "--references", "data/ref.txt", "--metrics", "ter", "--json"]
+    hide = 'if [ "$SLURM_PROCID" = 1 ]; then mount -t tmpfs tmpfs data; fi; exec "$@"'
+    argv = ["unshare", "--mount", "sh", "-ec", hide, "sh", sys.executable, "-m", "samescore", *command]
+    done = launch("srun -N2 -n2", [*argv, "--out", "data/saved"])
+    assert json.loads(done.stdout)["results"] == samescore(*command).results, done.stderr
+    assert "rank 1 finished batch 2" in next(Path("data/saved/logs").iterdir()).read_text()
 
 
 def test_under_a_launcher_bad_input_is_said_once_and_a_dead_rank_ends_the_run(project, launch):
