@@ -67,7 +67,7 @@ class Planner:
         self.predicting = list(by_model.values())
         for pair in self.work.pairs:
             if pair.backend and (file := pair.backend.source_file):
-                self._origin_of(file).report_reuse()
+                self._origin_of(file).report_reuse(pair.backend.spec.files or ())
 
     def plan_scoring(self, records: BatchCache, *, shares_text: bool = False, fresh: bool = False) -> None:
         """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets.
