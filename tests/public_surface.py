@@ -26,11 +26,12 @@ import samescore as ss
 from samescore import integrations
 from samescore._cli import application
 from samescore._cluster.place import Place
+from samescore._data.keys import Entry, Section
 from samescore._results.intervals import Comparison, Interval
 from samescore._specs import catalogue, resolve
 from samescore._stats.tally import TallyTotal
 from samescore._stats.totals import MaxTotal, MinTotal, RowsTotal, SumTotal
-from samescore._suite.config.schema import Section, Suite
+from samescore._suite.config.schema import AnyTask, Suite
 from samescore._suite.executors.settings import SlurmSettings
 from tests.docs import outputs
 from tests.docs.blocks import ROOT
@@ -131,8 +132,10 @@ def suite_file(cls=Suite, path=""):
     if cls is SlurmSettings:
         cls = pydantic.dataclasses.dataclass(cls, frozen=True)
     for name, field in sorted(cls.__pydantic_fields__.items()):
-        parts = list(_parts(field.annotation))
-        inner = [each for each in parts if each in (*Section.__subclasses__(), SlurmSettings)]
+        parts = [AnyTask if each is Entry else each for each in _parts(field.annotation)]
+        inner = [
+            each for each in parts if isinstance(each, type) and issubclass(each, Section | SlurmSettings)
+        ]
         default = " (required)" if field.is_required() else " = (depends on other keys)"
         if not field.is_required() and not field.default_factory_takes_validated_data:
             value = field.get_default(call_default_factory=True)

@@ -19,7 +19,7 @@ import yaml
 from samescore._cli import application
 from samescore._specs import catalogue
 from samescore._suite.config.file import load_suite
-from samescore._suite.plan import Work
+from samescore._suite.from_suite import work_of
 from tests import metric_table
 from tests.cli.conftest import samescore  # noqa: F401
 from tests.docs import stand_ins
@@ -122,8 +122,8 @@ class Reader:
         elif "datasets" not in keys:
             text += "datasets: {d: {task: generation, data: reviews.tsv, input: review, target: label}}\n"
         Path("shown.yaml").write_text(text + "models: {m: org/model}\n" * ("models" not in keys))
-        work = Work(load_suite("shown.yaml"), limit=None, batch_size=None, download=False, flags=False)
-        assert all(dataset.size for dataset in work.datasets.values())
+        work = work_of(load_suite("shown.yaml"), limit=None, batch_size=None, flags=False)
+        assert all(pair.dataset.size for pair in work.pairs)
         os.chdir(self._top)
 
     def json(self, example):

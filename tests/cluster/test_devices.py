@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from samescore._cluster import cpus, mask_for_child, thread_environment, visible_devices
+from samescore._cluster import cpus, thread_environment, visible_devices
 from samescore._cluster.devices import MASK, Hardware, checked_request, choose_backend, decide
 from samescore._cluster.diagnosis import RankFacts, diagnose
 from samescore._errors import DeviceError, InputError
@@ -46,14 +46,6 @@ def test_a_mask_holds_numbers_uuids_or_mig_names(mask, count):
 def test_local_ranks_take_the_visible_gpus_in_turn(request_, local_rank, mask, device):
     choice = decide(request_, local_rank, replace(OLD_DRIVER, gpus=len(mask.split(","))), {MASK: mask})
     assert (choice.device, choice.warning) == (device, None)
-
-
-def test_a_child_gets_its_parents_name_for_the_gpu():
-    assert mask_for_child({MASK: "5,2"}, [1]) == "2"
-    assert mask_for_child({MASK: "GPU-a,GPU-b,GPU-c"}, [2, 0]) == "GPU-c,GPU-a"
-    assert mask_for_child({}, [3]) == "3"
-    with pytest.raises(DeviceError, match="cuda:2"):
-        mask_for_child({MASK: "5,2"}, [2])
 
 
 @pytest.mark.parametrize(

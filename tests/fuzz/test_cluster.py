@@ -24,7 +24,6 @@ LAUNCHES = [
     OPENMPI,
     HYDRA,
     JSRUN,
-    {"SAMESCORE_WORKER": "1", "SAMESCORE_WORKERS": "2"},
 ]
 RARER = {
     "LOCAL_WORLD_SIZE": "4",

@@ -33,9 +33,7 @@ def doctor(
     ] = None,
 ) -> None:
     """Check the launcher, the devices and the link between ranks. Start it as you would your job."""
-    found = (
-        hardware.probe()
-    )  # This imports torch, as a job would, after which init starts a torch group.
+    found = hardware.probe()  # This imports torch, as a job would, after which init starts a torch group.
     with warnings.catch_warnings():
         # The report says this once for all ranks.
         warnings.filterwarnings("ignore", "A GPU was allotted")

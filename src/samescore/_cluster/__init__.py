@@ -1,7 +1,7 @@
 """The launcher that started this process, its rank, its device and its share of the CPUs."""
 
 from samescore._cluster.cpus import thread_environment, usable_cpus
-from samescore._cluster.devices import mask_for_child, visible_devices
+from samescore._cluster.devices import visible_devices
 from samescore._cluster.launch import Launch
 from samescore._cluster.launchers import detect, detect_ranks
 from samescore._cluster.notices import log
@@ -11,7 +11,6 @@ __all__ = [
     "detect",
     "detect_ranks",
     "log",
-    "mask_for_child",
     "thread_environment",
     "usable_cpus",
     "visible_devices",

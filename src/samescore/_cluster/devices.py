@@ -46,20 +46,6 @@ def visible_devices(env: Mapping[str, str]) -> list[str] | None:
     return list(itertools.takewhile(re.compile(r"[0-9]+$|GPU-|MIG-").match, entries))
 
 
-def mask_for_child(env: Mapping[str, str], indices: Sequence[int]) -> str:
-    """The CUDA_VISIBLE_DEVICES under which a child sees only this process's `cuda:i`, for i in `indices`.
-
-    >>> mask_for_child({MASK: "5,2"}, [1])
-    '2'
-    """
-    visible = visible_devices(env)
-    if visible is None:
-        return ",".join(map(str, indices))
-    if any(index >= len(visible) for index in indices):
-        raise DeviceError(f"There is no cuda:{max(indices)} to give to a child: {MASK} is {env[MASK]!r}.")
-    return ",".join(visible[index] for index in indices)
-
-
 def checked_request(request: object) -> str:
     """`request` as text, so that a `torch.device` serves too."""
     text = str(request)

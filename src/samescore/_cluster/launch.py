@@ -19,7 +19,7 @@ class Launch:
     """This process's place in the job. None stands for what the environment does not tell."""
 
     launcher: str
-    """torchrun, slurm, openmpi, pmi, lsf, env, workers, or local for one process."""
+    """torchrun, slurm, openmpi, pmi, lsf, env, or local for one process."""
     reason: str
     """The evidence for that launcher."""
     rank: int = 0

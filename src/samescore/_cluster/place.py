@@ -11,7 +11,7 @@ class Place:
     """This process's place in the job. None stands for what the environment does not tell."""
 
     launcher: str
-    """torchrun, slurm, openmpi, pmi, lsf, env, workers, or local for one process."""
+    """torchrun, slurm, openmpi, pmi, lsf, env, or local for one process."""
     rank: int
     size: int
     local_rank: int | None

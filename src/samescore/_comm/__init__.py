@@ -1,11 +1,9 @@
 """Ranks find each other, exchange bytes, and notice when one of them is gone."""
 
-from samescore._cluster import thread_environment
 from samescore._comm.communicator import Communicator
 from samescore._comm.exchange import check_peers, exchange, has_heartbeat
 from samescore._comm.resolve import resolve
 from samescore._comm.startup.start import init
-from samescore._comm.startup.workers import run_workers
 from samescore._comm.world import World, choose_device, current_world
 
 __all__ = [
@@ -18,6 +16,4 @@ __all__ = [
     "has_heartbeat",
     "init",
     "resolve",
-    "run_workers",
-    "thread_environment",
 ]

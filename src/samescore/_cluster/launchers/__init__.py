@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from samescore._cluster.launch import LOOPBACK, Launch, Variables, derived_port
-from samescore._cluster.launchers import lsf, openmpi, plain, pmi, slurm, torchrun, workers
+from samescore._cluster.launchers import lsf, openmpi, plain, pmi, slurm, torchrun
 from samescore._errors import InputError
 
 # Variables are inherited, so the launcher that usually runs inside another comes first.
-_PRECEDENCE = (workers, torchrun, slurm, openmpi, pmi, lsf, plain)
+_PRECEDENCE = (torchrun, slurm, openmpi, pmi, lsf, plain)
 
 
 def detect(env: Mapping[str, str] | None = None) -> Launch:
     """Which launcher started this process, and as which rank. Reads `env` (by default `os.environ`) only.
 
-    The first that applies wins: `samescore --workers`, torchrun, a Slurm step, Open MPI, PMI (MPICH, Intel
+    The first that applies wins: torchrun, a Slurm step, Open MPI, PMI (MPICH, Intel
     MPI), LSF's jsrun, plain RANK and WORLD_SIZE, one process. MASTER_ADDR and MASTER_PORT are kept where set.
     An incomplete or contradictory environment is an `InputError` that names the variable.
 

@@ -31,22 +31,19 @@ class Heartbeat:
         *,
         timeout: float,
         patience: float,
-        worker: bool = False,
     ) -> None:
         """Takes over `peers`: the connection to rank 0, or on rank 0 those to all others, in order.
 
-        A peer may take `patience` seconds for its first beat, and `timeout` for each later one. A `worker` leads
-        a process group, and has a parent that reports deaths.
+        A peer may take `patience` seconds for its first beat, and `timeout` for each later one.
         """
         self.rank, self.size, self.timeout = rank, size, timeout
         self.gone: dict[int, tuple[str, dict[str, int]]] = {}
-        """In the order of the news: why each rank went, and how many exchanges of each group it finished."""
+        """In the order in which they went: why each rank went, and how many exchanges of each group it finished."""
         self.finished: Counter[str] = Counter()
         self.at_work: list[Callable[[], str | None]] = []
-        """For each contribution that is being worked on, a function that says what has doomed it."""
+        """For each contribution that is being worked on, a function that says why it can never finish."""
         self._watches: dict[str, Arrivals] = {}
         self._leaving = False
-        self._worker = worker
         self._why_stuck: Callable[[], str | None] | None = None
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
@@ -56,8 +53,9 @@ class Heartbeat:
             "rank": rank,
             "timeout": timeout,
             "patience": patience,
+            "own": theirs.fileno(),
+            "peers": descriptors,
         }
-        settings |= {"own": theirs.fileno(), "peers": descriptors, "sweep": worker}
         self._watchdog = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("watchdog.py"), json.dumps(settings)],
             stdin=subprocess.DEVNULL,
@@ -129,7 +127,7 @@ class Heartbeat:
         doomed = doom is not None and doom() is not None
         # Said at once, as the launcher may end this rank before it can raise, or it may be blocked.
         sudden = reason.startswith("is frozen") or (doomed and reason.startswith("died"))
-        if sudden and first and self.rank == int(rank == 0) and not self._worker:
+        if sudden and first and self.rank == int(rank == 0):
             log.warning(f"rank {rank} {reason}.")
         if doom and doomed and doom != self._why_stuck:
             self._why_stuck = doom

@@ -95,8 +95,8 @@ class _Watchdog:
         """For all links, at the end of this turn. When a job ends every rank goes, and every rank is told."""
         self.end: str | None = None
 
-    def run(self) -> str:
-        """Serve until the rank is gone, and return why it went."""
+    def run(self) -> None:
+        """Serve until the rank is gone."""
         tick = min(0.2, self.timeout / 10)
         last_tick = last_beat = time.monotonic()
         while self.end is None:
@@ -116,7 +116,6 @@ class _Watchdog:
                 if link.unsent:
                     link.flush()
         self.hang_up()
-        return self.end
 
     def read(self, link: _Link) -> None:
         messages = link.receive()
@@ -214,7 +213,4 @@ if __name__ == "__main__":
     # Schedulers and terminals signal a whole process group. Whether that ends the rank is the rank's affair.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-    settings = json.loads(sys.argv[1])
-    sweep = settings.pop("sweep")
-    if _Watchdog(**settings).run() == _DIED and sweep:
-        os.killpg(0, signal.SIGKILL)  # whatever the rank had started
+    _Watchdog(**json.loads(sys.argv[1])).run()

@@ -15,8 +15,7 @@ from samescore._cluster.hardware import announce, bind, pick_device
 from samescore._cluster.notices import say_once
 from samescore._comm.communicator import Local, Transport
 from samescore._comm.liveness.exit import out_of_step
-from samescore._comm.liveness.heartbeat import Heartbeat
-from samescore._comm.startup import rendezvous, workers
+from samescore._comm.startup import rendezvous
 from samescore._comm.startup.handshake import Handshake
 from samescore._comm.transports.sockets import SocketTransport
 from samescore._comm.transports.store import StoreTransport
@@ -83,14 +82,10 @@ def _start(
     launch: Launch, path: str | None, request: str, timeout: float, patience: float, explicit: bool
 ) -> World:
     group = default_group()
-    links = workers.inherited() if launch.launcher == "workers" else None
     comm: Transport
     if group is not None:
         request = _device_of_group(request)
         comm = TorchTransport(group)
-    elif links:
-        request = links.device if request == "auto" else request
-        comm = SocketTransport(launch.rank, launch.size, links.data)
     elif launch.size > 1 or ((explicit or launch.launcher == "torchrun") and _may_start_group(launch, path)):
         comm = rendezvous.meet(launch, path, patience)
     else:
@@ -102,12 +97,8 @@ def _start(
     session = Session(world=world, launch=launch, cpus=1, transport=None if group is not None else comm)
     session.group = None if group is None else weakref.ref(group)
     set_session(session)
-    if links and comm.size > 1:
-        session.heartbeat = Heartbeat(
-            comm.rank, comm.size, links.heartbeat, timeout=timeout, patience=patience, worker=True
-        )
     local_rank, session.cpus, address = ranks.neighbours()
-    if not links and comm.size > 1:
+    if comm.size > 1:
         session.heartbeat = ranks.start_heartbeat(address, timeout)
 
     choice = Choice("cpu", "")
@@ -123,7 +114,7 @@ def _start(
         world, local_rank=local_rank, device=choice.device, loader_workers=cpus.loader_workers(session.cpus)
     )
     # Under mpirun, a torch group is started only for ranks that use torch.
-    if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and not links and all_use_torch):
+    if isinstance(comm, StoreTransport) or (comm.size > 1 and group is None and all_use_torch):
         if backend == "gloo" and any_gpu and comm.rank == 0:
             say_once(f"The ranks talk over gloo, as {reason}. They still compute on their own devices.")
         ranks.start_group(backend, address)

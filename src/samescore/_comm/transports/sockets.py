@@ -1,4 +1,4 @@
-"""Plain sockets between rank 0 and each other rank: for local workers, and where torch is missing."""
+"""Plain sockets between rank 0 and each other rank, for where torch is missing."""
 
 import contextlib
 import io
