@@ -1,7 +1,6 @@
 """The work folder: where a run keeps its batches, logs and results, and finds those of earlier runs."""
 
 import contextlib
-import json
 import re
 import shlex
 import shutil
@@ -9,12 +8,10 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from samescore._cluster import log
-from samescore._report.folder import FORMAT, RESULTS, TABLE, claimed
+from samescore._report.folder import claimed
 from samescore._store.batch_cache import BatchCache
-from samescore._store.digests import digest
 from samescore._store.fingerprint import fingerprint
 from samescore._store.writing import atomically, writing_to
 from samescore._suite.jobs import Job, Workload
@@ -78,20 +75,6 @@ class WorkFolder:
                 return
         with atomically(self.path / name) as file:
             file.write(text.encode())
-
-    def results(self, key: str) -> dict[str, Any] | None:
-        """results.json, if it was made from what `key` stands for, and it and its tables are whole."""
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-            document: dict[str, Any] = json.loads((self.path / RESULTS).read_bytes())
-            tables = [each["samples"] for each in document["results"]]
-            if (document["format"], document["key"]) == (FORMAT, key) and all(
-                re.fullmatch(TABLE, each["file"])
-                and digest(self.path / each["file"]) == each["sha256"]
-                and (each["csv"] is None or (self.path / each["csv"]).is_file())
-                for each in tables
-            ):
-                return document
-        return None
 
 
 @contextlib.contextmanager

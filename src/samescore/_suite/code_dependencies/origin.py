@@ -12,7 +12,6 @@ from samescore._cluster.notices import log, say_once
 from samescore._engine.metric import Metric, identity_of
 from samescore._engine.options import options_of
 from samescore._engine.scorer import Scorer
-from samescore._models.hf.snapshots import files_fingerprint
 from samescore._models.python.imports import string_literals
 from samescore._models.python.source import REFERENCE, source_file, source_fingerprint
 from samescore._specs import parse
@@ -116,6 +115,8 @@ def metric_fingerprint(spec: str, metric: Metric, *, download: bool) -> str | No
         if not isinstance(value, str | Path) or not (file or isinstance(metric, Scorer)):
             continue
         if option in ("model", "encoder") and hasattr(metric, "_recipe"):
+            from samescore._models.hf.snapshots import files_fingerprint
+
             is_model, has_encoder = option == "model", bool(options.get("encoder"))
             found.append(
                 files_fingerprint(str(value), download=download, weights=is_model, encoder=not has_encoder)

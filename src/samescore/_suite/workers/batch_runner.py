@@ -15,7 +15,6 @@ from samescore._report.provenance import gpu_name, library_versions
 from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.code_dependencies.reads import Reads
 from samescore._suite.subjects import open_subject
-from samescore._suite.workers.errors import caught as caught
 
 
 class BatchRunner:

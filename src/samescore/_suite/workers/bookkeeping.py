@@ -7,7 +7,7 @@ from samescore._errors import RowError, StorageError
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.jobs import Failure, Workload, listing
-from samescore._suite.workers.errors import failure_of as failure_of
+from samescore._suite.workers.errors import failure_of
 
 
 def apply_event(event: dict[str, Any], workload: Workload, records: BatchCache, worker: str) -> None:
