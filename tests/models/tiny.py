@@ -8,6 +8,7 @@ LIMIT = 64
 TEMPLATE = "{% for m in messages %}{{ m.role[0] }}:{{ m.content }}|{% endfor %}a:"
 _LAYERS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 _MORE = {"intermediate_size": 32, "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": LIMIT}
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 _SIZES = {
     "t5": {
         "d_model": 32,
@@ -36,8 +37,17 @@ _SIZES = {
 }
 
 
-def build(folder, kind, auto="AutoModelForCausalLM", template=None, adds_start=False, special=(), **settings):
-    """Saves a model, and returns it with its tokenizer."""
+def build(
+    folder,
+    kind,
+    auto="AutoModelForCausalLM",
+    template=None,
+    adds_start=False,
+    special=(),
+    outer=None,
+    **settings,
+):
+    """Saves a model, and returns it with its tokenizer. `outer` is the kind and vision settings of one around it."""
     import tokenizers
     import torch
     import transformers
@@ -56,6 +66,9 @@ def build(folder, kind, auto="AutoModelForCausalLM", template=None, adds_start=F
     tokenizer.save_pretrained(folder)
     sizes = {"vocab_size": len(names) + 8, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
     sizes |= {"initializer_range": 0.3} | _SIZES.get(kind, _LAYERS | _MORE) | settings
+    if outer:
+        sizes = {"text_config": sizes | {"model_type": kind}, "vision_config": _VISION | outer[1]}
+        kind = outer[0]
     torch.manual_seed(0)
     module = getattr(transformers, auto).from_config(transformers.AutoConfig.for_model(kind, **sizes)).eval()
     module.save_pretrained(folder)

@@ -18,6 +18,9 @@ LONGROPE = {
     "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [4.0] * 8},
 }
 SEQ2SEQ = {"auto": "AutoModelForSeq2SeqLM"}
+WITH_IMAGES = {"auto": "AutoModelForImageTextToText"}
+MROPE = {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 3, 3]}} | WITH_IMAGES
+QWEN_VISION = {"depth": 1, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": []}
 
 #: Each has a sliding window if its config can.
 FAST = [
@@ -27,6 +30,7 @@ FAST = [
     ("gemma", GROUPED),
     ("gemma2", MIXED | {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0}),
     ("gemma3_text", MIXED),
+    ("gemma3_text", MIXED | WITH_IMAGES | {"outer": ("gemma3", {})}),
     ("glm4", GROUPED),
     ("gpt2", {"scale_attn_by_inverse_layer_idx": True}),
     ("gpt_neox", {}),
@@ -34,6 +38,7 @@ FAST = [
     ("granite", GROUPED | {"logits_scaling": 3.0, "attention_multiplier": 0.1}),
     ("llama", GROUPED),
     ("mistral", WINDOW),
+    ("mistral", WINDOW | WITH_IMAGES | {"outer": ("mistral3", {})}),
     ("mixtral", WINDOW | EXPERTS),
     ("olmo", GROUPED),
     ("olmo2", GROUPED),
@@ -49,7 +54,7 @@ FAST = [
     ("starcoder2", WINDOW),
 ]
 #: ALiBi, recurrence, state spaces, convolutions between attention layers, attention in chunks, a window that only
-#: the mask knows of, and an encoder.
+#: the mask knows of, positions in three dimensions, and an encoder.
 PLAIN = [
     ("bloom", {}),
     ("mpt", {}),
@@ -60,6 +65,8 @@ PLAIN = [
     ("lfm2", {"layer_types": ["conv", "full_attention"]}),
     ("llama4_text", EXPERTS | {"attention_chunk_size": 6, "intermediate_size_mlp": 32}),
     ("qwen2_moe", MIXED | EXPERTS | {"use_sliding_window": True, "shared_expert_intermediate_size": 16}),
+    ("qwen2_5_vl_text", MROPE | {"outer": ("qwen2_5_vl", QWEN_VISION)}),
+    ("qwen3_vl_text", MROPE | {"outer": ("qwen3_vl", QWEN_VISION)}),
     ("t5", SEQ2SEQ),
     ("bart", SEQ2SEQ),
 ]
@@ -87,13 +94,17 @@ PROMPTS = [
 LIMITS = [8, 5, 3, 8]
 
 
+def name(kind, settings):
+    return settings.get("outer", [kind])[0]
+
+
 def test_every_architecture_of_the_fast_path_is_tested():
     from samescore._models.hf.attention import FAST_ARCHITECTURES
 
-    assert {kind for kind, _ in FAST} == FAST_ARCHITECTURES
+    assert {name(*each) for each in FAST} == FAST_ARCHITECTURES
 
 
-@pytest.mark.parametrize(("kind", "settings"), FAST + PLAIN, ids=[kind for kind, _ in FAST + PLAIN])
+@pytest.mark.parametrize(("kind", "settings"), FAST + PLAIN, ids=[name(*each) for each in FAST + PLAIN])
 def test_likelihoods_and_texts_are_those_of_plain_passes(kind, settings, tmp_path, monkeypatch):
     module, tokenizer = tiny.build(tmp_path, kind, **settings)
     module.set_attn_implementation("eager")

@@ -71,13 +71,13 @@ def test_a_model_with_parts_missing_or_replaced_is_refused(tmp_path):
     with pytest.raises(InputError, match="have changed since this run began"):
         open_model(pinned, "cpu")
 
-    for file in tmp_path.glob("tokenizer*"):
-        file.unlink()
-    with pytest.raises(InputError, match="has no tokenizer files"):
-        tiny.opened(tmp_path)
     del module.classifier
     module.save_pretrained(tmp_path)
     with pytest.raises(InputError, match=r"no weights for classifier\.bias"):
+        tiny.opened(tmp_path)
+    for file in tmp_path.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(InputError, match="has no tokenizer files"):
         tiny.opened(tmp_path)
 
 

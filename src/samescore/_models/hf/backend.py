@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 from samescore._errors import InputError, install
@@ -16,18 +16,36 @@ from samescore._models.hf.snapshots import SETTINGS, AbsentError, Snapshot, cach
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
 
-#: These enter the fingerprint only when they are set, so that the first release's fingerprints still hold.
-_LATER_KEYS = ("chat_template_kwargs",)
+#: What may not be among `model_kwargs`, and the setting that decides it. The fingerprint must know the files.
+_RESERVED = {
+    **dict.fromkeys(["dtype", "torch_dtype"], "dtype"),
+    **dict.fromkeys(["device_map", "max_memory", "tp_plan", "distributed_config"], "gpus"),
+    **dict.fromkeys(["variant", "subfolder", "gguf_file", "use_safetensors", "config"], "path"),
+    **{name: name for name in ("revision", "trust_remote_code")},
+}
+_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 @dataclass(frozen=True)
 class HFBackend(ChatBackend):
     description = "a Hugging Face model"
-    keys = ("dtype", "trust_remote_code", "max_length", "chat", *_LATER_KEYS)
+    keys = (
+        "dtype",
+        "trust_remote_code",
+        "max_length",
+        "chat",
+        "chat_template_kwargs",
+        "adapter",
+        "tokenizer",
+        "model_kwargs",
+    )
 
-    #: None if it is yet to be downloaded.
-    config: Mapping[str, Any] | None = field(default=None, repr=False)
-    snapshot: Snapshot | None = field(default=None, repr=False)
+    _: KW_ONLY
+    config: Mapping[str, Any] = field(repr=False)
+    files: Snapshot = field(repr=False)
+    tokenizer_files: Snapshot = field(repr=False)
+    adapter_files: Snapshot | None = field(repr=False)
 
     @classmethod
     def recognises(cls, spec: ModelSpec) -> bool:
@@ -35,41 +53,61 @@ class HFBackend(ChatBackend):
 
     @classmethod
     def find(cls, spec: ModelSpec, *, download: bool) -> Self:
+        if reserved := [name for name in spec.model_kwargs or () if name in _RESERVED]:
+            raise InputError(
+                f"{spec.path}: model_kwargs cannot set {reserved[0]}. Use the model's {_RESERVED[reserved[0]]}."
+            )
         # A worker need not ask the hub if its cache has the same files.
         if spec.pinned and spec.revision:
             with contextlib.suppress(InputError):
                 cached = cached_snapshot(spec.path, spec.revision, download=False)
                 if cached and (found := cls._read(spec, cached)).fingerprint == spec.pinned:
                     return found
-        try:
-            return cls._read(spec, open_snapshot(spec.path, spec.revision, download=download))
-        except AbsentError:
-            return cls(spec, None)
+        return cls._read(spec, open_snapshot(spec.path, spec.revision, download=download))
 
     def open(self, device: str) -> Model:
         from samescore._models.hf.loading import load
         from samescore._models.hf.pretrained import Pretrained
 
-        assert self.config is not None
-        assert self.snapshot is not None
-        return Pretrained(
-            load(self.spec, str(self.snapshot.folder), _checked_head(self.spec, self.config), device)
+        hf_model = load(
+            self.spec,
+            self._checked_head(),
+            device,
+            weights=self.files.folder,
+            tokenizer=self.tokenizer_files.folder,
+            adapter=self.adapter_files.folder if self.adapter_files else None,
         )
+        return Pretrained(hf_model)
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         _require("torch", "transformers", extra="models")
-        if self.config is not None:
-            _checked_head(self.spec, self.config).check(self.spec.path, request, images=images, task=task)
+        self._checked_head().check(self.spec.path, request, images=images, task=task)
 
     def settings(self, model_input: ModelInput) -> dict[str, Any]:
-        return super().settings(model_input) | {"dtype": self.spec.dtype}
+        given = {
+            key: value
+            for key in ("adapter", "tokenizer", "model_kwargs")
+            if (value := getattr(self.spec, key))
+        }
+        return super().settings(model_input) | {"dtype": self.spec.dtype} | given
+
+    @property
+    def memory(self) -> int | None:
+        """The bytes that its weights take once loaded, going by their files and by the dtype that the config states."""
+        if self.fingerprint is None:
+            return None
+        size = sum((self.files.folder / name).stat().st_size for name in self.files.weights())
+        if self.spec.dtype == "auto" or "quantization_config" in self.config:
+            return size
+        stored = str(self.config.get("dtype") or self.config.get("torch_dtype"))
+        return size * _BYTES[self.spec.dtype] // _BYTES.get(stored, 4)
 
     @functools.cached_property
     def chat_template(self) -> str | None:
         """Read from the files, since importing transformers takes seconds."""
-        files = self._tokenizer_files
+        files = self.tokenizer_files
         if "chat_template.jinja" in files.names:
-            return (files.folder / "chat_template.jinja").read_text("utf-8")
+            return (files.folder / "chat_template.jinja").read_text("utf-8", "replace")
         template = files.read("tokenizer_config.json").get("chat_template")
         return str(template) if template else None
 
@@ -77,67 +115,106 @@ class HFBackend(ChatBackend):
     def chat(self) -> Chat:
         from samescore._models.hf.loading import load_tokenizer
 
-        return Chat(self.spec, load_tokenizer(self.spec, str(self._tokenizer_files.folder)))
-
-    @functools.cached_property
-    def _tokenizer_files(self) -> Snapshot:
-        """Downloaded if need be, but without the weights."""
-        files = self.snapshot or open_snapshot(self.spec.path, self.spec.revision, download=True)
-        files.fetch(_settings(files))
-        return files
+        return Chat(self.spec, load_tokenizer(self.spec, self.tokenizer_files.folder))
 
     @classmethod
-    def _read(cls, spec: ModelSpec, snapshot: Snapshot) -> Self:
-        config = labels = None
-        try:
-            if snapshot.commit:
-                spec = replace(spec, revision=snapshot.commit)
-            elif spec.revision:
-                raise InputError(
-                    f"{spec.path} is a folder, which has no revision {spec.revision!r}. Leave that out."
-                )
-            else:
-                spec = replace(spec, path=str(snapshot.folder))
-            if "adapter_config.json" in snapshot.names:
-                raise InputError(
-                    f"{spec.path} is an adapter. Merge it into its base model, and give that folder."
-                )
-            if "config.json" not in snapshot.names:
-                raise InputError(f"Cannot load the model {spec.path!r}: it has no config.json.")
-            config = snapshot.read("config.json")
-            labels = labels_of(config)
-            if snapshot.download and not (snapshot.folder / snapshot.weights()[0]).exists():
-                _checked_head(spec, config)  # Before gigabytes are fetched for nothing.
-            code = dict(_remote_code(snapshot)) if spec.trust_remote_code else {}
-            # The weights come last, so that a cache which has them has the rest.
-            files = snapshot.digests(_settings(snapshot) + snapshot.weights())
-        except AbsentError:
-            return cls(spec, None, labels, config, snapshot)
-        later = [(key, value) for key in _LATER_KEYS if (value := getattr(spec, key))]
-        fingerprint = hashed("hub", files, code, spec.dtype, spec.chat, spec.max_length, *later)
-        return cls(replace(spec, pinned=fingerprint), fingerprint, labels, config, snapshot)
-
-
-def _checked_head(spec: ModelSpec, config: Mapping[str, Any]) -> Head:
-    if config.get("auto_map") and not spec.trust_remote_code:
-        _require("transformers", extra="models")
-        from transformers import CONFIG_MAPPING
-
-        # Many repositories still carry code for an architecture that transformers now has.
-        if config.get("model_type") not in CONFIG_MAPPING:
+    def _read(cls, spec: ModelSpec, files: Snapshot) -> Self:
+        if spec.revision and not files.commit:
             raise InputError(
-                f"{spec.path} runs code of its own. If you trust that, set trust_remote_code: true for this model."
+                f"{spec.path} is a folder, which has no revision {spec.revision!r}. Leave that out."
             )
-    if (head := head_of(config)) is None:
-        raise InputError(
-            f"{spec.path} is a {config['architectures'][0]}: it has no weights for a head that generates, classifies "
-            "or regresses. Give a language model, or one that was fine-tuned for classification or regression."
+        if "adapter_config.json" in files.names:
+            base = files.read("adapter_config.json").get("base_model_name_or_path") or "BASE_MODEL"
+            raise InputError(
+                f"{spec.path} is an adapter. Merge it into its base model, or give "
+                f"{{path: {base}, adapter: {spec.path}}}."
+            )
+        if "config.json" not in files.names:
+            raise InputError(f"Cannot load the model {spec.path!r}: it has no config.json.")
+        tokenizer, adapter = (
+            open_snapshot(name, download=files.download) if name else None
+            for name in (spec.tokenizer, spec.adapter)
         )
-    if head is IMAGE:
-        _require("PIL", extra="models")
-    if is_timm(config):
-        _require("timm", "torchvision", extra="timm")
-    return head
+        spec = replace(
+            spec,
+            path=_place(files),
+            revision=files.commit,
+            tokenizer=_place(tokenizer) if tokenizer else None,
+            adapter=_place(adapter) if adapter else None,
+        )
+        config = files.read("config.json")
+        found = cls(
+            spec,
+            None,
+            labels_of(config),
+            config=config,
+            files=files,
+            tokenizer_files=tokenizer or files,
+            adapter_files=adapter,
+        )
+        if files.download and files.commit and not files.has_weights:
+            found._checked_head()  # Before gigabytes are fetched for nothing.
+        try:
+            fingerprint = found._fingerprint()
+        except AbsentError:
+            return found
+        return replace(found, spec=replace(spec, pinned=fingerprint), fingerprint=fingerprint)
+
+    def _fingerprint(self) -> str:
+        """This fetches the files. The weights come last, so that a cache which has them has the rest."""
+        spec, files = self.spec, self.files
+        code = dict(_remote_code(files)) if spec.trust_remote_code else {}
+        settings = files.digests(_settings(files))
+        # These count only when they are set, so that the first release's fingerprints still hold.
+        later: dict[str, Any] = {
+            "chat_template_kwargs": spec.chat_template_kwargs,
+            "model_kwargs": spec.model_kwargs,
+        }
+        if spec.tokenizer:
+            own_code = dict(_remote_code(self.tokenizer_files)) if spec.trust_remote_code else {}
+            later["tokenizer"] = self.tokenizer_files.digests(_settings(self.tokenizer_files)), own_code
+        if adapter := self.adapter_files:
+            weights = [name for name in _ADAPTER_WEIGHTS if name in adapter.names] or _ADAPTER_WEIGHTS
+            later["adapter"] = adapter.digests(["adapter_config.json", weights[0]])
+        digests = settings | files.digests(files.weights())
+        return hashed(
+            "hub",
+            digests,
+            code,
+            spec.dtype,
+            spec.chat,
+            spec.max_length,
+            *(each for each in later.items() if each[1]),
+        )
+
+    def _checked_head(self) -> Head:
+        spec, config = self.spec, self.config
+        if config.get("auto_map") and not spec.trust_remote_code:
+            _require("transformers", extra="models")
+            from transformers import CONFIG_MAPPING
+
+            # Many repositories still carry code for an architecture that transformers now has.
+            if config.get("model_type") not in CONFIG_MAPPING:
+                raise InputError(
+                    f"{spec.path} runs code of its own. If you trust that, set trust_remote_code: true for it."
+                )
+        if (head := head_of(config)) is None:
+            raise InputError(
+                f"{spec.path} is a {config['architectures'][0]}: it has no weights for a head that generates, "
+                "classifies or regresses. Give a language model, or one with a classification or regression head."
+            )
+        if head is IMAGE:
+            _require("PIL", extra="models")
+        if is_timm(config):
+            _require("timm", "torchvision", extra="timm")
+        if spec.adapter:
+            _require("peft", extra="peft")
+        return head
+
+
+def _place(files: Snapshot) -> str:
+    """A name by which any worker finds these files."""
+    return files.name if files.commit else str(files.folder)
 
 
 def _settings(snapshot: Snapshot) -> list[str]:

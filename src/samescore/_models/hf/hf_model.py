@@ -36,8 +36,9 @@ class HFModel:
 
     @functools.cached_property
     def is_fast(self) -> bool:
-        """Whether it can take the fast path."""
-        return self.head is CAUSAL and attention.is_supported(self.module)
+        """Whether it takes the fast path, which would replace an attention that the user has asked for."""
+        chosen = (self.spec.model_kwargs or {}).get("attn_implementation")
+        return self.head is CAUSAL and not chosen and attention.is_supported(self.module)
 
     def rescales(self, length: int) -> bool:
         """Whether LongRoPE would change the positions of every token in a pass that has a sequence this long."""

@@ -13,7 +13,7 @@ from typing import Any, Self
 from samescore._errors import InputError
 from samescore._models.backend import hashed
 from samescore._models.hf.chat import Chat, ChatBackend
-from samescore._models.hf.heads import IMAGE, Head, head_of, labels_of
+from samescore._models.hf.heads import Head, head_of, labels_of
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
 
@@ -82,14 +82,11 @@ class InMemoryBackend(ChatBackend):
 
     def open(self, device: str) -> Model:
         """The model stays on its own devices, whichever is asked for."""
-        from samescore._models.hf.hf_model import HFModel
-        from samescore._models.hf.loading import check_causal, devices_of, token_limit
+        from samescore._models.hf.loading import assemble
         from samescore._models.hf.pretrained import Pretrained
 
-        module, tokenizer, head = self.loaded.module, self.loaded.tokenizer, self.loaded.head
-        check_causal(self.spec, head, module)
-        limit = None if head is IMAGE else token_limit(self.spec, head, tokenizer, module)
-        hf_model = HFModel(self.spec, head, module, tokenizer, limit, devices_of(module))
+        module = self.loaded.module
+        hf_model = assemble(self.spec, self.loaded.head, module, self.loaded.tokenizer)
         return Pretrained(hf_model, functools.partial(_evaluating, module))
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
@@ -115,6 +112,8 @@ def _unwrapped(name: str, model: Any) -> Any:
     from torch.distributed.fsdp import FullyShardedDataParallel
     from torch.distributed.tensor import DTensor
 
+    from samescore._models.hf.loading import check_adapter
+
     modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
     inner = next((each for each in modules if isinstance(each, transformers.PreTrainedModel)), None)
     if inner is None:
@@ -127,8 +126,9 @@ def _unwrapped(name: str, model: Any) -> Any:
             f"The weights of {name} are sharded over ranks, so no rank can run a batch alone. Save a checkpoint and "
             "give its folder, or use ss.evaluate."
         )
-    if any(getattr(each, "prompt_encoder", None) for each in modules):
-        raise InputError(f"The model {name} has a prompt-learning adapter, which is not supported. LoRA is.")
+    for each in modules:
+        for config in getattr(each, "peft_config", {}).values():
+            check_adapter(f"The model {name}", config)
     return inner
 
 
@@ -154,7 +154,11 @@ def _evaluating(module: Any) -> Iterator[None]:
     gpus = {each.device for each in module.parameters() if each.is_cuda}
     module.eval()
     try:
-        with torch.no_grad(), torch.random.fork_rng(list(gpus)):
+        with (
+            torch.no_grad(),
+            torch.autocast(module.device.type, enabled=False),
+            torch.random.fork_rng(list(gpus)),
+        ):
             yield
     finally:
         for each, mode in modes.items():

@@ -12,6 +12,7 @@ from samescore._models.hf.classifier import classifier_logits
 from samescore._models.hf.generation import generate
 from samescore._models.hf.hf_model import HFModel
 from samescore._models.hf.likelihood import continuation_likelihoods, token_losses
+from samescore._models.hf.precision import full_float32
 from samescore._models.prompts import refuse_surrogates
 from samescore._models.requests import ModelInput, ModelOutput, Request
 
@@ -55,7 +56,7 @@ class Pretrained:
     def _answer(self, model_input: ModelInput) -> ModelOutput | None:
         """None if the model gave a NaN."""
         try:
-            with self._mode():
+            with self._mode(), full_float32():
                 output = _HANDLERS[model_input.request](self._hf_model, model_input)
         except FloatingPointError:
             return None
