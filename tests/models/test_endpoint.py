@@ -15,7 +15,7 @@ import pytest
 
 from samescore._errors import InputError, RowError, SameScoreError
 from samescore._models.backends import open_model
-from samescore._models.endpoint import client
+from samescore._models.endpoint import client, pool
 from samescore._models.requests import ModelInput
 from samescore._models.spec import ModelSpec
 from tests.models.server import Reply, serving
@@ -297,6 +297,19 @@ def test_a_slow_request_holds_up_no_other_batch():
         assert model(asking(*"bcd")).prediction == ["True"] * 3
         others_done.set()
         assert first.result().prediction == ["True"] * 2
+
+
+def test_cancelled_requests_are_never_sent():
+    def answer(_):
+        pool.cancel_requests()
+        return said("7")
+
+    with (
+        endpoint(answer, concurrency=1) as (model, requests),
+        pytest.raises(SameScoreError, match="cancelled"),
+    ):
+        model(asking(*"abc"))
+    assert len(requests) == 1
 
 
 def test_a_rate_limit_outlasts_the_retries_but_not_for_ever(monkeypatch):

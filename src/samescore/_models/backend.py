@@ -79,6 +79,11 @@ class Backend(ABC):
         return True
 
     @property
+    def memory(self) -> int | None:
+        """The bytes that its weights take once loaded, if that is known."""
+        return None
+
+    @property
     def source_file(self) -> Path | None:
         """With `runs_user_code`, the file that defines the model."""
         return None

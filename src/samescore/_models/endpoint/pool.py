@@ -3,12 +3,14 @@
 import contextlib
 import json
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
-from samescore._errors import RowError
+from samescore._errors import RowError, SameScoreError
 from samescore._models.backend import hashed
 from samescore._store.writing import atomically
 
@@ -27,46 +29,76 @@ class _Outage(threading.Event):
 
 
 class RequestPool:
+    """First come, first served. Its threads are daemons, so that a request in flight never holds up an exit."""
+
     def __init__(self, concurrency: int, folder: Path | None) -> None:
-        self._threads, self._folder, self._outage = ThreadPoolExecutor(concurrency), folder, _Outage()
+        self._idle, self._folder, self._outage = concurrency, folder, _Outage()
+        self._waiting: deque[tuple[Future[Any], Ask, dict[str, Any], _Outage]] = deque()
+        self._lock = threading.Lock()
+        _pools.add(self)
 
     def answers(self, ask: Ask, requests: Sequence[tuple[int, dict[str, Any]]]) -> list[Any]:
         """The answer to each (row, body). A refusal is raised only when all the other answers are in and saved."""
-        outage = self._outage
-        futures = [self._threads.submit(self._answer, ask, body, outage) for _, body in requests]
+        outage, futures = self._outage, [Future[Any]() for _ in requests]
+        with self._lock:
+            self._waiting += [
+                (each, ask, body, outage) for each, (_, body) in zip(futures, requests, strict=True)
+            ]
+            for _ in range(min(self._idle, len(requests))):
+                self._idle -= 1
+                threading.Thread(target=self._work, daemon=True).start()
         try:
             wait(futures)
         except BaseException:  # Ctrl-C.
-            self._fail(outage, InterruptedError())
+            self.cancel()
             raise
         if outage.is_set():
             raise outage.error
         for (row, _), future in zip(requests, futures, strict=True):
-            if isinstance(error := future.exception(), RefusedError):
+            if error := future.exception():
                 raise RowError("prompt", row, str(error))
         return [future.result() for future in futures]
 
+    def cancel(self) -> None:
+        self._fail(self._outage, SameScoreError("The requests were cancelled."))
+
+    def _work(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._idle += 1
+                    return
+                future, ask, body, outage = self._waiting.popleft()
+            try:
+                future.set_result(None if outage.is_set() else self._answer(ask, body, outage))
+            except Exception as error:
+                if not isinstance(error, RefusedError):
+                    self._fail(outage, error)
+                future.set_exception(error)
+
     def _answer(self, ask: Ask, body: dict[str, Any], outage: _Outage) -> Any:
-        if outage.is_set():
-            return None
-        file = self._folder and self._folder / f"{hashed(body)}.json"
-        if file:
-            with contextlib.suppress(OSError, ValueError):  # Not yet asked, or cut short by a power cut.
-                return json.loads(file.read_bytes())
-        try:
-            answer = ask(body, outage)
-            if file:
-                with atomically(file, durable=False) as stream:
-                    stream.write(json.dumps(answer).encode())
-        except RefusedError:
-            raise
-        except Exception as error:
-            self._fail(outage, error)
-            return None
+        if self._folder is None:
+            return ask(body, outage)
+        file = self._folder / f"{hashed(body)}.json"
+        with contextlib.suppress(OSError, ValueError):  # Not yet asked, or cut short by a power cut.
+            return json.loads(file.read_bytes())
+        answer = ask(body, outage)
+        with atomically(file, durable=False) as stream:
+            stream.write(json.dumps(answer).encode())
         return answer
 
     def _fail(self, outage: _Outage, error: Exception) -> None:
         """A later batch tries the server again."""
-        if not outage.is_set():
-            outage.error, self._outage = error, _Outage()
-            outage.set()
+        with self._lock:
+            if not outage.is_set():
+                outage.error, self._outage = error, _Outage()
+                outage.set()
+
+
+_pools: weakref.WeakSet[RequestPool] = weakref.WeakSet()
+
+
+def cancel_requests() -> None:
+    """Send none of the requests that any endpoint of this process has waiting."""
+    for pool in list(_pools):
+        pool.cancel()
