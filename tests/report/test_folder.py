@@ -1,7 +1,10 @@
 """What `--out` writes, and where it refuses to."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -261,3 +264,24 @@ def test_every_metric_has_a_table_and_a_page(tmp_path):
         entries.append(Entry("model", str(case), "", "test", evaluator.compute(), {}, 1, samples=samples))
     save_results(tmp_path, build_document(entries, run=Run()), entries)
     assert page_of(tmp_path).count('<section class="samples">') == len(entries)
+
+
+@pytest.mark.parametrize("name", ["results.json", "summary.md", "summary.csv", "report.html"])
+def test_a_file_that_was_cut_short_or_edited_is_written_again(model, name):
+    _, run = model
+    printed = run("--out", "out", "--executor", "inline", "--json").result
+    path, whole = Path("out", name), Path("out", name).read_bytes()
+    if name == "results.json":
+        path.write_bytes(whole.replace(repr(printed["scores"]["accuracy"]).encode(), b"0.99"))
+    else:
+        path.write_bytes(whole[: len(whole) // 2])
+    assert run("--out", "out", "--executor", "inline", "--json").result == printed
+    assert document()["results"][0]["scores"] == printed["scores"]
+    assert name == "results.json" or path.read_bytes() == whole
+
+
+def test_a_name_that_stdout_cannot_encode_is_printed_as_an_escape(tmp_path):
+    write_csv(tmp_path / "a.csv", p=[1, 0], t=[1, 1], city=["Київ", "Bern"])
+    command = [sys.executable, "-m", "samescore", "score", tmp_path / "a.csv", *LABELS, "--by", "city"]
+    done = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (done.returncode, "Київ".encode("ascii", "backslashreplace") in done.stdout) == (0, True)

@@ -42,14 +42,6 @@ class Entry:
     #: The keys that are quick enough to resample for tests that nobody asked for.
     quick_keys: Sequence[str] = ()
 
-    predictions: Any = None
-    compared: Any = None
-
-    def fields(self) -> dict[str, Any]:
-        from samescore._report.document import plain
-
-        return dict(plain(self.compared or self.record()))
-
     def record(self) -> ModelResult:
         result, public = self.result, self.result._public()
         return ModelResult(
@@ -92,9 +84,3 @@ def numbers(result: Result) -> dict[str, float]:
 def _scores(result: Result, intervals: Mapping[str, Interval], notes: list[str]) -> Scores:
     bounds = {key: (each.low, each.high) for key, each in intervals.items()}
     return Scores(count=result.count, scores=numbers(result), intervals=bounds, notes=notes)
-
-
-def to_json(entries: Sequence[Entry]) -> str:
-    from samescore._report.document import Document
-
-    return Document([each.compared or each.record() for each in entries]).to_json()

@@ -6,12 +6,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from samescore._errors import InputError
 from samescore._report.document import FORMAT, TABLE, Document
 from samescore._report.entry import Entry
-from samescore._report.reading import PAGE, RESULTS, checksum, read_document
+from samescore._report.reading import PAGE, RESULTS, checksum, page_checksum, read_document
 from samescore._report.summary import SUMMARIES, summary_files
 from samescore._store.digests import digest
 from samescore._store.writing import atomically, writing_to
@@ -105,13 +104,14 @@ def current_results(folder: Path, key: str) -> Document | None:
 
 def update_report(folder: Path, document: Document) -> None:
     """Write each summary and the page, unless it is there, whole and current."""
-    from samescore._report.page import is_current, write_page
-
     for name, content in summary_files(document).items():
         if not (folder / name).is_file() or (folder / name).read_bytes() != content:
             with atomically(folder / name) as file:
                 file.write(content)
-    if not is_current(folder):
+    page = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
+    if not page.endswith(page_checksum(folder, page.rpartition(b"<!--")[0])):
+        from samescore._report.page import write_page
+
         write_page(folder)
 
 
@@ -152,32 +152,3 @@ def _own_tables(folder: Path) -> list[str] | None:
         return [name for name in names if re.fullmatch(TABLE, name)]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None
-
-
-def write_folder(folder: Path, entries: Sequence[Entry], run: Any, **more: Any) -> dict[str, Any]:
-    from samescore._report.build import build_document
-    from samescore._report.samples import SampleTable
-
-    for entry in entries:
-        if given := entry.predictions:
-            metrics = [member.metric for member in entry.result._kept("--out").metric_set.members]
-            entry.samples = SampleTable(metrics, given.scores)
-            beside = {"weight": given.weight, "slices": given.slices, "inputs": given.inputs}
-            entry.samples.add(given.ids, given.prediction, given.target, **beside)
-    document = build_document(entries, run=run, **more)
-    if entries and entries[0].compared:
-        document.results = [entry.compared for entry in entries]
-    save_results(folder, document, entries)
-    return document.stored_tree()
-
-
-def document_of(results: Any, **more: Any) -> dict[str, Any]:
-    return Document(results, **more).stored_tree()
-
-
-def with_infinities(document: dict[str, Any]) -> Any:
-    from samescore._report.reading import parse_document
-
-    parsed = parse_document(document)
-    parsed.run = type("Old", (type(parsed.run),), {"__getitem__": getattr})(**vars(parsed.run))
-    return type("Old", (Document,), {"__getitem__": getattr})(**vars(parsed))

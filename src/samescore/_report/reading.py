@@ -79,6 +79,11 @@ def checksum(tree: Any) -> str:
     return hashlib.sha256(json.dumps(tree).encode()).hexdigest()
 
 
+def page_checksum(folder: Path, content: bytes) -> bytes:
+    """The comment that ends a page. It shows that the page is whole, and is of the folder's present results."""
+    return f"<!-- {hashlib.sha256((folder / RESULTS).read_bytes() + content).hexdigest()} -->\n".encode()
+
+
 def read_table(folder: Path, samples: TableFiles) -> "pa.Table":
     """The table, less the raw class scores where labels stand for them."""
     import pyarrow as pa

@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from samescore._report.document import Bounds, Document, Failure, Group, ModelResult, Scores, plain
 from samescore._report.terminal import Screen, bounds_text, definitions, stages_text
@@ -255,8 +254,3 @@ def _markdown(document: Document, models: list[str], rows: Sequence[_Row]) -> st
             "\n".join(f"    {printable(line)}" for line in _cause(failure)),
         ]
     return "\n\n".join(blocks) + "\n"
-
-
-def write_summary(folder: Any, document: Document) -> None:
-    for name, content in summary_files(document).items():
-        (folder / name).write_bytes(content)

@@ -54,11 +54,7 @@ class Screen:
         self._console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
-def show(results: Sequence[Any], workers: int) -> None:
-    if isinstance(results[0], dict):
-        from samescore._report.reading import parse_document
-
-        results = parse_document({"format": 1, "results": results}).results
+def show(results: Sequence[ModelResult], workers: int) -> None:
     screen = Screen()
     (_show_one if len(results) == 1 else _show_several)(screen, results)
     for column in results[0].slices:

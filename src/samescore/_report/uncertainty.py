@@ -51,14 +51,6 @@ class Uncertainty:
                 f"The bootstrap was skipped {' and '.join(skipped)}. Pass --intervals to run it."
             )
 
-    def add_comparisons(self, entries: Sequence[Entry], baseline: Entry) -> None:
-        from samescore._report.build import build_document
-        from samescore._report.document import Run
-
-        records = build_document(entries, run=Run(), baseline=baseline.model).results
-        for entry, record in zip(entries, records, strict=True):
-            entry.compared = record
-
     def _intervals(self, result: Result, keys: Sequence[str]) -> Intervals:
         return {
             key: result.interval(key, resamples=self.resamples, seed=self.seed, cluster=self.cluster)

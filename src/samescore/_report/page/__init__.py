@@ -13,7 +13,7 @@ from markupsafe import Markup
 
 from samescore._report.document import Matrix
 from samescore._report.leaderboard import LEVEL, Board, boards_of, group_boards_of, verdict
-from samescore._report.reading import PAGE, RESULTS, read_document, read_table
+from samescore._report.reading import PAGE, page_checksum, read_document, read_table
 from samescore._report.sample_selection import Table, select_samples
 from samescore._results.display import printable, rounded_text
 from samescore._store.writing import atomically
@@ -26,19 +26,8 @@ def write_page(folder: Path) -> Path:
     """Write the page of a folder into it, and return its path."""
     path, content = folder / PAGE, page_of(folder).encode()
     with atomically(path) as file:
-        file.write(content + _checksum(folder, content))
+        file.write(content + page_checksum(folder, content))
     return path
-
-
-def is_current(folder: Path) -> bool:
-    """Whether the folder's page is whole, and was made from the results that are there now."""
-    page = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
-    return page.endswith(_checksum(folder, page.rpartition(b"<!--")[0]))
-
-
-def _checksum(folder: Path, content: bytes) -> bytes:
-    """The comment that ends a page."""
-    return f"<!-- {hashlib.sha256((folder / RESULTS).read_bytes() + content).hexdigest()} -->\n".encode()
 
 
 def page_of(folder: Path) -> str:
