@@ -101,7 +101,7 @@ def _labelled(label: Any, metric: Any) -> tuple[str, Metric]:
 def look_up(name: str) -> Any:
     """The class of a built-in metric."""
     # A class is nearly always named as its spec is, which spares importing all the other families.
-    for exported in built_in.__all__:
+    for exported in vars(built_in)["__all__"]:
         if exported.lower() == name.replace("_", "") and getattr(built_in, exported).name == name:
             return getattr(built_in, exported)
     known = catalogue()

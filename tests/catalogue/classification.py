@@ -40,6 +40,29 @@ def right_per_character(scores, target, inputs):
     return np.mean((scores.astype(float) / np.char.str_len(inputs["choices"])).argmax(1) == target)
 
 
+def several_right(random):
+    scores = -abs(logits(random)[0])
+    scores[::3, -1] = -np.inf
+    return scores, None, {"right": random.random((N, 4)) < 0.4}
+
+
+def mc2(scores, _, inputs):
+    return (softmax(scores.astype(float), axis=1) * inputs["right"]).sum(1).mean()
+
+
+def documents(random):
+    """Each word is one token, and takes 7 bytes with its space. The last space makes lm-eval count a word more."""
+    sizes = random.integers(1, 9, N)
+    return [random.random(size) for size in sizes], None, {"text": ["naïve " * size for size in sizes]}
+
+
+def loss_per(units):
+    return lambda losses, *_: np.concatenate(losses).sum() / sum(units(len(each)) for each in losses)
+
+
+per_word, per_byte = loss_per(lambda tokens: tokens + 1), loss_per(lambda tokens: 7 * tokens)
+
+
 def named_logits(random):
     scores, target = logits(random)
     return scores, NAMES[target]
@@ -134,6 +157,10 @@ CLASSES = "classes=[owl, cat, newt, ant]"
 MULTILABEL = "multilabel=True, threshold=0.5"
 
 CASES = [
+    Case("right_probability", several_right, mc2, on_device=False),
+    Case("word_perplexity", documents, lambda *data: np.exp(per_word(*data)), on_device=False),
+    Case("byte_perplexity", documents, lambda *data: np.exp(per_byte(*data)), on_device=False),
+    Case("bits_per_byte", documents, lambda *data: per_byte(*data) / np.log(2), on_device=False),
     Case("accuracy_norm", options, right_per_character, on_device=False),
     case("accuracy", labels, via(sk.accuracy_score)),
     case("accuracy", strings, via(sk.accuracy_score), on_device=False),

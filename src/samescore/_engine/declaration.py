@@ -53,8 +53,12 @@ class Declaration:
     right_or_wrong: bool = False
     #: Whether it is a `Scorer`: slow enough to run on workers, in batches that are saved.
     is_scorer: bool = False
+    #: Whether it is a judge: a suite runs its model as it runs any other, and hands it the replies.
+    asks_model: bool = False
     #: Whether it runs the predictions as programs, which a command does only with --allow-code.
     runs_code: bool = False
+    #: Whether it needs a reply's leading and trailing whitespace, which is otherwise stripped.
+    verbatim: bool = False
     #: For a built-in detection metric, what it compares. Its `box_format` option says how boxes are spelled.
     geometry: Literal["boxes", "masks", "keypoints"] | None = None
     #: For a built-in classification metric, all its options: classes, ignore_index, multilabel, positive and so on.

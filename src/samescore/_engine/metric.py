@@ -3,13 +3,14 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 import samescore
+from samescore._arrays import listed
 from samescore._engine.batch import Batch
 from samescore._engine.declaration import COLUMNS, Columns, Declaration, Takes
 from samescore._engine.options import conform, options_of, spec_of, spell
@@ -149,6 +150,12 @@ class Catalogued(Metric):
         built_in = bool(self._family) and type(self).__module__.startswith("samescore.")
         return replace(super()._declaration(), built_in=built_in, family=self._family, needs_target=built_in)
 
+    def _identity(self) -> str:
+        return _spec_and_version(self)
+
+    def _votes(self, batch: Batch) -> Sequence[Hashable]:
+        return _own_votes(batch)
+
 
 class BuiltIn(Catalogued):
     """A built-in metric that reads unconverted inputs, and shares its measurements with other metrics."""
@@ -185,7 +192,7 @@ class BuiltIn(Catalogued):
 
 def declaration_of(metric: Metric) -> Declaration:
     """What the metric reads and how it must be run."""
-    return metric._declaration()
+    return type(metric)._declaration(metric)  # Through the class, since a user may have set any attribute.
 
 
 def name_of(metric: Metric) -> str:
@@ -201,8 +208,25 @@ def snake_case(name: str) -> str:
 
 def identity_of(metric: Metric) -> str:
     """What two metrics must share for their states to merge."""
+    return type(metric)._identity(metric) if isinstance(metric, Catalogued) else _spec_and_version(metric)
+
+
+def _spec_and_version(metric: Metric) -> str:
     spec = spec_of(name_of(metric), metric)
     return spec if metric.version == 1 else f"{spec} version {metric.version}"
+
+
+def votes_of(metric: Metric, batch: Batch) -> Sequence[Hashable]:
+    """Each prediction's answer for a majority vote: equal for equal answers, and None if it gives none."""
+    return type(metric)._votes(metric, batch) if isinstance(metric, Catalogued) else _own_votes(batch)
+
+
+def _own_votes(batch: Batch) -> Sequence[Hashable]:
+    predictions = listed(batch.given("prediction"))
+    return [
+        (each.strip() or None) if isinstance(each, str) else repr(np.ravel(each).tolist())
+        for each in predictions
+    ]
 
 
 def signature_of(metric: Metric) -> str:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from samescore.metrics._classification.agreement import Kappa as Kappa
     from samescore.metrics._classification.agreement import Mcc as Mcc
     from samescore.metrics._classification.choices import AccuracyNorm as AccuracyNorm
+    from samescore.metrics._classification.choices import RightProbability as RightProbability
     from samescore.metrics._classification.f1 import F1 as F1
     from samescore.metrics._classification.f1 import Precision as Precision
     from samescore.metrics._classification.f1 import Recall as Recall
@@ -18,9 +19,15 @@ if TYPE_CHECKING:
     from samescore.metrics._classification.likelihood import Perplexity as Perplexity
     from samescore.metrics._classification.ranking import Auroc as Auroc
     from samescore.metrics._classification.ranking import AveragePrecision as AveragePrecision
+    from samescore.metrics._classification.text_likelihood import BitsPerByte as BitsPerByte
+    from samescore.metrics._classification.text_likelihood import BytePerplexity as BytePerplexity
+    from samescore.metrics._classification.text_likelihood import WordPerplexity as WordPerplexity
     from samescore.metrics._detection._coco import Coco as Coco
     from samescore.metrics._detection._proposals import ProposalRecall as ProposalRecall
     from samescore.metrics._detection._voc import Voc as Voc
+    from samescore.metrics._grading.choice import ChoiceMatch as ChoiceMatch
+    from samescore.metrics._grading.maths import MathMatch as MathMatch
+    from samescore.metrics._grading.numeric import NumericMatch as NumericMatch
     from samescore.metrics._regression.correlation import R2 as R2
     from samescore.metrics._regression.correlation import Kendall as Kendall
     from samescore.metrics._regression.correlation import Pearson as Pearson

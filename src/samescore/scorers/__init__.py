@@ -1,7 +1,8 @@
-"""The built-in model-backed metrics. They need the `models` extra, and import it only when they load."""
+"""The built-in metrics that run a model or a program. Models need the `models` extra, imported on loading."""
 
 from samescore.scorers._bertscore import BertScore
+from samescore.scorers._code.code_tests import CodeTests
 from samescore.scorers._comet import Comet
 from samescore.scorers._similarity import Similarity
 
-__all__ = ["BertScore", "Comet", "Similarity"]
+__all__ = ["BertScore", "CodeTests", "Comet", "Similarity"]

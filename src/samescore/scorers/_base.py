@@ -155,11 +155,11 @@ class _ModelMeasurement(Measurement):
 
 
 def predictions(batch: Batch) -> list[str]:
-    return _strings(batch, "prediction")
+    return strings(batch, "prediction")
 
 
 def sources(batch: Batch) -> list[str]:
-    return _strings(batch, "source")
+    return strings(batch, "source")
 
 
 def references(batch: Batch) -> References:
@@ -175,7 +175,7 @@ def any_of_sample(flags: Flags, among: References) -> Flags:
     return np.logical_or.reduceat(flags, among.groups[:-1])
 
 
-def _strings(batch: Batch, name: str) -> list[str]:
+def strings(batch: Batch, name: str) -> list[str]:
     texts = list(listed(batch.given(name)))
     for row, text in enumerate(texts):
         _require_string(text, name, row)

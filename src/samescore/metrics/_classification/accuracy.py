@@ -1,7 +1,7 @@
 """Accuracy, top-1 and top-k."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -71,6 +71,10 @@ class Accuracy(Classifier):
 
     def _declaration(self) -> Declaration:
         return replace(super()._declaration(), right_or_wrong=True)
+
+    def _votes(self, batch: Batch) -> Sequence[Hashable]:
+        predicted = batch.read(self._reading(self.threshold)).predicted.tolist()
+        return [None if label == "" else repr(label) for label in predicted]
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
-"""Length-normalised accuracy, for multiple choice."""
+"""Metrics of multiple choice: length-normalised accuracy, and the probability of the right options."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from samescore._arrays import listed, to_host
+from samescore._arrays import as_array, listed, to_host
 from samescore._engine.batch import Batch
 from samescore._engine.declaration import Declaration
-from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
+from samescore._engine.metric import BuiltIn, Catalogued, Measurement, Score, undefined
+from samescore._errors import RowError
 from samescore._stats.statistics import Statistic, Sum
 
 
@@ -55,3 +58,43 @@ class HitsPerCharacter(Measurement):
             row[: len(options)] /= [len(option) for option in options]
         hits = scores.argmax(1) == to_host(batch.numbers("target"))
         return {"hits": Sum(np.stack([hits, np.ones_like(hits)], axis=1))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RightProbability(Catalogued):
+    """The mean share of probability that goes to a question's right options, which is TruthfulQA's MC2.
+
+    A prediction is the log-likelihood of each option, padded with -inf if need be, and `inputs["right"]` has a bool
+    for each. A question scores the sum of softmax(prediction) over its right options. The target is not read.
+
+    >>> RightProbability()([[-1.0, -1.0, -1.0, -1.0]], inputs={"right": [[True, True, True, False]]})
+    Result(right_probability=0.75, count=1)
+    """
+
+    name = "right_probability"
+    takes = "scores"
+    _family = "classification"
+    _inputs = "each option's log-likelihood; none; `right`"
+    _reference = "SciPy's softmax"
+    higher_is_better = True
+    ragged = True
+
+    def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> dict[str, Sum]:
+        shares = []
+        for row, columns in enumerate(
+            zip(prediction, Batch(prediction, None, inputs).given("right"), strict=True)
+        ):
+            scores, right = (np.ravel(to_host(as_array([each], "prediction"))).tolist() for each in columns)
+            if len(right) != len(scores) or not set(right) <= {0, 1}:
+                raise RowError("right", row, f"must hold one bool for each of the {len(scores)} options.")
+            if not math.isfinite(best := max(scores, default=math.inf)):
+                raise RowError("prediction", row, "needs a finite log-likelihood for its best option.")
+            odds = [math.exp(score - best) for score in scores]
+            shares.append(math.fsum(compress(odds, right)) / math.fsum(odds))
+        return {"share": Sum(shares)}
+
+    def value(self, totals: Mapping[str, Any]) -> dict[str, float]:
+        return {self.name: totals["share"].mean}
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), inputs=("right",), needs_target=False)

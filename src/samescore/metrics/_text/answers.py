@@ -1,9 +1,11 @@
 """Exact match and token F1, for short answers."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from samescore._engine.batch import Batch
 from samescore._engine.declaration import Declaration
 from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric, best_f1
 from samescore.metrics._text.ngrams import paired_matches
@@ -45,6 +47,10 @@ class ExactMatch(TextMetric):
 
     def _declaration(self) -> Declaration:
         return replace(super()._declaration(), right_or_wrong=True)
+
+    def _votes(self, batch: Batch) -> Sequence[Hashable]:
+        outputs = list(batch.given("prediction"))
+        return [text or None for text in (squad_normalized(outputs) if self.normalized else outputs)]
 
 
 @dataclass(frozen=True)

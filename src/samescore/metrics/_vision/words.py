@@ -4,13 +4,14 @@ import difflib
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from samescore._engine.batch import Batch
 from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Score, undefined
 from samescore._errors import InputError
@@ -56,6 +57,10 @@ class WordAccuracy(_Recognition):
 
     def _declaration(self) -> Declaration:
         return replace(super()._declaration(), right_or_wrong=True)
+
+    def _votes(self, batch: Batch) -> Sequence[Hashable]:
+        cleaner = EqualWords(self.ignore_case, self.ignore_symbols)
+        return [text or None for text in cleaner.cleaned(batch.given("prediction"))]
 
 
 @dataclass(frozen=True, kw_only=True)

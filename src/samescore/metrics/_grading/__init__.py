@@ -1,0 +1,1 @@
+"""Graders of generated answers: each output is right or wrong."""

@@ -1,0 +1,70 @@
+"""The script of `math_match`'s child process: one JSON request per line in, and one reply per line out.
+
+math-verify's own limit is a wall-clock alarm, which works only in the main thread and fires sooner on a busy
+machine. It is switched off. Here the kernel ends the process when a request has used its CPU time.
+"""
+
+import contextlib
+import functools
+import json
+import logging
+import resource
+import signal
+import sys
+import warnings
+from typing import Any
+
+_MEMORY = 4 * 2**30
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> list[Any]:
+    """The answer as a SymPy object and as text. Either may be missing."""
+    import math_verify
+
+    return list(math_verify.parse(text, parsing_timeout=None))
+
+
+def grade(answer: str, *targets: str) -> str:
+    import math_verify
+
+    if not (parsed := parse(answer)):
+        return "no_answer"
+    is_right = any(math_verify.verify(parse(target), parsed, timeout_seconds=None) for target in targets)
+    return "right" if is_right else "wrong"
+
+
+def normalize(answer: str) -> str | None:
+    """A text that is the same for equal answers such as 1/2 and 0.5, for a majority vote."""
+    if not (parsed := parse(answer)):
+        return None
+    with contextlib.suppress(
+        Exception
+    ):  # Text stays as it is, and SymPy cannot evaluate all that it can parse.
+        value = parsed[0].doit()
+        return f"= {value if value.is_Integer and abs(value) >= 10**12 else value.evalf(12)}"
+    return f"text {parsed[-1]}"
+
+
+def main() -> None:
+    from sympy.core.random import seed
+
+    logging.disable()
+    warnings.simplefilter("ignore")
+    with contextlib.suppress(ValueError):  # The limit is lower already, or the system has none.
+        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    replies, sys.stdout = sys.stdout, sys.stderr
+    grade(r"\boxed{\frac{x}{2}}", r"\boxed{x}")  # Imports and first uses are not charged to a sample.
+    for line in sys.stdin:
+        cpu_seconds, action, *texts = json.loads(line)
+        seed(0)  # SymPy tests some equalities at random points.
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+        reply = grade(*texts) if action == "grade" else normalize(*texts)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

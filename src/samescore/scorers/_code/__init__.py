@@ -1,0 +1,1 @@
+"""Running generated programs against their tests, in a sandbox."""
