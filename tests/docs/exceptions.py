@@ -30,6 +30,9 @@ ELSEWHERE = {
 #: Nothing runs these, for this reason.
 NOWHERE = {
     "README": {"pip install": "It needs the package index. `make test-install` installs in this way."},
+    "lm-eval": {
+        "lm-eval:arc_easy": "It needs the hub's datasets. tests/benchmarks/lm_eval runs these from a folder."
+    },
     "executors": {"pip install": "It needs the package index."},
     "development": {"files or dataset ->": "It is a diagram.", "--- orders --->": "It is a diagram."},
     "gpu": {"make test-gpu": "It needs a GPU.", "make bench-gpu": "It needs a GPU."},
