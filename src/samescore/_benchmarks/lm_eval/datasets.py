@@ -136,7 +136,7 @@ class TaskDataset(_Source):
         return self._chats[key]
 
     def _build(self, model: Backend | None) -> Requests:
-        template = model and getattr(model, "chat_text", _as_json)
+        template = None if model is None else getattr(model, "chat_text", _as_json)
         with (
             isolation.isolated(self.name, "build the requests of"),
             isolation.without_progress_bars(),
