@@ -1,10 +1,12 @@
 """Outputs are made from a template and an answer, so the right grades are known."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from tests.catalogue import Case
+from tests.models import judges
 
 N = 12
 
@@ -32,6 +34,22 @@ def programs(random):
     return ["def f(): return 1", "```python\ndef f(): return 2\n```"], ["assert f() == 1"] * 2
 
 
+def words(random):
+    return list("abcdef"), [["x", "a"], ["b"], ["x"], ["d"], ["y"], ["f"]]
+
+
+def among(prediction, target, sample_weight=None):
+    return np.average(
+        [text in own for text, own in zip(prediction, target, strict=True)], weights=sample_weight
+    )
+
+
+@dataclass(frozen=True)
+class JudgeCase(Case):
+    def __str__(self):
+        return "judge"
+
+
 def contains(prediction, target, sample_weight=None):
     return np.average(
         [right in text for text, right in zip(prediction, target, strict=True)], weights=sample_weight
@@ -54,4 +72,7 @@ CASES = [
     case("choice_match", letters, contains),
     case("math_match", expressions, verified),
     case("code_tests", programs, lambda *_: 1 / 2, weighted=False),
+    JudgeCase(
+        f"judge(model='{judges.__file__}:exact', rubric=Right, scale=(0, 1))", words, among, True, False
+    ),
 ]
