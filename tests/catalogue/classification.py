@@ -63,6 +63,18 @@ def loss_per(units):
 per_word, per_byte = loss_per(lambda tokens: tokens + 1), loss_per(lambda tokens: 7 * tokens)
 
 
+def tags(random):
+    """Every entity is one token long, so entities count as tokens do."""
+    sizes = random.integers(0, 6, N)
+    return [[random.choice(["O", "B-PER", "B-LOC"], size).tolist() for size in sizes] for _ in range(2)]
+
+
+def f1_of_tokens(prediction, target):
+    return sk.f1_score(
+        np.concatenate(target), np.concatenate(prediction), labels=["B-PER", "B-LOC"], average="micro"
+    )
+
+
 def named_logits(random):
     scores, target = logits(random)
     return scores, NAMES[target]
@@ -157,6 +169,7 @@ CLASSES = "classes=[owl, cat, newt, ant]"
 MULTILABEL = "multilabel=True, threshold=0.5"
 
 CASES = [
+    Case("entity_f1", tags, f1_of_tokens, on_device=False),
     Case("right_probability", several_right, mc2, on_device=False),
     Case("word_perplexity", documents, lambda *data: np.exp(per_word(*data)), on_device=False),
     Case("byte_perplexity", documents, lambda *data: np.exp(per_byte(*data)), on_device=False),

@@ -154,3 +154,11 @@ def test_a_gap_in_a_nullable_column_is_named_or_masked():
     assert m.Accuracy()(column, [1, 1, 0], mask=[True, False, True])["accuracy"] == 1
     with pytest.raises(ss.InputError, match=r"prediction\[1\] is None"):
         m.Accuracy()(column, [1, 1, 0])
+
+
+@pytest.mark.parametrize(("library", "column"), [("pyarrow", "array"), ("polars", "Series")])
+def test_integers_with_a_masked_null_stay_labels(library, column):
+    prediction = getattr(pytest.importorskip(library), column)([1, None, 0])
+    assert ss.metrics.Accuracy()(prediction, [1, 1, 1], mask=[True, False, True])["accuracy"] == 0.5
+    with pytest.raises(ss.InputError, match=r"prediction\[1\]"):
+        ss.metrics.Accuracy()(prediction, [1, 1, 1])

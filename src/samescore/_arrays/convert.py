@@ -35,10 +35,8 @@ def adopt(value: Any, name: str) -> Any:
         # NumPy would read Paddle's bfloat16 as the raw bits.
         halved = "float16" in str(value.dtype).lower()
         return adopt((value.detach().astype("float32") if halved else value).numpy(), name)
-    if getattr(value, "hasnans", False) and value.dtype.kind in "biu":
-        return [
-            None if gap else item for item, gap in zip(value, value.isna(), strict=True)
-        ]  # NumPy would make floats.
+    if items := _integers_with_nulls(value):
+        return items
     if hasattr(value, "__array__"):
         try:
             return adopt(np.asarray(value), name)
@@ -108,6 +106,17 @@ def listed(column: Any) -> Sequence[Any]:
     if isinstance(column, Sequence):
         return column
     return column.tolist() if is_text(column) else list(column)
+
+
+def _integers_with_nulls(column: Any) -> list[Any] | None:
+    """Such a column of pandas, Polars or Arrow as a list with None, since NumPy would make floats of it."""
+    if getattr(column, "hasnans", False) and column.dtype.kind in "biu":
+        return [None if gap else item for item, gap in zip(column, column.isna(), strict=True)]
+    if hasattr(column, "has_nulls") and column.has_nulls() and column.dtype.is_integer():
+        return list(column)
+    if hasattr(column, "to_pylist") and getattr(column, "null_count", 0) and "int" in str(column.type):
+        return list(column.to_pylist())
+    return None
 
 
 def _from_numpy(array: np.ndarray, name: str) -> Any:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from samescore._files import Kind
 
 Takes: TypeAlias = Literal[
-    "labels", "scores", "numbers", "text", "rankings", "tokens", "images", "detections"
+    "labels", "scores", "numbers", "text", "rankings", "tokens", "tags", "images", "detections"
 ]
 
 
@@ -30,6 +30,7 @@ COLUMNS: Mapping[Takes, Columns] = {
     "text": Columns("text", "references"),
     "rankings": Columns(holds_ids=True),
     "tokens": Columns(),
+    "tags": Columns("tags", "tags"),
     "images": Columns("numbers", "numbers"),
     "detections": Columns(),
 }

@@ -35,8 +35,8 @@ class Metric(ABC):
     2.0
     """
 
-    #: How the commands read files for it: "labels", "scores", "numbers", "text", "rankings", "tokens", "images" or
-    #: "detections". Optional. It has no default here, which a subclass's dataclass field of this name would inherit.
+    #: How the commands read files for it: "labels", "scores", "numbers", "text", "rankings", "tokens", "tags",
+    #: "images" or "detections". Optional. It has no default, which a subclass's field of this name would inherit.
     takes: ClassVar[str]
     #: The direction of the scores; None if neither is better.
     higher_is_better: ClassVar[bool | None] = None

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from samescore.metrics._classification.agreement import Mcc as Mcc
     from samescore.metrics._classification.choices import AccuracyNorm as AccuracyNorm
     from samescore.metrics._classification.choices import RightProbability as RightProbability
+    from samescore.metrics._classification.entities import EntityF1 as EntityF1
     from samescore.metrics._classification.f1 import F1 as F1
     from samescore.metrics._classification.f1 import Precision as Precision
     from samescore.metrics._classification.f1 import Recall as Recall

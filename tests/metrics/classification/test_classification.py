@@ -176,3 +176,21 @@ def test_the_ignored_class_may_be_named_in_either_type():
             metric = m.Accuracy(classes=["O", "PER"], ignore_index=ignored)
             assert metric([[0.9, 0.1]] * 2, target).details["accuracy"] == {"correct": 0, "total": 1}
     assert m.Accuracy(ignore_index=-100)(["a", "b"], ["a", "-100"])["accuracy"] == 1
+
+
+@pytest.mark.parametrize("average", ["macro", "micro", "weighted"])
+@pytest.mark.parametrize("name", ["precision", "recall", "f1"])
+def test_an_ignored_class_is_in_no_average(name, average):
+    from sklearn import metrics as sk
+
+    prediction, target = np.array([1, 0, 1, 2, 2]), np.array([0, 1, 1, 2, 2])
+    expected = getattr(sk, f"{name}_score")(target[1:], prediction[1:], labels=[1, 2], average=average)
+    names = np.array(["O", "cat", "dog"])
+    for options, data in {
+        "ignore_index=0": (prediction, target),
+        "ignore_index=O": (names[prediction], names[target]),
+        "ignore_index=0, classes=[O, cat, dog]": (prediction, target),
+    }.items():
+        evaluator = ss.Evaluator(f"{name}(average={average}, {options})")
+        evaluator.add(*data)
+        assert evaluator.compute()[name] == pytest.approx(expected)

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -59,3 +60,28 @@ def test_retrieving_nothing_scores_zero_and_having_nothing_to_find_is_left_out()
 def test_what_cannot_be_scored_is_refused_with_a_reason(spec, prediction, target, message):
     with pytest.raises(ss.InputError, match=message):
         ss.Evaluator(spec).add(prediction, target)
+
+
+@pytest.mark.parametrize(("ties", "rank"), [("first", 1), ("average", 2), ("worst", 3)])
+@pytest.mark.parametrize(
+    ("prediction", "target"), [([0.0] * 3, 0), ([0.0] * 3, [1, 0, 0]), (dict.fromkeys("cba", 0.0), ["c"])]
+)
+def test_ties_rank_first_halfway_or_last(ties, rank, prediction, target):
+    assert m.Mrr(ties=ties)([prediction], [target])["mrr"] == 1 / rank
+    assert m.RetrievalRecall(ties=ties, top_k=2)([prediction], [target])["retrieval_recall@2"] == (rank <= 2)
+
+
+@pytest.mark.parametrize("metric", [m.Mrr, m.Ndcg, m.RetrievalMap, m.RetrievalRecall])
+def test_the_worst_order_is_the_worst_of_all_orders_and_no_order_changes_the_average(metric):
+    scores, grades = np.array([2.0, 1, 1, 1, 1]), np.array([0, 2, 0, 1, 0])
+    orders = np.array(list(itertools.permutations(range(5))))
+    first, average, worst = (
+        list(metric(ties=ties, top_k=4)(scores[orders], grades[orders]).per_sample().values())[-1]
+        for ties in ("first", "average", "worst")
+    )
+    assert set(worst) == {first.min()}
+    assert first.min() < average.min() == average.max() <= first.max()
+
+
+def test_a_list_of_ids_has_no_ties():
+    assert m.Mrr(ties="worst")([["a", "b"]], [["b", "z"]])["mrr"] == 0.5

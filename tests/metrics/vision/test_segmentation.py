@@ -134,3 +134,12 @@ def test_a_bad_pixel_is_named_in_the_shape_that_it_came_in():
     prediction[1, 2, 3] = 9
     with pytest.raises(ss.InputError, match=r"prediction\[1\] at \[2, 3\] is 9"):
         m.MeanIou(num_classes=3)(prediction, np.zeros((2, 1, 4, 5), int))
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_one_hot_masks_are_refused_and_volumes_of_their_shape_are_not(axis):
+    labels = np.random.default_rng(0).integers(0, 3, (2, 4, 5))
+    masks, metric = np.moveaxis(np.eye(3, dtype=int)[labels], -1, axis), ss.metrics.MeanIou(num_classes=3)
+    with pytest.raises(ss.InputError, match=rf"target\[0\] is a one-hot mask of 3 classes.*over axis {axis}"):
+        metric(masks, masks)
+    assert metric(1 - masks, 1 - masks)["miou"] == 1

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -23,7 +24,8 @@ class _Ratio(Classifier, Resampled):
 
     `binary` reports the `positive` class of two, `macro` is the plain mean over the classes that occur,
     `weighted` weighs them by their targets, `micro` pools the counts, and `samples` (multilabel) is the mean of
-    each sample's own ratio. Inside a mean, a ratio without a denominator counts as 0.
+    each sample's own ratio. Inside a mean, a ratio without a denominator counts as 0. A class that is
+    `ignore_index` is in no average.
     """
 
     higher_is_better = True
@@ -56,7 +58,7 @@ class _Ratio(Classifier, Resampled):
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score | float]:
         if self.average == "samples":
             return {self.name: totals[self.name].mean}
-        margins = ClassCounts(self._reading(self.threshold)).margins(totals)
+        margins = self._counted(ClassCounts(self._reading(self.threshold)).margins(totals))
         above, below = self._ratio(margins)
         ratios = above / np.where(below > 0, below, 1)
         details = {
@@ -83,11 +85,20 @@ class _Ratio(Classifier, Resampled):
             return {self.name: undefined(nothing, details)}
         return {self.name: Score(math.fsum(above) / math.fsum(below), details)}
 
+    def _counted(self, margins: Margins) -> Margins:
+        """Without the class that is `ignore_index`. Predicting it is still a miss for the target's class."""
+        if self.ignore_index is None or self.multilabel:
+            return margins
+        reading = self._reading(self.threshold)
+        kept = [name != reading._ignored(as_text=isinstance(name, str)) for name in margins.classes]
+        counts = (each[..., np.array(kept, bool)] for each in margins[1:])
+        return Margins(list(compress(margins.classes, kept)), *counts)
+
     def _resampler(self, statistics: Mapping[str, Statistic]) -> Resampler | None:
         if self.multilabel:
             return None
         recount = ClassCounts(self._reading(self.threshold)).recounter(statistics)
-        return lambda times: self._of_resamples(recount(times))
+        return lambda times: self._of_resamples(self._counted(recount(times)))
 
     def _of_resamples(self, margins: Margins) -> np.ndarray:
         above, below = self._ratio(margins)

@@ -36,6 +36,8 @@ class Ranking(NamedTuple):
     grades: Array
     #: Whether every document has a rank, as when all candidates were scored.
     complete: bool
+    #: With `ties=average`, the grades with each tie in the opposite order. The two orders count half each.
+    mirrored: Array | None = None
 
 
 def read_ranking(batch: Batch) -> Ranking:

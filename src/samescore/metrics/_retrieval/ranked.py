@@ -1,8 +1,9 @@
 """Ranking metrics in which a query is one sample."""
 
 import math
+import sys
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,11 +15,15 @@ from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._retrieval.queries import Ranking, read_ranking
+from samescore.metrics._retrieval.ties import TieRule
 from samescore.metrics._rowwise import exp, log, row_sums
 
-__all__ = ["Mrr", "Ndcg", "RetrievalMap", "RetrievalRecall"]
-
 _LARGEST_EXPONENT = 1000
+_READERS: Mapping[str, Callable[[Batch], Ranking]] = {
+    "first": read_ranking,
+    "average": TieRule(0.5),
+    "worst": TieRule(1.0),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,8 @@ class _Retrieval(BuiltIn):
 
     #: Count only the first k documents. Each k gives a key, such as `ndcg@10`.
     top_k: int | Sequence[int] | None = None
+    #: Where relevant documents rank among others with the same score. None is `first`, with a note if it matters.
+    ties: Literal["first", "average", "worst"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,10 +70,14 @@ class _Retrieval(BuiltIn):
 class Mrr(_Retrieval):
     """The mean reciprocal rank: 1 over the rank of a query's first relevant document, or 0 without one.
 
-    A query's prediction is float scores for its candidates, a tie going to the lower index; its target is then
+    A query's prediction is float scores for its candidates; its target is then
     their grades, relevant above 0, or the position of the one that is relevant. Or the prediction is ids, best
     first, or maps ids to scores; its target then lists the relevant ids, or maps ids to grades.
     A query without any relevant document is left out.
+
+    With `ties=first`, equal scores rank by the lower index, or in a mapping by the later id, as in trec_eval. With
+    `worst`, relevant documents come last in their tie. With `average`, their ranks are halfway between the best
+    and the worst, which is OGB's rule.
 
     >>> Mrr()([[0.9, 0.5, 0.1], [0.2, 0.7]], [[0, 1, 1], [0, 1]])["mrr"]
     0.75
@@ -75,7 +86,7 @@ class Mrr(_Retrieval):
     name = "mrr"
 
     def _measurements(self) -> list[Measurement]:
-        return [ReciprocalRanks(self._depths)]
+        return [ReciprocalRanks(self._depths, self.ties or "first")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +105,7 @@ class Ndcg(_Retrieval):
     gain: Literal["linear", "exponential"] = "linear"
 
     def _measurements(self) -> list[Measurement]:
-        return [DiscountedGains(self._depths, self.gain)]
+        return [DiscountedGains(self._depths, self.ties or "first", self.gain)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +121,7 @@ class RetrievalMap(_Retrieval):
     name = "retrieval_map"
 
     def _measurements(self) -> list[Measurement]:
-        return [RankPrecisions(self._depths)]
+        return [RankPrecisions(self._depths, self.ties or "first")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +135,7 @@ class RetrievalRecall(_Retrieval):
     name = "retrieval_recall"
 
     def _measurements(self) -> list[Measurement]:
-        return [RankRecalls(self._depths)]
+        return [RankRecalls(self._depths, self.ties or "first")]
 
 
 @dataclass(frozen=True)
@@ -132,16 +143,22 @@ class QueryScores(Measurement):
     """Each query's score at each depth, and whether it has a relevant document or not."""
 
     depths: tuple[float, ...]
+    ties: str = "first"
+
+    @property
+    def host_only(self) -> bool:  # type: ignore[override]
+        return self.ties != "first"
 
     @abstractmethod
     def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
         """Each query's numerator and denominator, where `found` marks the relevant documents within the depth."""
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        ranking = batch.read(read_ranking)
+        ranking = batch.read(_READERS[self.ties])
         xp, judged, scores = namespace(ranking.ranks), (ranking.grades > 0).any(1), []
         for depth in self.depths:
-            above, below = self.fraction(batch, ranking, ranking.ranks < depth + 1, depth)
+            found = ranking.ranks <= min(depth, sys.float_info.max)  # An infinite rank is never found.
+            above, below = self.fraction(batch, ranking, found, depth)
             scores.append(above / xp.where(judged, below, 1))
         return {"scores": Sum(xp.stack(scores, 1)), "judged": Sum(xp.stack([judged, ~judged], 1))}
 
@@ -168,13 +185,18 @@ class DiscountedGains(QueryScores):
     gain: str = "linear"
 
     def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
-        xp, gains = namespace(found), ranking.grades
-        if self.gain == "exponential":
-            problem = f"has a grade above {_LARGEST_EXPONENT}, too large for gain=exponential."
-            batch.refuse("target", (gains > _LARGEST_EXPONENT).any(1), problem)
-            gains = exp(gains * math.log(2)) - 1
+        xp, gains = namespace(found), self._gains(batch, ranking.grades)
         best = -xp.sort(-gains) if xp is np else gains.sort(descending=True).values
         best = best[:, : int(min(depth, best.shape[1]))]
         places = xp.arange(2, best.shape[1] + 2, dtype=best.dtype, device=best.device)
+        if ranking.mirrored is not None:
+            gains = (gains + self._gains(batch, ranking.mirrored)) / 2
         # The base of the logarithm cancels.
         return row_sums(found * gains / log(ranking.ranks + 1)), row_sums(best / log(places))
+
+    def _gains(self, batch: Batch, grades: Array) -> Array:
+        if self.gain == "linear":
+            return grades
+        problem = f"has a grade above {_LARGEST_EXPONENT}, too large for gain=exponential."
+        batch.refuse("target", (grades > _LARGEST_EXPONENT).any(1), problem)
+        return exp(grades * math.log(2)) - 1

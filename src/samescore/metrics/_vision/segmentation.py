@@ -33,8 +33,8 @@ class MeanIou(BuiltIn):
 
     The target is label maps (N, H, W), or (N, ...) for volumes and points, or a list of maps of any sizes. The
     prediction is the same, or class scores (N, C, H, W) or (N, H, W, C), where a tie goes to the lower index.
-    Label maps may be (N, 1, H, W). Classes that occur on neither side are left out, and `class_accuracy` is over
-    those of the target.
+    Label maps may be (N, 1, H, W), and one-hot masks are refused. Classes that occur on neither side are left
+    out, and `class_accuracy` is over those of the target.
 
     >>> MeanIou(num_classes=5)([[[0, 1], [1, 3]]], [[[0, 0], [1, 3]]])
     Result(miou=0.666667, dice=0.777778, pixel_accuracy=0.75, class_accuracy=0.833333, count=1)
@@ -105,6 +105,7 @@ class Overlaps(ImageMeasurement):
             whole = (target == target.round()) & (abs(target) <= 2.0**53)
             refuse_pixels(batch, "target", ~whole, "is not a label.")
             target = cast(namespace(target).where(whole, target, 0), "int64")
+        self._refuse_one_hot(batch, target)
         predicted = self._labels(batch, target)
         if batch.device is not None:
             return {"overlaps": self._scattered(batch, predicted, target)}
@@ -118,6 +119,15 @@ class Overlaps(ImageMeasurement):
     @property
     def _ignored(self) -> int:
         return _NO_LABEL if self.ignore_index is None else self.ignore_index
+
+    def _refuse_one_hot(self, batch: Batch, target: Array) -> None:
+        """By its shape, a one-hot mask would pass for a volume of the classes 0 and 1."""
+        for axis in (1, -1) if target.ndim > 3 and self.num_classes > 1 else ():
+            if target.shape[axis] == self.num_classes:
+                is_one_hot = ((target == 1).sum(axis) == 1) & ((target != 0).sum(axis) == 1)
+                remedy = f"Pass label maps: the argmax of both sides over axis {axis}."
+                problem = f"is a one-hot mask of {self.num_classes} classes, but miou needs class numbers."
+                batch.refuse("target", is_one_hot.reshape(batch.size, -1).all(1), problem, remedy=remedy)
 
     def _tabulated(self, predicted: np.ndarray, target: np.ndarray, counts: np.ndarray) -> bool:
         """The short way for large images with sound labels. Returns whether it has filled in the counts."""

@@ -1,0 +1,41 @@
+"""Rankings in which the order of the candidates plays no part, for `ties=average` and `ties=worst`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from samescore._arrays import as_array, to_host
+from samescore._engine.batch import Batch
+from samescore.metrics._retrieval.queries import Ranking, read_ranking
+
+
+@dataclass(frozen=True)
+class TieRule:
+    """Called with a batch on the host, it gives the `Ranking`."""
+
+    #: The share of the irrelevant documents with its score that rank before a relevant one.
+    share: float
+
+    def __call__(self, batch: Batch) -> Ranking:
+        given = batch.read(read_ranking)
+        ranks, grades, mirrored = given.ranks.copy(), given.grades.copy(), given.grades.copy()
+        for row, ordered in _ordered_scores(batch, given):
+            found = np.flatnonzero(np.isfinite(ranks[row]))
+            places = ranks[row, found].astype(np.int64) - 1
+            own, others = ordered[places], np.delete(ordered, places)
+            before, through = (np.searchsorted(others, own, side) for side in ("left", "right"))
+            ranks[row, found] = np.arange(1, len(own) + 1) + before + self.share * (through - before)
+            relevance = grades[row, found]
+            grades[row, found] = relevance[np.lexsort((relevance, own))]
+            mirrored[row, found] = relevance[np.lexsort((-relevance, own))]
+        return Ranking(ranks, grades, given.complete, mirrored if self.share < 1 else None)
+
+
+def _ordered_scores(batch: Batch, given: Ranking) -> Iterator[tuple[int, np.ndarray]]:
+    """Each query's negated scores, ascending, so in the order of its ranks. A list of ids has no scores."""
+    for row, prediction in enumerate(batch.given("prediction")):
+        if isinstance(prediction, Mapping):
+            yield row, np.sort(-np.array(list(prediction.values()), np.float64))
+        elif given.complete:
+            yield row, np.sort(-to_host(as_array(prediction, "prediction")).astype(np.float64))
