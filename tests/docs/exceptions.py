@@ -34,7 +34,7 @@ NOWHERE = {
         "lm-eval:arc_easy": "It needs the hub's datasets. tests/benchmarks/lm_eval runs these from a folder."
     },
     "executors": {"pip install": "It needs the package index."},
-    "development": {"files or dataset ->": "It is a diagram.", "--- orders --->": "It is a diagram."},
+    "development": {"library:   dataset ->": "It is a diagram.", "--- work items --->": "It is a diagram."},
     "gpu": {"make test-gpu": "It needs a GPU.", "make bench-gpu": "It needs a GPU."},
     "integrations": {
         "build_loader(": "It is a sketch of the code to be replaced.",
