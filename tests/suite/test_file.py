@@ -325,7 +325,7 @@ def test_flags_are_spoken_of_as_flags():
     assert sorted(str(refused.value).splitlines()[1:]) == [
         "  --delimiter is 'ab'. Give one ASCII character, or 'tab'.",
         "  --limit: It is 0, but must be at least 1.",
-        "  --max-new-tokens is only for generation, not classification. Leave it out.",
+        "  --max-new-tokens is only for generation and multiple_choice, not classification. Leave it out.",
         "  A Hugging Face model needs --input COLUMN: once for one text, or twice for a pair. "
         "For images, give --image.",
     ]

@@ -77,6 +77,8 @@ class Dataset(ABC):
     cluster: str | None = None
     #: The slice whose scores are also averaged, each with the same weight.
     macro: str | None = None
+    #: Whether to batch the prompts in the order of their text, so that they share prefixes, and not by length.
+    batch_by_text: bool = False
 
     def settings(self, model: Backend | None) -> dict[str, Any]:
         """How the model is asked, as plain data for the results: examples, decoding and so on."""

@@ -19,6 +19,7 @@ from pydantic import (
 
 from samescore._data import paths
 from samescore._errors import InputError
+from samescore._models.python.source import REFERENCE
 
 _DATA_FORMS = "Give a table, a mapping of column names to files, or a list of one table and such a mapping."
 
@@ -28,6 +29,23 @@ class Data:
     table: str | None
     #: For each further column, a file with one line for each row, or `FILE:COLUMN`.
     columns: Mapping[str, str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """The benchmark from which an entry was made."""
+
+    name: str
+    version: int
+    #: Its own keys, from which the entry may depart.
+    keys: Mapping[str, Any] = dataclasses.field(compare=False)
+    #: The column whose values are its parts, and the one part that is wanted.
+    subjects: str | None
+    subject: str | None
+    #: Whether long texts are scored in lm-eval's rolling windows.
+    rolling: bool
+    #: The keys in which the entry departs from its protocol.
+    changed: tuple[str, ...] = ()
 
 
 def base_of(info: ValidationInfo) -> Path:
@@ -99,6 +117,31 @@ def _data_as_given(data: Data) -> Any:
     return parts if len(parts) > 1 else parts[0]
 
 
+def _hub_name(text: str, info: ValidationInfo) -> str:
+    name = paths.folder_or_hub_name(text, base_of(info))
+    if (data_dir := (info.context or {}).get("data_dir")) is None or Path(name).is_absolute():
+        return name
+    if not (folder := data_dir / name).is_dir():
+        raise InputError(
+            f"--data-dir has no folder {paths.near(folder)}. Fetch it with: hf download {name} --repo-type dataset "
+            f"--local-dir {paths.near(folder)}"
+        )
+    return str(folder)
+
+
+def _benchmark(value: Any) -> Benchmark:
+    """`_benchmarks.entries.expanded` has replaced a known name by this object."""
+    if not isinstance(value, Benchmark):
+        raise InputError("Name one of those that `samescore benchmarks` lists.")
+    return value
+
+
+def _python_object(text: str, info: ValidationInfo) -> str:
+    if not REFERENCE.fullmatch(text):
+        raise InputError("Name a function, as file.py:name or package.module:name.")
+    return paths.python_object(text, base_of(info))
+
+
 Text = Annotated[str, Field(min_length=1)]
 Names = Annotated[list[Text], BeforeValidator(as_list), Field(min_length=1), AfterValidator(distinct)]
 Count = Annotated[int, Field(ge=1, lt=2**63)]
@@ -106,6 +149,8 @@ Natural = Annotated[int, Field(ge=0, lt=2**63)]
 ColumnName = Annotated[Text, anchored(paths.column)]
 ColumnNames = Annotated[list[ColumnName], BeforeValidator(as_list)]
 Targets = Annotated[ColumnNames, AfterValidator(distinct)]
+PythonObject = Annotated[Text, AfterValidator(_python_object)]
+NamedBenchmark = Annotated[Benchmark, PlainValidator(_benchmark), PlainSerializer(lambda it: it.name)]
 DataFiles = Annotated[Data, PlainValidator(_data), PlainSerializer(_data_as_given)]
 
 
@@ -131,7 +176,7 @@ class Section(BaseModel):
 class Hub(Section):
     """The arguments of `datasets.load_dataset`."""
 
-    name: Annotated[Text, anchored(paths.folder_or_hub_name)]
+    name: Annotated[Text, AfterValidator(_hub_name)]
     config: Text | None = None
     split: Text
     revision: Text | None = None

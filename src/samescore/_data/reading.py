@@ -22,8 +22,9 @@ from samescore._data.wording import LineOf, listed, located, no_line, spoken
 from samescore._engine.declaration import Declaration
 from samescore._engine.metric import declaration_of
 from samescore._engine.metric_set import MetricSet
-from samescore._errors import InputError
+from samescore._errors import InputError, suggestion
 from samescore._files import Field
+from samescore._files.table import fold
 from samescore._store.data_version import Version
 from samescore._store.digests import digests
 
@@ -54,7 +55,7 @@ def read_dataset(
 
     with problems.ending():
         values = rows.read(fields, entry.target_readings(declared))
-        kept = np.arange(min(each for each in (len(values), limit, entry.limit) if each is not None))
+        kept, notes = _kept(entry, values, limit)
         samples = entry.samples(
             Source(
                 rows=rows, values=values, kept=kept, examples=examples, metrics=metrics, own_models=own_models
@@ -65,12 +66,12 @@ def read_dataset(
             columns = _every_column(rows, kept, samples, wanted)
             samples = replace(samples, shown=samples.shown or _likely_inputs(rows, columns, wanted))
         tables = [*rows.tables, *(each.table for each in (examples.fields.values() if examples else ()))]
-        notes = [*(note for table in tables for note in table.notes), *samples.notes]
-        if len(kept) < len(values):
-            cause = "--limit" if len(kept) == limit else "`limit`"
-            notes.append(
-                f"Only the first {len(kept):,} of {len(values):,} rows were used, because of {cause}."
-            )
+        notes = [*(note for table in tables for note in table.notes), *samples.notes, *notes]
+        benchmark = entry.benchmark
+        if benchmark and benchmark.changed:
+            changed = " and ".join(f"`{key}`" for key in benchmark.changed)
+            notes.append(f"It does not follow the protocol of {benchmark.name}, because of {changed}.")
+        by = list(dict.fromkeys(map(rows.title, entry.by)))
         return TaskDataset(
             name=name,
             task=entry.task,
@@ -80,8 +81,12 @@ def read_dataset(
             metrics=labelled,
             specs=list(entry.metrics),
             notes=[spoken(note, flags=flags) for note in dict.fromkeys(notes)],
-            by=list(dict.fromkeys(map(rows.title, entry.by))),
+            by=by,
+            macro=benchmark.subjects
+            if benchmark and benchmark.subjects in by and not benchmark.subject
+            else None,
             cluster=entry.cluster and rows.title(entry.cluster),
+            batch_by_text=entry.batch_by_text,
             entry=entry,
             samples=samples,
             columns=columns,
@@ -149,18 +154,46 @@ def _wanted(entry: Task, metrics: Sequence[Declaration]) -> dict[str, Wanted]:
     wanted = entry.columns(metrics)
     for key, columns in {"by": entry.by, "cluster": filter(None, [entry.cluster])}.items():
         wanted |= {f"slice {column}": Wanted(key, [column], "keys") for column in columns}
+    if entry.benchmark and entry.benchmark.subjects:
+        wanted["subject"] = Wanted("benchmark", [entry.benchmark.subjects], "keys")
     return wanted
+
+
+def _kept(entry: Task, values: Values, limit: int | None) -> tuple[np.ndarray, list[str]]:
+    """The rows that are samples, and a note if the limit leaves some out. It applies to each subject."""
+    parts: dict[str, list[int]] = {}
+    for row, subject in enumerate(values["subject"] if "subject" in values.fields else [""] * len(values)):
+        parts.setdefault(subject, []).append(row)
+    if entry.benchmark and (wanted := entry.benchmark.subject):
+        if not (found := {name: rows for name, rows in parts.items() if fold(name) == fold(wanted)}):
+            raise InputError(
+                f"There is no part {wanted!r}.{suggestion(wanted, parts)} The parts are {', '.join(parts)}."
+            )
+        parts = found
+    most, total = min(filter(None, [limit, entry.limit]), default=None), sum(map(len, parts.values()))
+    kept = np.sort(np.concatenate([rows[:most] for rows in parts.values()]))
+    if len(kept) == total:
+        return kept, []
+    used = (
+        f"{most:,} rows of each part, {len(kept):,} of {total:,},"
+        if len(parts) > 1
+        else f"{most:,} of {total:,} rows"
+    )
+    return kept, [f"Only the first {used} were used, because of {'--limit' if most == limit else '`limit`'}."]
 
 
 def _rows(entry: Task, data: Data | str | None, wanted: Mapping[str, Wanted]) -> Rows:
     """`data` is files, or a split of the entry's `hub`."""
     columns = [column for each in wanted.values() for column in each.columns]
-    if isinstance(data, Data):
-        return Rows(data, entry.options(), columns)
-    assert entry.hub is not None
-    assert data is not None
-    saved = Data(str(hub.saved_split(entry.hub, data)), {})
-    return Rows(saved, entry.options(), columns, name=f"{near(entry.hub.name)} ({data})")
+    name = None
+    if not isinstance(data, Data):
+        assert entry.hub is not None
+        assert data is not None
+        name, data = f"{near(entry.hub.name)} ({data})", Data(str(hub.saved_split(entry.hub, data)), {})
+    rows = Rows(data, entry.options(), columns, name)
+    if entry.process:
+        rows.process(entry.process)
+    return rows
 
 
 def _fields(
@@ -178,7 +211,7 @@ def _examples(entry: Task, rows: Rows, problems: _Problems) -> Values | None:
     """The few-shot examples, if they have data of their own."""
     if (data := entry.examples_from()) is None:
         return None
-    wanted = {name: each for name, each in entry.columns([]).items() if name != "source"}
+    wanted = entry.example_columns()
     with problems.under("few_shot"):
         for column in (column for each in wanted.values() for column in each.columns):
             if rows.is_elsewhere(column):
@@ -228,7 +261,14 @@ def _version(entry: Task, samples: Samples, columns: Mapping[str, list[Any]]) ->
     inputs: list[Any] = [*zip(*asked.texts or [], strict=True)]
     inputs += filter(None, [asked.prompts, asked.contexts, [digest for _, digest in asked.images or ()]])
     target = next(iter(samples.targets.values()), None)
-    for column in (target, *(inputs or columns.values()), asked.shots, asked.choices, asked.seeds):
+    for column in (
+        target,
+        *(inputs or columns.values()),
+        asked.shots,
+        asked.choices,
+        asked.seeds,
+        asked.systems,
+    ):
         if column is not None:
             version.add(column)
     return str(version)
@@ -239,4 +279,5 @@ def _digest(entry: Task, rows: Rows, samples: Samples) -> str:
     files = digests([table.source.path for table in rows.tables])
     keys = entry.model_dump(mode="json", exclude={"metrics", "models", "batch_size", "data", "hub"})
     parts = [files, keys, rows.homes, samples.model_input.size, samples.model_input.images]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    parts += [rows.records] if entry.process else []
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()

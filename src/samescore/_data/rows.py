@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from samescore._data.columns import ColumnReader
 from samescore._data.keys import Data
 from samescore._data.paths import near, split_column
+from samescore._data.records import ProcessedTable, Record, records_of
 from samescore._engine.declaration import Columns
 from samescore._errors import InputError, suggestion
 from samescore._files import Chunk, Field, Kind, Options, Table, read_whole
@@ -31,10 +33,24 @@ class Rows:
         self.table = self._tables[path] if path else None
         if self.table and name:
             self.table.name = name
+        self._used_up: list[Table] = []
+
+    def process(self, reference: str) -> None:
+        """Replace the rows of `data` by what a user's function makes of them."""
+        own = [*filter(None, [self.table]), *(self._find(title)[0] for title in self._named)]
+        self.read({f"file {place}": Field(each, 1, "cells") for place, each in enumerate(own)})
+        self.table = ProcessedTable(own[0], self.records, reference)
+        self._used_up, self._named = own, {}
+        del self.records
+
+    @cached_property
+    def records(self) -> list[Record]:
+        """Each row as a dict. A cell of a text file stays text."""
+        return records_of(self.whole(as_text=True))
 
     @property
     def tables(self) -> list[Table]:
-        return list(self._tables.values())
+        return list(dict.fromkeys([*filter(None, [self.table]), *self._tables.values()]))
 
     @property
     def titles(self) -> list[str]:
@@ -69,19 +85,26 @@ class Rows:
         others = {
             f"file {place}": Field(each, 1, "cells")
             for place, each in enumerate(self.tables)
-            if each not in used
+            if each not in used and each not in self._used_up
         }
         others = {**fields, **others}
         reader = ColumnReader(readings, targets=[others.pop("target")] if readings else [], others=others)
         found = reader.read()
-        return Values(found.chunk, fields, {reading: target for reading, (_, target) in found.pairs.items()})
+        return Values(
+            self, found.chunk, fields, {reading: target for reading, (_, target) in found.pairs.items()}
+        )
 
-    def whole(self) -> dict[str, list[Any]]:
-        """Every column. Line-aligned text stays text, whatever it spells."""
-        columns = read_whole(self.table) if self.table else {}
+    def whole(self, *, as_text: bool = False) -> dict[str, list[Any]]:
+        """Every column. Line-aligned text stays text, whatever it spells; with `as_text`, so do all text files."""
+        columns = {}
+        if self.table:
+            columns = read_whole(
+                self.table, verbatim=range(1, len(self.table.columns) + 1) if as_text else ()
+            )
         for title in self._named:
             table, index = self._find(title)
-            verbatim = [] if self._named[title].file or table.has_header else [index + 1]
+            is_lines = not (self._named[title].file or table.has_header)
+            verbatim = [index + 1] if as_text or is_lines else []
             columns[title] = list(read_whole(table, verbatim=verbatim).values())[index]
         return columns
 
@@ -120,6 +143,7 @@ class Rows:
 class Values:
     """The fields of all rows, with their places in the files."""
 
+    rows: Rows
     chunk: Chunk
     fields: Mapping[str, Field]
     targets: Mapping[Columns, Any]

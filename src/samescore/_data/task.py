@@ -1,7 +1,7 @@
 """The contract of a task. Its fields are its keys in a suite, and an instance is one entry under `datasets`."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -10,13 +10,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from samescore._arrays import take
 from samescore._data import paths
-from samescore._data.dataset import Predicted
+from samescore._data.dataset import Metrics, Predicted
 from samescore._data.keys import (
     ColumnName,
     ColumnNames,
     DataFiles,
     Entry,
     Hub,
+    NamedBenchmark,
+    PythonObject,
     as_list,
     base_of,
     short_for,
@@ -84,6 +86,8 @@ class Samples:
     #: Why the inputs are not text. Only a user's Python model can run on them then.
     unreadable: str | None = None
     notes: Sequence[str] = ()
+    #: The same questions for a model that can only write, and the metrics that then replace the entry's.
+    in_writing: Callable[[], tuple["Samples", Metrics]] | None = None
 
 
 @dataclass(frozen=True)
@@ -109,8 +113,11 @@ class Task(Entry, _TableKeys):
     asks_with: ClassVar[Sequence[str]] = ()
 
     task: str
+    benchmark: NamedBenchmark | None = None
     data: DataFiles | None = None
     hub: Annotated[Hub, short_for("name")] | None = None
+    #: A function from a row to a row, or to None to leave it out.
+    process: PythonObject | None = None
     input: Annotated[ColumnNames, Field(max_length=2)] = []  # noqa: RUF012
     #: One spec for each metric.
     metrics: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=lambda _: [])
@@ -134,6 +141,11 @@ class Task(Entry, _TableKeys):
             suited = [name for name, each in catalogue().items() if each.takes in self.suits]
             yield f"{name_of(metric)} does not suit {self.task}. Metrics of its kind are {', '.join(suited)}."
 
+    @property
+    def batch_by_text(self) -> bool:
+        """See `Dataset`. It must stay false for any entry that an earlier release could run."""
+        return False
+
     def completed(self, titles: Sequence[str]) -> Self:
         """The entry with the keys filled in that the data's columns decide."""
         return self
@@ -145,6 +157,9 @@ class Task(Entry, _TableKeys):
     def examples_from(self) -> Files | str | None:
         """The files of the few-shot examples, or their split of `hub`."""
         return None
+
+    def example_columns(self) -> dict[str, Wanted]:
+        return self.columns([])
 
     def reading_of(self, metric: Declaration) -> Hashable:
         """Metrics with an equal key get the same prediction and target. `Columns` has the target read that way."""
@@ -173,7 +188,7 @@ class Task(Entry, _TableKeys):
         return Answers({reading: (output.prediction, targets.get(reading)) for reading in readings})
 
     def model_input(self, size: int, **columns: Any) -> ModelInput:
-        return ModelInput(task=self.request, size=size, **Task.settings(self), **columns)
+        return ModelInput(task=self.request, size=size, **Task.settings(self) | columns)
 
     def target_readings(self, metrics: Sequence[Declaration]) -> list[Columns]:
         return [each for each in dict.fromkeys(map(self.reading_of, metrics)) if isinstance(each, Columns)]

@@ -1,6 +1,5 @@
 """A suite entry's dataset, once it has been read."""
 
-import contextlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,6 +35,8 @@ class TaskDataset(Dataset):
     notes: Sequence[str]
     by: Sequence[str]
     cluster: str | None
+    macro: str | None
+    batch_by_text: bool
 
     entry: Task
     samples: Samples
@@ -48,34 +49,45 @@ class TaskDataset(Dataset):
     flags: bool
 
     def settings(self, model: Backend | None) -> dict[str, Any]:
-        keys = self.entry.model_dump(
-            mode="json", exclude_none=True, exclude=set(Task.model_fields) - {"limit"}
-        )
-        return {"task": self.task} | {key: value for key, value in keys.items() if value != []}
+        left_out = set(Task.model_fields) - {"task", "benchmark", "process", "limit"}
+        keys = self.entry.model_dump(mode="json", exclude_none=True, exclude=left_out)
+        settings = {key: value for key, value in keys.items() if value != []}
+        if (benchmark := self.entry.benchmark) is not None:
+            settings |= {"benchmark_version": benchmark.version, "follows_protocol": not benchmark.changed}
+        if model and self._only_writes(model):
+            settings |= {"in_writing": True} | ({"follows_protocol": False} if benchmark else {})
+        return settings
 
     def model_input(self, model: Backend) -> ModelInput:
+        samples = (
+            self.samples.in_writing()[0]
+            if self.samples.in_writing and self._only_writes(model)
+            else self.samples
+        )
         if model.runs_user_code:
-            return replace(self.samples.model_input, columns=self.columns)
-        if self.samples.unreadable:
-            raise InputError(self.samples.unreadable)
-        return self.samples.model_input
+            return replace(samples.model_input, columns=self.columns)
+        if samples.unreadable:
+            raise InputError(samples.unreadable)
+        return samples.model_input
 
     def metrics_for(self, name: str, model: Backend | None) -> Metrics:
         assert model is not None
-        asked = self.samples.model_input
-        model.check(asked.request, images=asked.images is not None, task=self.task)
-        _, metrics = self._fitted(name, model)
-        return [(label, metric) for (label, _), metric in zip(self.metrics, metrics, strict=True)]
+        samples, metrics = self._fitted(name, model)
+        model.check(
+            samples.model_input.request, images=samples.model_input.images is not None, task=self.task
+        )
+        return metrics
 
     def reading_of(self, metric: Metric) -> Hashable:
         return self.entry.reading_of(declaration_of(metric))
 
     def score_type(self, model: Backend | None) -> Literal["logits"] | None:
-        return self.entry.score_type(model) if model else None
+        return self.entry.score_type(model) if model and not self._only_writes(model) else None
 
     def graded(self, name: str, model: Backend | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
         assert model is not None
-        samples, metrics = self._fitted(name, model)
+        samples, labelled = self._fitted(name, model)
+        metrics = [metric for _, metric in labelled]
         readings = list(dict.fromkeys(map(self.reading_of, metrics)))
         declared = [declaration_of(metric) for metric in metrics]
         # A user's metric may read any column.
@@ -109,18 +121,26 @@ class TaskDataset(Dataset):
     def _restate_in(self, rows: np.ndarray, error: RowError) -> InputError:
         return self.restate(error.at(int(rows[error.row])))
 
-    def _fitted(self, name: str, model: Backend) -> tuple[Samples, Sequence[Metric]]:
-        with self._restating():
-            return self.entry.fitted(self.samples, [metric for _, metric in self.metrics], name, model)
+    def _only_writes(self, model: Backend) -> bool:
+        """An endpoint may give likelihoods, so a user's own questions are asked in writing only in a chat."""
+        wants_it = self.entry.benchmark is not None or bool(model.spec.chat)
+        return self.samples.in_writing is not None and not model.gives_likelihoods and wants_it
 
-    @contextlib.contextmanager
-    def _restating(self) -> Iterator[None]:
+    def _fitted(self, name: str, model: Backend) -> tuple[Samples, Metrics]:
         try:
-            yield
-        except RowError as error:
-            raise self.restate(error) from None
+            if self.samples.in_writing and self._only_writes(model):
+                return self.samples.in_writing()
+            samples, metrics = self.entry.fitted(
+                self.samples, [metric for _, metric in self.metrics], name, model
+            )
         except InputError as error:
+            model.check(
+                self.samples.model_input.request, images=bool(self.samples.model_input.images), task=self.task
+            )
+            if isinstance(error, RowError):
+                raise self.restate(error) from None
             raise InputError(spoken(str(error), flags=self.flags)) from None
+        return samples, [(label, metric) for (label, _), metric in zip(self.metrics, metrics, strict=True)]
 
 
 def _taken(columns: Mapping[str, Any], rows: np.ndarray, only: set[str] | None = None) -> dict[str, Any]:

@@ -19,4 +19,6 @@ TASKS: dict[str, type[Task]] = {
     name: _task_in(name) for _, name, _ in pkgutil.iter_modules(__path__) if not name.startswith("_")
 }
 #: Every key that some task has.
-KEYS: dict[str, FieldInfo] = {key: each for task in TASKS.values() for key, each in task.model_fields.items()}
+KEYS: dict[str, FieldInfo] = {
+    key: each for task in reversed(TASKS.values()) for key, each in task.model_fields.items()
+}

@@ -1,7 +1,10 @@
 """Each sample's random draws. They come from a hash, so no release of Python or NumPy can change them."""
 
 import hashlib
+import random
 from collections.abc import Iterator
+
+_LM_EVAL_SEED = 1234
 
 
 def sample_seed(seed: int, row: int) -> int:
@@ -20,6 +23,12 @@ def shuffled(size: int, seed: int, row: int) -> Iterator[int]:
         place = step + _number(f"examples {seed} {row} {step}") % (size - step)
         yield moved.get(place, place)
         moved[place] = moved.get(step, step)
+
+
+def as_lm_eval_draws(size: int, count: int, rows: int, seed: int) -> list[list[int]]:
+    """What lm-eval draws from `range(size)` for the first rows, on one process."""
+    generator = random.Random(seed or _LM_EVAL_SEED)
+    return [generator.sample(range(size), min(count, size)) for _ in range(rows)]
 
 
 def _number(text: str) -> int:

@@ -18,6 +18,7 @@ _MEANINGS = {
     "number": "a number from 1",
     "letter": "a letter from A",
     "text": "an option's text",
+    "mixed": "a letter from A or a number from 1",
 }
 _LETTERS = {letter: place for place, letter in enumerate(string.ascii_uppercase)}
 
@@ -53,19 +54,47 @@ def options_of(cells: Sequence[str | None], row: int) -> list[str]:
 
 def right_options(
     targets: Sequence[Any], choices: Sequence[Sequence[str]], given: str | None
-) -> tuple[list[int], str]:
-    """Each question's right option, and how the targets were read.
+) -> tuple[list[list[int]], str]:
+    """Each question's right options, and how the targets were read. A list names several.
 
     Unless it is `given`, each of index, letter and text is tried on all rows, and those that fit must agree.
 
-    >>> right_options(["B", "A"], [["x", "y"], ["y", "z"]], None)
-    ([1, 0], 'letter')
+    >>> right_options(["B", ["A", "B"]], [["x", "y"], ["y", "z"]], None)
+    ([[1], [0, 1]], 'letter')
     """
+    items = [
+        (row, each)
+        for row, cell in enumerate(targets)
+        for each in (cell if cell and isinstance(cell, list) else [cell])
+    ]
+    try:
+        places, form = _named([each for _, each in items], [choices[row] for row, _ in items], given)
+    except RowError as error:
+        raise error.at(items[error.row][0]) from None
+    right: list[list[int]] = [[] for _ in targets]
+    for (row, _), place in zip(items, places, strict=True):
+        if place in right[row]:
+            raise RowError(
+                "target",
+                row,
+                f"is {shown(targets[row])}, which names an option twice. List each right one once.",
+            )
+        right[row].append(place)
+    return right, form
+
+
+def _named(
+    targets: Sequence[Any], choices: Sequence[Sequence[str]], given: str | None
+) -> tuple[list[int], str]:
     readings = {
         form: [_option(form, *pair, is_given=bool(given)) for pair in zip(targets, choices, strict=True)]
         for form in ([given] if given else ["index", "letter", "text"])
     }
     fitting = [form for form, places in readings.items() if -1 not in places]
+    if not (fitting or given) and max(readings["letter"]) >= 0:
+        numbers = [_option("number", *pair) for pair in zip(targets, choices, strict=True)]
+        if -1 not in (mixed := list(map(max, readings["letter"], numbers))):
+            return mixed, "mixed"
     if not fitting:
         form = min(readings, key=lambda form: readings[form].count(-1))
         row = readings[form].index(-1)

@@ -75,7 +75,7 @@ class Generation(PromptedTask):
         if given_keys(given.get("few_shot")).get("count", given.get("few_shot")) not in (None, 0, "0"):
             if "target" not in given:
                 yield ("few_shot",), "The examples need their answers. Give `target`."
-            if not (cls.needs_prompt(backends) or given.keys() & {"prompt", "input"}):
+            if not (cls.needs_prompt(backends) or cls.has_prompt(given)):
                 yield ("few_shot",), "The examples need `prompt` or `input`."
         if "target" in given_keys(given.get("extract")) and "target" not in given:
             yield ("extract", "target"), "There is nothing to extract from. Give `target`."
@@ -105,7 +105,7 @@ class Generation(PromptedTask):
         return super().settings() | ({"extract": pattern} if pattern else {})
 
     def samples(self, source: Source) -> Samples:
-        values, kept = source.values, source.kept
+        values, kept, notes = source.values, source.kept, self.text_notes(source, stop=self.stop)
         prompts = (every := self.prompts(values)) and take(every, kept)
         seeds = [sample_seed(self.seed, row) for row in kept.tolist()] if self.temperature else None
         declared = [declaration_of(metric) for metric in source.metrics]
@@ -115,11 +115,15 @@ class Generation(PromptedTask):
         return Samples(
             targets={None: self._targets(source)} if self.target else {},
             model_input=self.model_input(
-                len(kept), prompts=prompts, seeds=seeds, shots=self.shots(source, self._solved)
+                len(kept),
+                prompts=prompts,
+                seeds=seeds,
+                shots=self._shots(source, every or [], notes),
+                **self.systems(source),
             ),
             inputs={"source": take(values.converted("source", text), kept)} if reads_source else {},
             shown={"prompt": prompts} if prompts else {},
-            notes=self.text_notes(stop=self.stop),
+            notes=notes,
         )
 
     def answers(self, samples: Samples, output: Predicted, readings: Sequence[Any]) -> Answers:
@@ -134,11 +138,17 @@ class Generation(PromptedTask):
         columns = {None: ([each or "" for each in found], target)}
         return Answers(columns, {_NOT_FOUND: found.count(None)}, texts={"output": outputs})
 
-    def _solved(self, values: Values) -> tuple[list[str], list[list[str]]]:
-        prompts = self.prompts(values) or []
-        return prompts, [
-            [prompt, each[0]] for prompt, each in zip(prompts, self._references(values), strict=True)
-        ]
+    def _shots(self, source: Source, prompts: list[str], notes: list[str]) -> list[list[list[str]]] | None:
+        examples = source.examples or source.values
+        pool = (self.prompts(examples) or []) if source.examples else prompts
+        if (draws := self.draws(source, prompts, pool, notes)) is None:
+            return None
+        if "answer" in examples.fields:
+            answers = examples.converted("answer", text)
+        else:
+            answers = [references[0] for references in self._references(examples)]
+        solved = [list(pair) for pair in zip(pool, answers, strict=True)]
+        return [[solved[each] for each in drawn] for drawn in draws]
 
     def _references(self, values: Values) -> list[list[str]]:
         """Beside a real reference, an empty cell is left out: an empty output would match it."""

@@ -6,10 +6,10 @@ from typing import Annotated, Self
 from pydantic import Field, ValidationInfo, field_validator
 
 from samescore._arrays import take
-from samescore._data.keys import Count
+from samescore._data.keys import Count, Targets
 from samescore._data.task import Samples, Source, Task, Wanted
 from samescore._engine.declaration import Declaration
-from samescore._engine.metric import Metric, name_of
+from samescore._engine.metric import Metric, declaration_of, name_of
 from samescore._errors import InputError
 from samescore._files.columns.cells import text
 from samescore._models.requests import Request
@@ -17,10 +17,13 @@ from samescore._models.requests import Request
 
 class Perplexity(Task):
     request = Request.WHOLE_TEXT
-    usual_metrics = ("perplexity",)
+    usual_metrics = ("perplexity", "word_perplexity", "byte_perplexity", "bits_per_byte")
     suits = ("tokens",)
+    supplies = ("text",)
     asks_with = ("window", "stride")
 
+    #: The text whose words and bytes are counted, if not the input.
+    target: Annotated[Targets, Field(max_length=1)] = []  # noqa: RUF012
     window: Annotated[int, Field(ge=2)] | None = None
     stride: Count | None = None
 
@@ -43,11 +46,19 @@ class Perplexity(Task):
         return self.model_copy(update={"input": self.input or list(titles)})
 
     def columns(self, metrics: Sequence[Declaration]) -> dict[str, Wanted]:
-        return {"input": Wanted("input", self.input)} if self.input else {}
+        return {
+            key: Wanted(key, columns)
+            for key, columns in [("input", self.input), ("target", self.target)]
+            if columns
+        }
 
     def samples(self, source: Source) -> Samples:
         texts = take(source.values.converted("input", text), source.kept)
+        counted = take(source.values.converted("target", text), source.kept) if self.target else texts
+        is_raw = self.benchmark is not None and self.benchmark.rolling
+        is_read = any("text" in declaration_of(metric).inputs for metric in source.metrics)
         return Samples(
-            model_input=self.model_input(len(texts), texts=[[each] for each in texts]),
+            model_input=self.model_input(len(texts), texts=[[each] for each in texts], raw=is_raw),
+            inputs={"text": counted} if is_read else {},
             shown={source.rows.title(self.input[0]): texts},
         )

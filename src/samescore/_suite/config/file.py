@@ -11,14 +11,16 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from samescore._data.keys import Section
+from samescore._benchmarks.entries import expanded, is_lm_eval, overridden
+from samescore._data import paths
+from samescore._data.keys import Section, as_list, is_texts
 from samescore._data.wording import Keys, LineOf, listed, located
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import shown
 from samescore._files.options import TABLE_OPTIONS
 from samescore._models.backends import backend_of
 from samescore._suite.config import rules
-from samescore._suite.config.schema import FORMAT, AnyTask, ModelEntry, Suite
+from samescore._suite.config.schema import FORMAT, AnyTask, Included, ModelEntry, Suite
 from samescore._suite.config.tree import MOST_BYTES, Document, Problem, read_tree
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._tasks import TASKS
@@ -50,7 +52,7 @@ _KNOWN_AS = {
     **dict.fromkeys(("base_url", "endpoint", "api_base"), "url"),
     **dict.fromkeys(("api_key", "key", "token"), "key_variable"),
     **dict.fromkeys(("label", "reference", "references", "answer", "doc_to_target"), "target"),
-    **dict.fromkeys(("template", "doc_to_text"), "prompt"),
+    **dict.fromkeys(("doc_to_text", "question"), "prompt"),
     **dict.fromkeys(("options", "doc_to_choice"), "choices"),
     **dict.fromkeys(("file", "path"), "data"),
     **dict.fromkeys(("split", "dataset_path"), "hub"),
@@ -64,9 +66,26 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
     return load_with_lines(path)[0]
 
 
-def load_with_lines(path: str | os.PathLike[str]) -> tuple[Suite, LineOf]:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Additions:
+    """What the command line adds to a suite."""
+
+    data_dir: Path | None = None
+    #: Further model entries, with absolute paths. One whose name the suite has is ignored.
+    models: Mapping[str, Any] | None = None
+    #: Keys for every dataset that has them.
+    overrides: Mapping[str, Any] | None = None
+
+
+def load_with_lines(path: str | os.PathLike[str], **additions: Any) -> tuple[Suite, LineOf]:
     """Paths in the file are relative to it; those in a pipe, to the working directory."""
-    path = Path(path)
+    return _loaded(Path(path), Additions(**additions), ())
+
+
+def _loaded(path: Path, additions: Additions, within: tuple[Path, ...]) -> tuple[Suite, LineOf]:
+    """`within` has the files that include this one."""
+    if path.resolve() in within:
+        raise InputError(f"{path} includes itself. Delete it from `include`.")
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -78,13 +97,15 @@ def load_with_lines(path: str | os.PathLike[str]) -> tuple[Suite, LineOf]:
         )
     is_piped = not path.is_file() or path.parent == Path("/dev")
     document = read_tree(content, str(path))
-    suite = _validated(document, Path() if is_piped else path.parent, str(path), flags=False)
+    suite = _validated(
+        document, Path() if is_piped else path.parent, str(path), False, additions, (*within, path.resolve())
+    )
     return suite, lambda keys: f"{path}, line {document.line(Problem(keys, ''))}: "
 
 
-def parse_suite(tree: Any, base: Path, *, flags: bool = False) -> Suite:
+def parse_suite(tree: Any, base: Path, *, flags: bool = False, **additions: Any) -> Suite:
     """With `flags`, errors speak of flags, and a key that has its default may stand where it means nothing."""
-    return _validated(Document(tree), base, None, flags=flags)
+    return _validated(Document(tree), base, None, flags, Additions(**additions), (Path(),))
 
 
 def resolved_yaml(suite: Suite) -> str:
@@ -95,7 +116,11 @@ def resolved_yaml(suite: Suite) -> str:
         keys = [key for key in ("path", *given) if given[key] != [] and rules.model_has(key, backend)]
         tree["models"][name] = {key: given[key] for key in keys}
     for name, given in tree["datasets"].items():
-        keys = [key for key in ("task", *given) if given.get(key, []) != [] and key not in TABLE_OPTIONS]
+        keys = [
+            key
+            for key in ("benchmark", "task", *given)
+            if given.get(key, []) != [] and key not in TABLE_OPTIONS
+        ]
         keys += [key for key in TABLE_OPTIONS if key in given and "hub" not in given]
         tree["datasets"][name] = {key: given[key] for key in keys}
     tree["slurm"] = {key: value for key, value in tree["slurm"].items() if value}
@@ -111,7 +136,14 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _validated(document: Document, base: Path, name: str | None, *, flags: bool) -> Suite:
+def _validated(
+    document: Document,
+    base: Path,
+    name: str | None,
+    flags: bool,
+    additions: Additions,
+    within: tuple[Path, ...],
+) -> Suite:
     tree = document.tree
     if not isinstance(tree, Mapping):
         raise InputError(f"{name or 'This'} is not a suite: it needs the keys `models` and `datasets`.")
@@ -122,16 +154,31 @@ def _validated(document: Document, base: Path, name: str | None, *, flags: bool)
         )
     # An x- key is a place for anchors.
     tree = {key: value for key, value in tree.items() if not str(key).startswith("x-")}
+    data_dir = additions.data_dir and Path(paths.existing(str(additions.data_dir), Path.cwd()))
+    files = as_list(tree.get("include"))
+    for file in reversed(files) if is_texts(files) else ():
+        tree = _over(_loaded(base / Path(file).expanduser(), Additions(data_dir=data_dir), within)[0], tree)
+    if additions.models and isinstance(models := tree.get("models") or {}, Mapping):
+        tree["models"] = {
+            **models,
+            **{name: each for name, each in additions.models.items() if name not in models},
+        }
+    if isinstance(tree.get("datasets"), Mapping):
+        tree["datasets"] = overridden(tree["datasets"], additions.overrides)
+    tree = _with_benchmarks(tree, data_dir, document.problems)
     problems = [*rules.problems_of(tree, flags=flags)]
     try:
-        suite = Suite.model_validate(tree, context={"base": base.absolute(), "flags": flags})
+        context = {"base": base.absolute(), "flags": flags, "data_dir": data_dir}
+        suite = (Included if len(within) > 1 else Suite).model_validate(tree, context=context)
     except ValidationError as error:
         found = [problem for each in error.errors() if (problem := _problem(each))]
         # A key that does not belong needs no word about its value.
         misplaced = {each.keys for each in problems if len(each.keys) > 2}
         problems += [each for each in found if each.keys not in misplaced]
     unread = {problem.keys for problem in document.problems}
-    problems = [*document.problems, *(problem for problem in problems if problem.keys not in unread)]
+    unknown = {keys[:2] for keys in unread if keys[2:] == ("benchmark",)}
+    problems = [each for each in problems if each.keys not in unread and each.keys[:2] not in unknown]
+    problems = [*document.problems, *problems]
     if not problems:
         return suite
     messages = [
@@ -140,6 +187,41 @@ def _validated(document: Document, base: Path, name: str | None, *, flags: bool)
         for each in sorted(problems, key=document.line)
     ]
     raise InputError(listed(messages))
+
+
+def _over(included: Suite, tree: dict[str, Any]) -> dict[str, Any]:
+    """The tree with the included file's entries. In an entry that both have, the tree's keys win."""
+    merged = dict(tree)
+    for section, entries in included.model_dump(mode="json", exclude_unset=True, exclude={"format"}).items():
+        if isinstance(own := tree.get(section) or {}, Mapping):
+            merged[section] = {name: each for name, each in entries.items() if each}
+            for name, each in own.items():
+                both = isinstance(each, Mapping) and isinstance(entries.get(name), Mapping)
+                merged[section][name] = entries[name] | dict(each) if both else each
+    return merged
+
+
+def _with_benchmarks(tree: dict[str, Any], data_dir: Path | None, problems: list[Problem]) -> dict[str, Any]:
+    """Fill in the entries that name a benchmark. One may become several, and a group then holds them all."""
+    if not isinstance(tree.get("datasets"), Mapping):
+        return tree
+    parts = {}
+    for name, entry in tree["datasets"].items():
+        parts[name] = {name: entry}
+        if isinstance(entry, Mapping) and entry.get("benchmark") is not None and not is_lm_eval(entry):
+            try:
+                parts[name] = expanded(name, entry, data_dir)
+            except InputError as error:
+                problems.append(Problem(("datasets", name, "benchmark"), str(error)))
+    tree = tree | {"datasets": {name: entry for each in parts.values() for name, entry in each.items()}}
+    if isinstance(groups := tree.get("groups"), Mapping):
+        tree["groups"] = {
+            name: [part for each in as_list(given) for part in parts.get(each, [each])]
+            if is_texts(as_list(given))
+            else given
+            for name, given in groups.items()
+        }
+    return tree
 
 
 def _problem(error: ErrorDetails) -> Problem | None:
@@ -189,6 +271,8 @@ def _unknown_key(keys: Keys) -> str:
         for parent in parents[2:]:
             section = _section_in(section.model_fields[parent].annotation)
         known = list(section.model_fields)
+    if key in known:
+        return "It cannot be changed for a task of lm-eval. Leave it out."
     hint = f" Did you mean {_KNOWN_AS[key]!r}?" if _KNOWN_AS.get(key) in known else suggestion(key, known)
     return "There is no such key." + (hint or f" The keys here are {', '.join(known)}.")
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+from samescore._benchmarks.entries import is_lm_eval
 from samescore._data.keys import given_keys
 from samescore._data.task import Problems
 from samescore._data.wording import Keys
@@ -43,6 +44,8 @@ def problems_of(tree: Any, *, flags: bool) -> Iterator[Problem]:
     for name, entry in datasets.items():
         running = _strings(entry["models"]) if "models" in entry else list(models)
         yield from _unknown(("datasets", name, "models"), running, list(models), "model")
+        if is_lm_eval(entry):
+            continue
         own = {model: backends[model] for model in running if model in backends}
         for keys, sentence in _of_dataset(_changed(entry, KEYS) if flags else entry, own, flags):
             yield Problem(("datasets", name, *keys), sentence)

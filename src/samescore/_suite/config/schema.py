@@ -1,12 +1,17 @@
 """What a suite file may hold. Each value is checked here or by its task; `rules` checks which keys go together."""
 
+import contextlib
+import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
+    JsonValue,
     PlainValidator,
     SerializeAsAny,
     ValidationInfo,
@@ -14,16 +19,32 @@ from pydantic import (
     field_validator,
 )
 
+from samescore._benchmarks.entries import LmEvalEntry, is_lm_eval
 from samescore._data import paths
-from samescore._data.keys import Count, Entry, Names, Natural, Section, Text, as_list, base_of, short_for
+from samescore._data.keys import (
+    Count,
+    Entry,
+    Names,
+    Natural,
+    Section,
+    Text,
+    anchored,
+    as_list,
+    base_of,
+    short_for,
+)
+from samescore._data.task import Task
 from samescore._errors import InputError
 from samescore._models.endpoint.address import checked_url
 from samescore._models.python.source import REFERENCE
 from samescore._models.spec import ModelSpec
+from samescore._suite.config.tree import Unquoted
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._tasks import KEYS, TASKS
 
 FORMAT = 1
+
+_BESIDE_PROTOCOL = {"benchmark", "data", "hub", "metrics", "by", "cluster", *Entry.model_fields}
 
 #: An entry with the keys of all tasks. It reports the problems of one whose task is missing or unknown.
 AnyTask = create_model(
@@ -43,14 +64,51 @@ def _entry(tree: Any, info: ValidationInfo) -> Any:
     """The entry as an instance of its task. Other tasks' keys are left to `rules`."""
     if isinstance(tree, Entry):
         return tree
+    if is_lm_eval(tree):
+        return LmEvalEntry.model_validate(tree, context=info.context)
     task = TASKS.get(str(tree.get("task"))) if isinstance(tree, Mapping) else None
     if task is None:
         return AnyTask.model_validate(tree, context=info.context)
     own = {key: value for key, value in tree.items() if key in task.model_fields or key not in KEYS}
-    return task.model_validate(own, context=info.context)
+    entry = task.model_validate(own, context=info.context)
+    if entry.benchmark is None:
+        return entry
+    return entry.model_copy(update={"benchmark": replace(entry.benchmark, changed=_departures(entry, info))})
+
+
+def _departures(entry: Task, info: ValidationInfo) -> tuple[str, ...]:
+    """The keys in which an entry leaves its benchmark's protocol. Where the data lies is no part of that."""
+    assert entry.benchmark is not None
+    keys = {key: value for key, value in entry.benchmark.keys.items() if key not in ("data", "hub")}
+    usual = (
+        TASKS[keys["task"]].model_validate(keys, context=info.context).model_dump(exclude=_BESIDE_PROTOCOL)
+    )
+    given = entry.model_dump(exclude=_BESIDE_PROTOCOL)
+    changed = [key for key, value in given.items() if value != usual.get(key)]
+    hub = entry.benchmark.keys.get("hub")
+    if hub and (
+        entry.hub is None or (entry.hub.config, entry.hub.split) != (hub.get("config"), hub["split"])
+    ):
+        changed.append("hub" if entry.hub else "data")
+    return tuple(changed)
+
+
+def _typed(value: Any) -> Any:
+    """Give unquoted values the types that they spell, for options whose types the schema cannot know."""
+    if isinstance(value, Mapping):
+        return {str(key): _typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    if isinstance(value, Unquoted):
+        with contextlib.suppress(ValueError):
+            return json.loads(value.lower() if value.lower() in ("true", "false") else value)
+        return str(value)
+    return value
 
 
 Name = Annotated[str, AfterValidator(_name)]
+Keywords = Annotated[dict[str, JsonValue], BeforeValidator(_typed)]
+FolderOrName = Annotated[Text, anchored(paths.folder_or_hub_name)]
 
 
 class ModelEntry(Section):
@@ -65,6 +123,12 @@ class ModelEntry(Section):
     trust_remote_code: bool = False
     chat: bool | None = None
     max_length: Annotated[int, Field(ge=2)] | None = None
+    adapter: FolderOrName | None = None
+    tokenizer: FolderOrName | None = None
+    model_kwargs: Keywords | None = None
+    chat_template_kwargs: Keywords | None = None
+    extra_body: Keywords | None = None
+    files: Annotated[list[Annotated[Text, anchored(paths.existing)]], BeforeValidator(as_list)] | None = None
     key_variable: Text = ModelSpec.key_variable
     concurrency: Count = ModelSpec.concurrency
     timeout: Annotated[float, Field(gt=0)] = ModelSpec.timeout
@@ -106,6 +170,8 @@ class ModelEntry(Section):
 
 class Suite(Section):
     format: int = FORMAT
+    #: Other suite files, whose entries have been merged into this one.
+    include: Annotated[list[Text], BeforeValidator(as_list)] = Field(default=[], exclude=True)
     models: Annotated[dict[Name, Annotated[ModelEntry, short_for("path")]], Field(min_length=1)]
     datasets: Annotated[
         dict[Name, SerializeAsAny[Annotated[Entry, PlainValidator(_entry)]]], Field(min_length=1)
@@ -136,3 +202,10 @@ class Suite(Section):
             switches = {"true": True, "false": False}
             tree["options"] = {name: switches.get(str(each).lower(), each) for name, each in options.items()}
         return tree
+
+
+class Included(Suite):
+    """A file that another includes. It may lack models or datasets."""
+
+    models: dict[Name, Annotated[ModelEntry, short_for("path")]] = Field(default={})
+    datasets: dict[Name, SerializeAsAny[Annotated[Entry, PlainValidator(_entry)]]] = Field(default={})

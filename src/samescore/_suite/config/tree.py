@@ -20,6 +20,10 @@ _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "seq", "map", "int", "f
 _QUOTE = "If this is text, put it in double quotes."
 
 
+class Unquoted(str):
+    """A scalar without quotes. Where the schema takes any JSON value, it may stand for a number or a boolean."""
+
+
 @dataclass(frozen=True)
 class Problem:
     keys: Keys
@@ -84,7 +88,7 @@ class _Walk:
             if not node.value and len(keys) > 1:
                 self._refuse(node, keys, "It has no value. If one starts with #, put it in double quotes.")
             return None
-        return self._text(node, keys)
+        return Unquoted(node.value) if getattr(node, "style", None) is None else self._text(node, keys)
 
     def _items(self, node: yaml.Node, keys: Keys, depth: int) -> dict[str, tuple[yaml.Node, yaml.Node]]:
         """A mapping's own items, over those that `<<` merges into it."""

@@ -1,0 +1,1 @@
+"""Benchmarks by name: a library of suite entries, and lm-eval's tasks."""

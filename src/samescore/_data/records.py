@@ -1,0 +1,78 @@
+"""Rows as dicts, for templates and for `process`; and the table of the rows that `process` returns."""
+
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from samescore._errors import InputError
+from samescore._files import Table
+from samescore._files.columns.cells import shown
+from samescore._files.table import Block
+from samescore._models.python.source import load_object
+
+Record = dict[str, Any]
+
+
+def records_of(columns: Mapping[str, Sequence[Any]]) -> list[Record]:
+    """
+    >>> records_of({"choices.text": [["x", "y"]], "No. 1": [5]})
+    [{'choices': {'text': ['x', 'y']}, 'No. 1': 5}]
+    """
+    records: list[Record] = [{} for _ in next(iter(columns.values()))]
+    for title, cells in columns.items():
+        parts = title.split(".")
+        parents = {".".join(parts[:length]) for length in range(1, len(parts))}
+        is_nested = all(map(str.isidentifier, parts)) and not parents & columns.keys()
+        *path, last = parts if is_nested else [title]
+        for record, cell in zip(records, cells, strict=True):
+            for part in path:
+                record = record.setdefault(part, {})
+            record[last] = cell
+    return records
+
+
+class ProcessedTable(Table):
+    """The rows that a user's function returned. Each keeps its place in the original file."""
+
+    typed = True
+
+    def __init__(self, original: Table, records: Sequence[Record], reference: str) -> None:
+        super().__init__(original.source, original.options)
+        self.name, self.unit = original.name, original.unit
+        function = load_object(reference)
+        places = [int(number) for block in original.blocks([0]) for number in block.numbers]
+        rows = {}
+        for row, (place, record) in enumerate(zip(places, records, strict=True)):
+            try:
+                result = function(record)
+            except Exception as error:
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                where = f"{frame.filename}, line {frame.lineno}"
+                raise InputError(f"{self.place(place)}: `process` raised {error!r} in {where}.") from None
+            if isinstance(result, Mapping):
+                rows[row] = dict(_flattened(result))
+            elif result is not None:
+                raise InputError(
+                    f"{self.place(place)}: `process` returned {shown(result)}. Return a dict, or None to leave "
+                    "the row out."
+                )
+        self.columns = list(dict.fromkeys(key for row in rows.values() for key in row))
+        if not self.columns:
+            raise InputError(f"`process` left no row of {self.name}. Return each row that is to be kept.")
+        self.cells = [[row.get(key) for row in rows.values()] for key in self.columns]
+        self._places = np.array(places)[list(rows)]
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        yield Block(self._places, [self.cells[index] for index in indices])
+
+
+def _flattened(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, np.ndarray | np.generic):
+            yield f"{prefix}{key}", value.tolist()
+        else:
+            yield f"{prefix}{key}", list(value) if isinstance(value, tuple) else value
