@@ -8,6 +8,7 @@ import contextlib
 import functools
 import json
 import logging
+import re
 import resource
 import signal
 import sys
@@ -15,13 +16,17 @@ import warnings
 from typing import Any
 
 _MEMORY = 4 * 2**30
+_INTEGER = re.compile(r"\\boxed\{(-?[0-9]{1,30})\}")
 
 
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> list[Any]:
     """The answer as a SymPy object and as text. Either may be missing."""
     import math_verify
+    import sympy
 
+    if integer := _INTEGER.fullmatch(text):  # Most answers are, and the LaTeX parser is slow.
+        return [sympy.Integer(int(integer[1])), integer[1]]
     return list(math_verify.parse(text, parsing_timeout=None))
 
 
