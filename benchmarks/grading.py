@@ -1,4 +1,4 @@
-"""Grading real outputs beside math-verify alone. Ours starts its process anew each time; the peer is imported already."""
+"""Grading real outputs beside math-verify alone. Ours starts its process in every run; the peer stays imported."""
 
 import gzip
 import json
