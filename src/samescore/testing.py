@@ -144,6 +144,8 @@ def _situations(
     alone = trial.run([everything[chosen]]).compute()
     yield "With a mask", trial.run(_cut(everything, random), mask=chosen).compute(), alone
     sliced = trial.run(_cut(everything, random), slices=chosen.astype(int)).compute()
+    # Notes about the input as a whole stand with the whole result.
+    alone.notes = [note for note in alone.notes if note.partition(": ")[0] in alone]
     yield "As a slice", sliced.by("part")[1], alone
 
     for library, convert in _libraries():

@@ -49,7 +49,7 @@ def scored(specs, data):
     evaluator.add(prediction, target, inputs=inputs)
     result = evaluator.compute()
     own = [key for key in result if not key.startswith("other")]
-    notes = [note for note in result.notes if not note.startswith("other")]
+    notes = [note for note in result.notes if note.partition(": ")[0] in own]
     return repr(([(key, result[key], result.details.get(key)) for key in own], notes))
 
 

@@ -151,6 +151,7 @@ class Accumulator:
     def _measured(self, batch: Batch, tags: Samples) -> Samples:
         batch.ids = tags.ids
         tags.statistics = self.metric_set.measure(batch)
+        self._eval_state.evidence.add(batch, self.metric_set.input_checks)
         return tags
 
     def _enter(self, samples: Samples) -> None:

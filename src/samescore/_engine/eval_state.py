@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from samescore._engine.checks import InputEvidence, slice_notes
 from samescore._engine.dedup import SeenIds, distinct
 from samescore._errors import CoverageError, InputError
 from samescore._stats.chunk_list import ChunkList
@@ -122,6 +123,7 @@ class EvalState:
         self.masked = 0
         #: A file that some of the samples came from.
         self.file: str | None = None
+        self.evidence = InputEvidence()
         self._summary = Summary()
         self._kept: ChunkList[Samples] = ChunkList(Samples.join)
         self._seen_ids: SeenIds | None = None
@@ -162,6 +164,7 @@ class EvalState:
             self._seen_ids = seen_ids
         self._summary.merge(other._summary)
         self._kept.extend(other._kept)
+        self.evidence.merge(other.evidence)
         if other.refusals:
             self.note_refusal(other._refusal, other.refusals)
         self.layout = layout
@@ -179,15 +182,18 @@ class EvalState:
         if self.refusals:
             which = "1 batch was" if self.refusals == 1 else f"{self.refusals:,} batches were"
             notes.append(f"{which} refused and not scored: {self._refusal}")
+        notes += self.evidence.notes()
         summary = Summary()
         if not self._kept:
             summary.merge(self._summary)
-            return Settled(summary, None, notes, self.layout, self.file)
+            return Settled(summary, None, notes + slice_notes(summary.slices), self.layout, self.file)
         samples, disputes = self._kept.whole(), list[str]()
         if samples.ids is not None:
             samples, disputes = distinct(samples)
         summary.add(samples)
-        return Settled(summary, samples, notes + disputes, self.layout, self.file)
+        return Settled(
+            summary, samples, notes + disputes + slice_notes(summary.slices), self.layout, self.file
+        )
 
     def encode(self, *, as_share: bool = False) -> dict[str, Any]:
         """`as_share` gives a compact form for sending to rank 0. That form is never stored, so it may change."""
@@ -200,6 +206,7 @@ class EvalState:
             "samples": self._kept.whole().encode() if self._kept else None,
             "roll": self._seen_ids.encode(as_share=as_share) if self._seen_ids else None,
             "refusals": {"count": self.refusals, "reason": self._refusal},
+            "evidence": self.evidence.encode(),
         }
 
     @classmethod
@@ -207,6 +214,7 @@ class EvalState:
         self = cls(map(str, tree["metrics"]))
         self.layout, self.count, self.masked = dict(tree["layout"]), int(tree["count"]), int(tree["masked"])
         self._summary = Summary.decode(tree)
+        self.evidence = InputEvidence.decode(tree.get("evidence"))
         if tree["samples"] is not None:
             self._kept.append(Samples.decode(tree["samples"]))
         if tree["roll"] is not None:

@@ -12,6 +12,7 @@ import numpy as np
 import samescore
 from samescore._arrays import listed
 from samescore._engine.batch import Batch
+from samescore._engine.checks import InputCheck
 from samescore._engine.declaration import COLUMNS, Columns, Declaration, Takes
 from samescore._engine.options import conform, options_of, spec_of, spell
 from samescore._stats.statistics import Statistic
@@ -142,6 +143,8 @@ class Catalogued(Metric):
     _family: ClassVar[str | None] = None
     _inputs: ClassVar[str]
     _reference: ClassVar[str]
+    #: The signs of misread input that it looks for.
+    _input_checks: ClassVar[Sequence[type[InputCheck]]] = ()
 
     def __post_init__(self) -> None:
         conform(self, self.name)
@@ -193,6 +196,12 @@ class BuiltIn(Catalogued):
 def declaration_of(metric: Metric) -> Declaration:
     """What the metric reads and how it must be run."""
     return type(metric)._declaration(metric)  # Through the class, since a user may have set any attribute.
+
+
+def input_checks_of(metric: Metric) -> list[str]:
+    """The names of its checks. A user's subclass has none, since it may take any input."""
+    checks = getattr(metric, "_input_checks", ()) if declaration_of(metric).built_in else ()
+    return [check.__name__ for check in checks]
 
 
 def name_of(metric: Metric) -> str:

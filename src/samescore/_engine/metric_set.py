@@ -18,6 +18,7 @@ from samescore._engine.metric import (
     Metric,
     Score,
     identity_of,
+    input_checks_of,
     name_of,
     undefined,
 )
@@ -128,6 +129,7 @@ class MetricSet:
             known = _is_inherited(metric, "value") and isinstance(metric, BuiltIn)
             claim_keys(claims, member, member.renamed(metric._keys() if known else [identity]))  # type: ignore[attr-defined]
         self.host_only = any(measurement.host_only for measurement in self._measurements.values())
+        self.input_checks = {name for each in self.members for name in input_checks_of(each.metric)}
         self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
 
     @property

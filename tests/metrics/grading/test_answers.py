@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 
 import samescore as ss
-from samescore.metrics import ChoiceMatch, NumericMatch
+from samescore.metrics import ChoiceMatch, ExactMatch, NumericMatch, TokenF1
 from samescore.metrics._grading.boxes import final_box
 from samescore.metrics._grading.choice import chosen_letter
 from samescore.metrics._grading.numeric import final_number
@@ -132,3 +132,11 @@ def test_a_megabyte_of_anything_is_read_in_one_pass(piece):
     text = piece * (2**20 // len(piece))
     assert (final_box(text), chosen_letter(text + "x", "ABCD")) == (None, None)
     assert final_number(text + "x\n7") == 7
+
+
+@pytest.mark.parametrize("metric", [ExactMatch(normalized=True), TokenF1()], ids=["exact_match", "token_f1"])
+def test_squads_normalisation_keeps_its_value_with_a_note_where_it_erased_a_difference(metric):
+    result = metric(["42,000", "18.00", "5", "275"], ["42000", "18", "-5", "2.75"])
+    assert result[metric.name] == 0.75
+    assert ["'275' and '2.75' count as equal" in note for note in result.notes] == [True]
+    assert not metric(["42,000", "In 1969.", "5."], ["42000", "in 1969", ["-5", "(5)"]]).notes

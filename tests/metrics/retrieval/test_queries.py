@@ -85,3 +85,18 @@ def test_the_worst_order_is_the_worst_of_all_orders_and_no_order_changes_the_ave
 
 def test_a_list_of_ids_has_no_ties():
     assert m.Mrr(ties="worst")([["a", "b"]], [["b", "z"]])["mrr"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("prediction", "target", "is_noted"),
+    [
+        ([0.0, 0.0, 0.0], 0, True),
+        ([0.0, 0.0, 0.0], [1, 0, 0], True),
+        ([1.0, 0.0, 0.0], 0, False),
+        ([1.0, 1.0, 0.0, 0.0], [1, 1, 0, 0], False),
+    ],
+)
+def test_a_tie_that_the_order_decides_is_noted_unless_a_rule_was_chosen(prediction, target, is_noted):
+    result = m.Mrr()([prediction], [target])
+    assert (result["mrr"], any("ties=average" in note for note in result.notes)) == (1, is_noted)
+    assert not m.Mrr(ties="first")([prediction], [target]).notes

@@ -9,6 +9,7 @@ import numpy as np
 
 from samescore._arrays import Array, as_array, cast, device_of, kernel, kind, namespace, to_device
 from samescore._engine.batch import Batch, has_nan
+from samescore._engine.checks import AmbiguousClassAxis, NoSharedLabel
 from samescore._engine.declaration import Columns, Declaration
 from samescore._engine.metric import BuiltIn
 from samescore._engine.options import options_of, spell
@@ -38,6 +39,7 @@ class Classifier(BuiltIn):
     """The options that all classification metrics share."""
 
     takes = "labels"
+    _input_checks = (NoSharedLabel, AmbiguousClassAxis)
     _family = "classification"
     _inputs = "labels, class scores or binary scores; labels"
     _reference = "scikit-learn"

@@ -10,6 +10,7 @@ import numpy as np
 
 from samescore._arrays import Array, cast, kind, namespace, pick
 from samescore._engine.batch import Batch
+from samescore._engine.checks import AmbiguousClassAxis
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Rows, Statistic, Sum
@@ -75,6 +76,7 @@ class Perplexity(BuiltIn):
 
     name = "perplexity"
     takes = "tokens"
+    _input_checks = (AmbiguousClassAxis,)
     _family = "classification"
     _inputs = "token scores, or token losses; token ids"
     _reference = "SciPy's log_softmax"

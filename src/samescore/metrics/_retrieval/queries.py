@@ -4,7 +4,7 @@ import math
 import numbers
 import reprlib
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,8 @@ class Ranking(NamedTuple):
     complete: bool
     #: With `ties=average`, the grades with each tie in the opposite order. The two orders count half each.
     mirrored: Array | None = None
+    #: On the host: whether the index decided between candidates that have one score but different grades.
+    has_ties: Callable[[], bool] = bool
 
 
 def read_ranking(batch: Batch) -> Ranking:
@@ -64,7 +66,14 @@ def read_ranking(batch: Batch) -> Ranking:
     order = xp.argsort(-scores, stable=True)
     grades = np.take_along_axis(grades, order, 1) if xp is np else grades.gather(1, order)
     places = xp.arange(1, scores.shape[1] + 1, dtype=grades.dtype, device=grades.device)
-    return Ranking(xp.where(grades > 0, places, math.inf), grades.clip(0), complete=True)
+    grades = grades.clip(0)
+
+    def has_ties() -> bool:
+        rows, steps = np.nonzero(grades[:, 1:] != grades[:, :-1])
+        above, below = (scores[rows, order[rows, steps + side]] for side in (0, 1))
+        return bool(((above == below) & (steps + 1 < lengths[rows])).any())
+
+    return Ranking(xp.where(grades > 0, places, math.inf), grades, complete=True, has_ties=has_ties)
 
 
 def _from_position(batch: Batch, scores: Array, lengths: np.ndarray) -> Ranking:
@@ -77,8 +86,11 @@ def _from_position(batch: Batch, scores: Array, lengths: np.ndarray) -> Ranking:
     batch.refuse("target", ~inside, "is {}, but its query has no score at that position.", target)
     own = pick(scores, target * inside)[:, None]
     earlier = xp.arange(scores.shape[1], device=scores.device) < target[:, None]
-    ranks = cast(((scores > own) | ((scores == own) & earlier)).sum(1)[:, None] + 1, "float64")
-    return Ranking(ranks, xp.ones_like(ranks), complete=True)
+    equal = scores == own
+    ranks = cast(((scores > own) | (equal & earlier)).sum(1)[:, None] + 1, "float64")
+    return Ranking(
+        ranks, xp.ones_like(ranks), complete=True, has_ties=lambda: bool(np.count_nonzero(equal) > batch.size)
+    )
 
 
 def _table(batch: Batch, name: str, padding: float) -> tuple[Array, np.ndarray]:

@@ -11,11 +11,12 @@ import numpy as np
 
 from samescore._arrays import Array, cast, namespace
 from samescore._engine.batch import Batch
+from samescore._engine.checks import InputCheck, NoSharedLabel
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
 from samescore.metrics._retrieval.queries import Ranking, read_ranking
-from samescore.metrics._retrieval.ties import TieRule
+from samescore.metrics._retrieval.ties import TiedScores, TieRule
 from samescore.metrics._rowwise import exp, log, row_sums
 
 _LARGEST_EXPONENT = 1000
@@ -44,6 +45,10 @@ class _Retrieval(BuiltIn):
         super().__post_init__()
         if not self._depths or self._depths[0] < 1:
             raise InputError(f"{self.name}: top_k is {self.top_k}, but each k must be at least 1.")
+
+    @property
+    def _input_checks(self) -> Sequence[type[InputCheck]]:  # type: ignore[override]
+        return [NoSharedLabel] if self.ties else [NoSharedLabel, TiedScores]
 
     @property
     def _depths(self) -> tuple[float, ...]:

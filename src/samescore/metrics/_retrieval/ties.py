@@ -1,4 +1,4 @@
-"""Rankings in which the order of the candidates plays no part, for `ties=average` and `ties=worst`."""
+"""Equal scores: the rules `ties=average` and `ties=worst`, and a note for a user who has chosen no rule."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -7,7 +7,21 @@ import numpy as np
 
 from samescore._arrays import as_array, to_host
 from samescore._engine.batch import Batch
+from samescore._engine.checks import Evidence, InputCheck
 from samescore.metrics._retrieval.queries import Ranking, read_ranking
+
+
+class TiedScores(InputCheck):
+    """Where the relevant candidate is always listed first, a model that scores all alike would look perfect."""
+
+    def evidence(self, batch: Batch) -> Evidence:
+        return {"tie"} if batch.device is None and batch.read(read_ranking).has_ties() else set()
+
+    def note(self, evidence: set[str]) -> str:
+        return (
+            "Some relevant documents have the same score as other candidates, and the one listed first ranked first. "
+            "Pass ties=average or ties=worst for a score that ignores the order, or ties=first if this is meant."
+        )
 
 
 @dataclass(frozen=True)

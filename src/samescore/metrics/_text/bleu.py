@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from samescore._engine.checks import EmptyReference, TokenizedOutputs
 from samescore._errors import InputError
 from samescore.metrics._text.metric import Counts, TextMeasurement, TextMetric
 from samescore.metrics._text.ngrams import HIGHEST_ORDER, ngram_totals, pooled_matches
@@ -70,6 +71,7 @@ class Bleu(TextMetric):
 
     name = "bleu"
     _reference = "sacreBLEU"
+    _input_checks = (*TextMetric._input_checks, EmptyReference, TokenizedOutputs)
 
     tokenizer: BleuTokenizer | None = None
     language: str | None = None

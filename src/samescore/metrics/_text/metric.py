@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from samescore._arrays import listed
 from samescore._engine.batch import Batch
+from samescore._engine.checks import InputCheck, NoSharedWord, TabbedReferences
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
@@ -18,7 +19,7 @@ from samescore.metrics._text.references import Pairs
 Counts = NDArray[Any]
 
 
-def _pairs(batch: Batch) -> Pairs:
+def checked_pairs(batch: Batch) -> Pairs:
     return Pairs.checked(listed(batch.given("prediction")), listed(batch.given("target")))
 
 
@@ -28,7 +29,7 @@ class TextMeasurement(Measurement):
         """Numbers to be summed, one row per sample. The score is a function of those named "counts"."""
 
     def measure(self, batch: Batch) -> Mapping[str, Statistic]:
-        return {name: Sum(rows) for name, rows in batch.read(_pairs).in_blocks(self.count).items()}
+        return {name: Sum(rows) for name, rows in batch.read(checked_pairs).in_blocks(self.count).items()}
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class TextCensus(Measurement):
     """For each sample: whether its output is empty, its number of references, and the square of that number."""
 
     def measure(self, batch: Batch) -> Mapping[str, Statistic]:
-        pairs = batch.read(_pairs)
+        pairs = batch.read(checked_pairs)
         counts = pairs.references.counts
         return {"census": Sum(np.stack([pairs.empty(), counts, counts**2], axis=1, dtype=np.int32))}
 
@@ -45,6 +46,7 @@ class TextMetric(BuiltIn):
     """A prediction is a string. A target is a string, or a list of that sample's references."""
 
     takes = "text"
+    _input_checks: ClassVar[Sequence[type[InputCheck]]] = (NoSharedWord, TabbedReferences)
     _family = "text"
     _inputs = "text; one or more references"
     higher_is_better: ClassVar[bool | None] = True
