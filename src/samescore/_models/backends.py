@@ -5,6 +5,7 @@ from pathlib import Path
 from samescore._errors import InputError
 from samescore._models.backend import Backend
 from samescore._models.endpoint.backend import EndpointBackend
+from samescore._models.engine.backend import EngineBackend
 from samescore._models.hf.backend import HFBackend
 from samescore._models.hf.in_memory import InMemoryBackend
 from samescore._models.python.backend import PythonBackend
@@ -12,7 +13,13 @@ from samescore._models.requests import Model
 from samescore._models.spec import ModelSpec
 
 #: The first that recognises a spec gets it.
-BACKENDS: tuple[type[Backend], ...] = (InMemoryBackend, EndpointBackend, PythonBackend, HFBackend)
+BACKENDS: tuple[type[Backend], ...] = (
+    InMemoryBackend,
+    EngineBackend,
+    EndpointBackend,
+    PythonBackend,
+    HFBackend,
+)
 
 
 def backend_of(spec: ModelSpec) -> type[Backend]:

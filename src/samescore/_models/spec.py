@@ -31,6 +31,8 @@ class ModelSpec:
     #: Files and folders that a Python model reads without Python seeing it. Their content is in its fingerprint.
     files: list[str] | None = None
 
+    #: A server that each worker starts for the model: a known engine with any further arguments, or a command.
+    engine: str | None = None
     #: An OpenAI-compatible endpoint, such as http://localhost:8000/v1.
     url: str | None = None
     #: The environment variable that holds its key.

@@ -213,7 +213,7 @@ class Judge(Catalogued, Scorer):
 def _model_spec(keys: dict[str, Any]) -> ModelSpec:
     if not isinstance(keys.get("path"), str):
         raise InputError("judge: model must be a name, or a mapping that has one as `path`.")
-    backend = backend_of(ModelSpec(path=keys["path"], url=keys.get("url")))
+    backend = backend_of(ModelSpec(path=keys["path"], url=keys.get("url"), engine=keys.get("engine")))
     known = ["path", "url", "gpus", "revision", *backend.keys]
     for key in keys.keys() - set(known):
         raise InputError(f"judge: {backend.description} has no key {key!r}.{suggestion(str(key), known)}")

@@ -46,7 +46,8 @@ class BadRequestError(RefusedError):
 class Client:
     def __init__(self, spec: ModelSpec) -> None:
         self.url, _, self._query = str(spec.url).partition("?")
-        self._spec, self._key = spec, _key(spec)
+        # An engine is our own server on loopback, so it gets no key and no proxy.
+        self._spec, self._key = spec, "" if spec.engine else _key(spec)
         # Only Azure's addresses have a query.
         key = {"api-key": self._key} if self._query else {"Authorization": f"Bearer {self._key}"}
         # It follows no redirect, which would pass the key on.
@@ -54,6 +55,7 @@ class Client:
             headers={"User-Agent": "samescore", **(key if self._key else {})},
             timeout=spec.timeout,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=spec.concurrency),
+            trust_env=not spec.engine,
             verify=ssl.create_default_context(),
         )
         weakref.finalize(self, self._http.close)

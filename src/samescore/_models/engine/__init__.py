@@ -1,0 +1,1 @@
+"""The back end for inference servers that a worker starts, such as vLLM."""
