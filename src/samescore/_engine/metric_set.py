@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -74,7 +74,7 @@ class BoundMetric:
     def many_values(
         self, sums: Mapping[str, np.ndarray], weights: np.ndarray, *, alone: bool
     ) -> dict[str, np.ndarray] | None:
-        if not (isinstance(self.metric, BuiltIn) and _is_inherited(self.metric, "value")):
+        if not _inherits(self.metric, "value"):
             return None
         with np.errstate(all="ignore"):
             values = self.metric._many_scores(sums, weights, alone=alone)
@@ -104,14 +104,6 @@ class BoundMetric:
         }
 
 
-@dataclass(frozen=True, eq=False)
-class _Measured(Measurement):
-    statistics: Mapping[str, Statistic]
-
-    def measure(self, batch: Batch) -> Mapping[str, Statistic]:
-        return self.statistics
-
-
 class MetricSet:
     def __init__(self, metrics: Iterable[tuple[str | None, Metric]]) -> None:
         self.members: list[BoundMetric] = []
@@ -126,8 +118,9 @@ class MetricSet:
             )
             self.members.append(member)
             # A user's keys are known only once `value` has run, but equal metrics are sure to clash.
-            known = _is_inherited(metric, "value") and isinstance(metric, BuiltIn)
-            claim_keys(claims, member, member.renamed(metric._keys() if known else [identity]))  # type: ignore[attr-defined]
+            claim_keys(
+                claims, member, member.renamed(metric._keys() if _inherits(metric, "value") else [identity])
+            )
         self.host_only = any(measurement.host_only for measurement in self._measurements.values())
         self.input_checks = {name for each in self.members for name in input_checks_of(each.metric)}
         self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
@@ -156,11 +149,6 @@ class MetricSet:
             batch.refuse_misnamed_inputs()
         return statistics
 
-    def replay(self, member: BoundMetric, statistics: Mapping[str, Statistic]) -> None:
-        """Take these as a scorer's statistics of the batch that comes, and never run its model."""
-        (key,) = member.measurements
-        self._measurements[key] = _Measured(statistics)
-
     def allow_weights(self) -> None:
         if self._unweighted:
             raise InputError(
@@ -169,7 +157,7 @@ class MetricSet:
             )
 
     def _measurements_of(self, metric: Metric, identity: str, label: str | None) -> list[Measurement]:
-        if isinstance(metric, BuiltIn) and _is_inherited(metric, "measure"):
+        if _inherits(metric, "measure"):
             return list(metric._measurements())
         # Metrics can differ in ways that their options do not show, such as two closures of one function.
         taken = self._measurements.get(identity)
@@ -177,13 +165,13 @@ class MetricSet:
         return [CustomMeasurement(metric, identity if shared else f"{label}={identity}")]
 
 
-def _is_inherited(metric: Metric, method: str) -> bool:
-    """Whether a method is still that of the built-ins; a user's subclass of one may have replaced it."""
-    return getattr(type(metric), method) is getattr(BuiltIn, method)
+def _inherits(metric: Metric, method: str) -> TypeGuard[BuiltIn]:
+    """Whether this is a built-in whose method a user's subclass has not replaced."""
+    return isinstance(metric, BuiltIn) and getattr(type(metric), method) is getattr(BuiltIn, method)
 
 
 def _scores_of(metric: Metric) -> Any:
-    return metric._scores if isinstance(metric, BuiltIn) and _is_inherited(metric, "value") else metric.value
+    return metric._scores if _inherits(metric, "value") else metric.value
 
 
 def _equal(first: Metric, second: Metric) -> bool:
