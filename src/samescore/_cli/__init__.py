@@ -5,9 +5,10 @@ import gc
 import importlib
 import sys
 from collections.abc import Container
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import samescore
 
@@ -15,10 +16,25 @@ import samescore
 COMMANDS = {
     "run": ("run", "Run models on datasets, and score them."),
     "score": ("score", "Score predictions or translations that are in files."),
+    "benchmarks": ("benchmarks", "List the benchmarks, or describe one."),
     "report": ("report", "Write a folder of results as one page that works offline."),
     "metrics": ("listing", "List the metrics, or describe one."),
     "doctor": ("doctor", "Check the launcher, the devices and the link between ranks."),
 }
+
+
+class _GroupedHelp(TyperCommand):
+    """Lists the flags under their headings, which Typer does only in Rich's boxes."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for each in self.get_params(ctx):
+            if record := each.get_help_record(ctx):
+                heading = getattr(each, "rich_help_panel", None) or f"{each.param_type_name.title()}s"
+                sections.setdefault(heading, []).append(record)
+        for heading, records in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl(records)
 
 
 def application(wanted: Container[str] = COMMANDS) -> typer.Typer:
@@ -31,7 +47,7 @@ def application(wanted: Container[str] = COMMANDS) -> typer.Typer:
         function = (
             getattr(importlib.import_module(f"{__name__}.{module}"), name) if name in wanted else _listed
         )
-        app.command(name, short_help=summary)(function)
+        app.command(name, short_help=summary, cls=_GroupedHelp)(function)
     return app
 
 

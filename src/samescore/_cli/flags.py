@@ -1,61 +1,109 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, in the groups under which `--help` lists them."""
 
+import copy
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 from typer import Option
 
-from samescore._files.options import TABLE_OPTIONS, Options
+from samescore._files import Options
 from samescore._suite.stages import ExecutorName
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
-Out = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="Save the results and every sample here. The same command resumes from it."),
-]
-Fresh = Annotated[bool, Option("--fresh", help="Compute everything again, whatever --out has saved.")]
-Executor = Annotated[ExecutorName | None, Option(help="Where workers run. By default, local.")]
-Workers = Annotated[
-    int | None,
-    Option(min=1, help="Processes at once; by default one for each GPU. Scores do not depend on it."),
-]
-Threads = Annotated[int, Option(min=1, help="Threads for each worker. A model's last bits can depend on it.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-
 By = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column. Repeatable.")
 ]
-Cluster = Annotated[str | None, Option(metavar="COLUMN", help="Resample whole groups, such as documents.")]
-Intervals = Annotated[
-    bool | None,
-    Option(
-        "--intervals/--no-intervals",
-        help="Always or never show 95% intervals. By default, those that are quick.",
-    ),
-]
-Resamples = Annotated[int, Option(min=2, help="Resamples for the bootstrap and the paired tests.")]
-Seed = Annotated[int, Option(help="The seed of the resampling.")]
 
 
-def with_table_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the command's `options: Options` parameter by one flag for each table option."""
+def text(help_text: str, metavar: str = "TEXT", *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help_text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    out: Annotated[
+        Path | None, text("Save the results and every sample here. The same command resumes from it.", "DIR")
+    ] = None
+    fresh: Annotated[bool, Option("--fresh", help="Compute everything again, whatever --out has saved.")] = (
+        False
+    )
+    as_json: Json = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workers:
+    workers: Annotated[
+        int | None,
+        Option(min=1, help="Processes at once; by default one for each GPU. Scores do not depend on it."),
+    ] = None
+    executor: Annotated[ExecutorName | None, Option(help="Where workers run. By default, local.")] = None
+    device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto"
+    threads: Annotated[
+        int, Option(min=1, help="Threads for each worker. A model's last bits can depend on it.")
+    ] = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Statistics:
+    intervals: Annotated[
+        bool | None,
+        Option(
+            "--intervals/--no-intervals",
+            help="Always or never show 95% intervals. By default, those that are quick.",
+        ),
+    ] = None
+    cluster: Annotated[str | None, text("Resample whole groups, such as documents.", "COLUMN")] = None
+    resamples: Annotated[int, Option(min=2, help="Resamples for the bootstrap and the paired tests.")] = 1000
+    seed: Annotated[
+        int, Option(help="Of the resampling; in `run` without a suite file, also of examples and sampling.")
+    ] = 0
+
+
+Tables = Annotated[Options, "Reading tables"]
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace each keyword-only parameter, which is a dataclass, by one flag for each of its fields.
+
+    The group's heading is the class's name, or the text in `Annotated[Class, "Heading"]`.
+    """
     signature = inspect.signature(command)
-    parameters = [each for each in signature.parameters.values() if each.name != "options"]
-    for option in dataclasses.fields(Options):
-        names = [f"--{option.name}"] if option.type is bool else []  # `bool | None` gets --no-NAME too.
-        flag = Annotated[option.type, Option(*names, help=option.metadata["help"])]  # type: ignore[name-defined]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        parameters.append(inspect.Parameter(option.name, kind, default=option.default, annotation=flag))
+    groups = {
+        name: get_args(each.annotation) or (each.annotation, each.annotation.__name__)
+        for name, each in signature.parameters.items()
+        if each.kind is each.KEYWORD_ONLY
+    }
+    parameters = [each for name, each in signature.parameters.items() if name not in groups]
+    parameters += [flag for group, heading in groups.values() for flag in _flags_of(group, heading)]
 
     @functools.wraps(command)
     def with_flags(**values: Any) -> None:
-        options = Options(**{name: values.pop(name) for name in TABLE_OPTIONS})
-        command(**values, options=options)
+        for name, (group, _) in groups.items():
+            values[name] = group(**{each.name: values.pop(each.name) for each in dataclasses.fields(group)})
+        command(**values)
 
     with_flags.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in parameters}
     return with_flags
+
+
+def _flags_of(group: Any, heading: str) -> Iterator[inspect.Parameter]:
+    for each in dataclasses.fields(group):
+        kind: Any = each.type
+        if (
+            "help" in each.metadata
+        ):  # A class from outside the command line. `bool | None` gets --no-NAME too.
+            option = Option(*([f"--{each.name}"] if kind is bool else []), help=each.metadata["help"])
+        else:
+            kind, option = get_args(kind)
+        option = copy.copy(option)
+        option.rich_help_panel = heading
+        annotation: Any = Annotated[kind, option]
+        yield inspect.Parameter(
+            each.name, inspect.Parameter.KEYWORD_ONLY, default=each.default, annotation=annotation
+        )

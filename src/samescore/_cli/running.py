@@ -3,20 +3,29 @@
 import contextlib
 import sys
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import typer
 
+from samescore._cli import flags
 from samescore._cli.failures import complain
 from samescore._cluster.cpus import fix_threads
 from samescore._errors import InputError
 from samescore._report.output import show_results
+from samescore._report.uncertainty import Uncertainty
 from samescore._results.display import printable
 from samescore._suite.launch import Workers, launch
 from samescore._suite.stages import Outcome, RunOptions
 from samescore._suite.work import Work
 
 Value = TypeVar("Value")
+
+
+def run_options(
+    output: flags.Output, where: flags.Workers, statistics: flags.Statistics, **more: Any
+) -> RunOptions:
+    uncertainty = Uncertainty(statistics.intervals, statistics.resamples, statistics.seed)
+    return RunOptions(**vars(where), out=output.out, fresh=output.fresh, uncertainty=uncertainty, **more)
 
 
 def launched(
@@ -28,10 +37,14 @@ def launched(
         return launch(prepare, options, lead)
 
 
-def present(outcome: Outcome, *, as_json: bool, as_suite: bool, saved: str | None) -> None:
+def present(outcome: Outcome, output: flags.Output, *, as_suite: bool, saved: str) -> None:
     """Print the results and the failures, and exit with status 1 if any job failed."""
-    document = outcome.document
-    if not as_suite and outcome.failures and all(each.is_bad_input for each in outcome.failures):
+    document, as_json = outcome.document, output.as_json
+    if (
+        not (as_suite or document.results)
+        and outcome.failures
+        and all(each.is_bad_input for each in outcome.failures)
+    ):
         raise InputError(outcome.failures[0].message)
     if as_json:
         print(document.to_json())
@@ -44,7 +57,7 @@ def present(outcome: Outcome, *, as_json: bool, as_suite: bool, saved: str | Non
             complain(f"{owner}{failure.error}\n{where}The log is {failure.log}")
     if outcome.unsaved:
         raise outcome.unsaved
-    if saved:
+    if output.out:
         print(printable(saved), file=sys.stderr)
     if document.failures:
         raise typer.Exit(1)

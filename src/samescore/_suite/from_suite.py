@@ -1,6 +1,6 @@
 """From a suite to its pairs of a model and a dataset, with the data read and checked."""
 
-from samescore._data.reading import read_dataset
+from samescore._benchmarks.entries import read_datasets
 from samescore._data.wording import LineOf, no_line
 from samescore._models.backends import backend_of
 from samescore._suite.config.file import resolved_yaml
@@ -18,7 +18,7 @@ def work_of(
     specs = {name: entry.spec() for name, entry in suite.models.items()}
     wanted = suite.pairs()
     datasets = {
-        name: read_dataset(
+        name: read_datasets(
             name,
             entry,
             limit=limit,
@@ -33,5 +33,9 @@ def work_of(
     for model, name in wanted:
         sizes = (suite.models[model].batch_size, suite.datasets[name].batch_size)
         size = batch_size or min(filter(None, sizes), default=BATCH_SIZE)
-        pairs.append(Pair(model, datasets[name], size, specs[model]))
-    return Work(pairs, suite.groups, slurm=suite.slurm, text=resolved_yaml(suite))
+        pairs += [Pair(model, dataset, size, specs[model]) for dataset in datasets[name]]
+    groups = {
+        group: [dataset.name for name in members for dataset in datasets[name]]
+        for group, members in suite.groups.items()
+    }
+    return Work(pairs, groups, slurm=suite.slurm, text=resolved_yaml(suite))

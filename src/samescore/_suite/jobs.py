@@ -1,7 +1,9 @@
 """The work of a run as plain data: which batches there are, under which keys, and which are done."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from samescore._errors import InputError, RowError
@@ -45,6 +47,13 @@ class Job:
     #: By the number of the batch, without their outputs.
     done: dict[int, SavedBatch] = field(default_factory=dict)
     failure: Failure | None = None
+    #: The "input" and "output" tokens of the finished batches, where the model counts them.
+    tokens: Counter[str] = field(default_factory=Counter)
+    _rows_done: int = 0
+
+    @cached_property
+    def _rows(self) -> int:
+        return sum(map(len, self.batches))
 
     @property
     def title(self) -> str:
@@ -60,17 +69,23 @@ class Job:
         return not (self.failure or self.is_complete)
 
     def count(self) -> Count:
-        return Count(len(self.done), len(self.batches), "batches")
+        return Count(self._rows_done, self._rows, "samples")
 
     def facts(self) -> list[str]:
-        devices = ",".join(sorted(set(made([self], "device"))))
-        return [*([f"on {devices}"] if devices else []), *(["failed"] if self.failure else [])]
+        devices, tokens = ",".join(sorted(set(made([self], "device")))), sum(self.tokens.values())
+        facts = [tokens and f"{tokens:,} tokens", devices and f"on {devices}", self.failure and "failed"]
+        return [str(each) for each in facts if each]
 
     def key_by(self, maker: str) -> None:
         """Key each batch by its content and by the fingerprint of the model or scorer."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]
 
     def finish(self, number: int, record: SavedBatch) -> None:
+        if number not in self.done:
+            self._rows_done += len(self.batches[number])
+            for side in ("input", "output"):
+                if counts := record.data.get("details", {}).get(f"{side}_tokens"):
+                    self.tokens[side] += sum(filter(None, counts))
         small = {name: part for name, part in record.data.items() if name not in _OUTPUTS}
         self.done[number] = replace(record, data=small)
 

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from samescore._cluster import detect, log
 from samescore._cluster.devices import checked_request
-from samescore._comm import Communicator, choose_device, init, resolve
+from samescore._comm import Communicator, choose_device, current_world, init, resolve
 from samescore._errors import InputError, RankError
 from samescore._report.folder import check_folder
 from samescore._report.reading import RESULTS
 from samescore._suite.folder import WorkFolder, work_folder
 from samescore._suite.jobs import made
 from samescore._suite.plan import Planner
+from samescore._suite.prompts import first_prompts, prompt_lines
 from samescore._suite.stages import Outcome, Runner, RunOptions, Stages
 from samescore._suite.work import Work
 
@@ -89,9 +90,15 @@ class Workers:
 
 
 def launch(
-    prepare: Callable[[], Work], options: RunOptions, lead: Callable[[Workers], Value]
+    prepare: Callable[[], Work],
+    options: RunOptions,
+    lead: Callable[[Workers], Value],
+    comm: Communicator | None = None,
 ) -> Value | None:
-    """Every rank calls it. Rank 0 alone calls `prepare` and `lead`, such as `run_stages`; the others work for it."""
+    """Every rank calls it. Rank 0 alone calls `prepare` and `lead`, such as `run_stages`; the others work for it.
+
+    Without `comm`, it connects the ranks that a launcher has started.
+    """
     checked_request(options.device)
 
     def led(ranks: "Ranks | None", launcher: str) -> Value:
@@ -99,25 +106,26 @@ def launch(
             check_folder(options.out)
         return lead(Workers(prepare(), options, ranks, launcher))
 
-    place = detect()
-    if place.size == 1:
+    if comm is None and detect().size > 1:
+        init(device=options.device)
+        comm = resolve(None)
+    if comm is None or comm.size == 1:
         if options.executor != "inline":
             return led(None, options.executor or "local")
         if (options.workers or 1) > 1:
             raise InputError("--executor inline runs in this one process. Leave out --workers.")
         return led(_ranks(resolve("local"), options), "inline")
 
-    world = init(device=options.device)
-    ranks = _ranks(resolve(None), options)
-    if world.rank:
+    ranks, launcher = _ranks(comm, options), world.launcher if (world := current_world()) else "torch"
+    if comm.rank:
         # They end with status 0 whatever happens, or the launcher would kill rank 0 before it has said why.
         ranks.follow()
         return None
     try:
         given = {"--workers": (options.workers or 1) > 1, "--executor": options.executor == "slurm"}
         for flag in filter(given.get, given):
-            raise InputError(f"{place.launcher} has started {place.size} ranks already. Leave out {flag}.")
-        return led(ranks, world.launcher)
+            raise InputError(f"{launcher} has started {comm.size} ranks already. Leave out {flag}.")
+        return led(ranks, launcher)
     finally:
         if isinstance(sys.exception(), Exception | None):
             with contextlib.suppress(RankError):
@@ -130,6 +138,9 @@ def run_stages(workers: Workers) -> Outcome:
     if not (options.out and (options.out / RESULTS).exists()):
         workers.check_devices()
     planner = Planner(workers.work, download=True)
+    for pair in workers.work.pairs:
+        for line in prompt_lines(pair.model, pair.dataset.name, first_prompts(pair, options.show_prompts)):
+            print(line, file=sys.stderr)
     is_shared = options.executor == "slurm"
     with _ending_in_order(), work_folder(options.out, is_shared=is_shared) as folder, workers.cleanup:
         outcome = Stages(planner, folder, workers, options).run()

@@ -4,29 +4,24 @@ import contextlib
 import dataclasses
 import os
 import uuid
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
-import numpy as np
-
 import samescore
-from samescore._arrays import adopt, take
 from samescore._data.dataset import Metrics
 from samescore._engine.metric import Metric, declaration_of, identity_of, name_of
-from samescore._engine.scorer import Scorer
 from samescore._errors import InputError
 from samescore._loop.plan import Plan
-from samescore._models.python.plain import plain
 from samescore._models.requests import ModelInput
 from samescore._specs import resolve
 from samescore._store.batch_cache import BatchCache
 from samescore._store.fingerprint import fingerprint
+from samescore._suite.batching import MetricInput, model_batches, scorer_batch_size
 from samescore._suite.code_dependencies.origin import Origin, file_of, metric_fingerprint
 from samescore._suite.code_dependencies.reads import Reads
 from samescore._suite.jobs import Failure, Job, Workload
-from samescore._suite.work import Pair, Work, joined
+from samescore._suite.work import Pair, Work
 
 #: Rows in a worker's batch for text metrics: enough for the kernels, and few enough to share among workers.
 _TEXT_BATCH = 1024
@@ -75,46 +70,35 @@ class Planner:
         With `shares_text`, workers also measure the text metrics of predictions that exist already.
         """
         # Jobs are keyed and queued one after another, so one pair's columns at a time are enough.
-        table_of = lru_cache(maxsize=1)(partial(_Table.of, records))
+        input_of = lru_cache(maxsize=1)(partial(MetricInput.of, records))
         workloads: dict[Any, Workload] = {}
-
-        def add(pair: Pair, places: tuple[int, ...], batches: Plan, maker: str, origin: Origin | None) -> Job:
-            reading = pair.reading_of(places[0])
-            name = ",".join(pair.metrics[place][0] or name_of(pair.metrics[place][1]) for place in places)
-            content = partial(lambda rows: table_of(pair, reading).take(rows))
-            job = Job("score", pair.model, pair.dataset.name, batches, content, pair.dataset.restate, name)
-            _look_up(job, maker, origin, records, fresh)
-            pair.scoring[places] = job
-            return job
-
         for pair in (each for each in self.work.pairs if each.has_predictions):
             try:
                 for place, scorer in pair.scorers.items():
-                    spec, table = pair.dataset.specs[place], table_of(pair, pair.reading_of(place))
+                    columns = partial(input_of, pair, pair.reading_of(place))
+                    batches = columns().by_length(scorer_batch_size(scorer, pair), shared=pair.spec is None)
+                    job = _scoring_job(pair, (place,), batches, columns)
+                    spec = pair.dataset.specs[place]
                     origin = self._origin_of(file) if (file := file_of(spec)) else None
                     pinned = self.fingerprint_of(spec, scorer)
-                    maker, size = self._maker(pinned, origin), scorer_batch_size(scorer, pair)
-                    lengths = table.lengths(shared=pair.spec is None)
-                    job = add(
-                        pair, (place,), Plan.of(table.size, batch_size=size, lengths=lengths), maker, origin
-                    )
+                    _look_up(job, maker := self._maker(pinned, origin), origin, records, fresh)
                     if origin:
                         origin.report_reuse()
                     subject = _subject({"scorer": spec, "pinned": origin and pinned}, origin)
                     workload = Workload(f"the scorer {identity_of(scorer)}", subject, scorer.gpus)
-                    workloads.setdefault((maker, getattr(scorer, "batch_size", None)), workload).jobs.append(
-                        job
-                    )
+                    shared_by = maker, getattr(scorer, "batch_size", None)
+                    workloads.setdefault(shared_by, workload).jobs.append(job)
                 if shares_text and pair.spec is None and (places := _text_metrics(pair.metrics)):
-                    size = table_of(pair, pair.reading_of(places[0])).size
-                    if size > _TEXT_BATCH:
-                        specs = [pair.dataset.specs[place] for place in places]
-                        # A user's metric may read anything, so its batches never serve another run.
-                        salt = uuid.uuid4().hex if self.work.has_users_metrics else samescore.__version__
-                        maker = fingerprint(salt, [identity_of(pair.metrics[place][1]) for place in places])
-                        job = add(pair, places, Plan.of(size, batch_size=_TEXT_BATCH), maker, None)
-                        workload = Workload(f"the metrics {job.scorer}", {"metrics": specs}, 0)
-                        workloads.setdefault(tuple(specs), workload).jobs.append(job)
+                    columns = partial(input_of, pair, pair.reading_of(places[0]))
+                    if (size := columns().size) <= _TEXT_BATCH:
+                        continue
+                    job = _scoring_job(pair, places, Plan.of(size, batch_size=_TEXT_BATCH), columns)
+                    specs = tuple(pair.dataset.specs[place] for place in places)
+                    # A user's metric may read anything, so its batches never serve another run.
+                    salt = uuid.uuid4().hex if self.work.has_users_metrics else samescore.__version__
+                    _look_up(job, fingerprint(salt, specs), None, records, fresh)
+                    workload = Workload(f"the metrics {job.scorer}", {"metrics": specs}, 0)
+                    workloads.setdefault(specs, workload).jobs.append(job)
             except InputError as error:
                 pair.tallying.failure = Failure(str(error), is_bad_input=True)
         self.scoring = list(workloads.values())
@@ -139,8 +123,8 @@ class Planner:
                 pair.backend = backends[pair.model]
                 pair.metrics = dataset.metrics_for(pair.model, pair.backend)
             if asked := dataset.model_input(pair.backend):
-                batches = Plan.of(asked.size, batch_size=pair.batch_size, lengths=asked.lengths())
-                content = partial(_questions, asked)
+                pair.model_input = asked
+                batches, content = model_batches(pair, asked), partial(_questions, asked)
                 pair.predicting = Job("predict", pair.model, dataset.name, batches, content, dataset.restate)
                 pair.predicting.allows_missing = not all(
                     declaration_of(each).built_in for _, each in pair.metrics
@@ -161,48 +145,16 @@ def resolve_watched(spec: str) -> Metrics:
         return resolve(spec)
 
 
-def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
-    own = getattr(scorer, "batch_size", None)
-    return own if isinstance(own, int) and pair.spec else pair.batch_size
-
-
-@dataclass(frozen=True)
-class _Table:
-    """All of a pair's samples as one kind of metric reads them, in the order of the dataset."""
-
-    prediction: Any
-    target: Any
-    inputs: dict[str, Any]
-
-    @classmethod
-    def of(cls, records: BatchCache, pair: Pair, reading: Hashable) -> "_Table":
-        batches = list(pair.graded(records))
-
-        def whole(parts: Sequence[Any]) -> Any:
-            return None if parts[0] is None else adopt(joined(parts), "a column")
-
-        prediction, target = zip(*(each.columns[reading] for each in batches), strict=True)
-        inputs = {name: whole([each.inputs[name] for each in batches]) for name in batches[0].inputs}
-        return cls(whole(prediction), whole(target), inputs)
-
-    @property
-    def size(self) -> int:
-        return len(self.prediction)
-
-    def lengths(self, *, shared: bool) -> list[int] | None:
-        """Of the predicted texts; or with `shared`, of the source or reference, so all systems get equal batches."""
-        if not isinstance(self.prediction[0], str):
-            return None
-        columns = [self.inputs.get("source"), self.target] if shared else []
-        texts = next((each for each in columns if each is not None), self.prediction)
-        return [len(str(text[0] if isinstance(text, list) else text)) for text in texts]
-
-    def take(self, rows: Sequence[int]) -> dict[str, Any]:
-        def part(column: Any) -> Any:
-            return None if column is None else plain(take(column, np.array(rows)), "a column")
-
-        inputs = {name: part(column) for name, column in self.inputs.items()}
-        return {"prediction": part(self.prediction), "target": part(self.target), "inputs": inputs}
+def _scoring_job(
+    pair: Pair, places: tuple[int, ...], batches: Plan, columns: Callable[[], MetricInput]
+) -> Job:
+    dataset = pair.dataset
+    name = ",".join(label or name_of(metric) for label, metric in map(pair.metrics.__getitem__, places))
+    job = Job(
+        "score", pair.model, dataset.name, batches, lambda rows: columns().take(rows), dataset.restate, name
+    )
+    pair.scoring[places] = job
+    return job
 
 
 def _look_up(job: Job, maker: str, origin: Origin | None, records: BatchCache | None, fresh: bool) -> None:

@@ -7,14 +7,16 @@ from samescore._engine.metric import name_of
 from samescore._report.folder import current_results
 from samescore._report.terminal import Screen
 from samescore._store.batch_cache import BatchCache
+from samescore._suite.batching import scorer_batch_size
 from samescore._suite.jobs import Job
 from samescore._suite.launch import Workers
-from samescore._suite.plan import Planner, scorer_batch_size
+from samescore._suite.plan import Planner
+from samescore._suite.prompts import first_prompts, prompt_lines
 from samescore._suite.scoring import results_key
 
 
 def preview(workers: Workers) -> list[dict[str, Any]]:
-    """It writes and downloads nothing."""
+    """It writes nothing, and downloads no weights."""
     options, describe = workers.options, cache(workers.describe)
     workers.check_devices()
     planner = Planner(workers.work, download=False)
@@ -41,11 +43,17 @@ def preview(workers: Workers) -> list[dict[str, Any]]:
             found.append(("score", plain, 0, "cpu", 1, int((pair.model, dataset.name) in scored)))
         common = {"model": pair.model, "dataset": dataset.name, "samples": dataset.size}
         fields = ("stage", "metrics", "gpus", "device", "batches", "done")
-        jobs += [common | dict(zip(fields, each, strict=True)) for each in found]
+        own: list[dict[str, Any]] = [common | dict(zip(fields, each, strict=True)) for each in found]
+        if pair.predicting:
+            own[0]["prompts"] = first_prompts(pair, options.show_prompts)
+        jobs += own
     return sorted(jobs, key=lambda job: job["stage"] != "predict")
 
 
 def show_preview(jobs: list[dict[str, Any]]) -> None:
+    for job in jobs:
+        for line in prompt_lines(job["model"], job["dataset"], job.get("prompts", ())):
+            print(line)
     rows = [
         [
             *(job[name] for name in ("stage", "model", "dataset")),

@@ -89,6 +89,7 @@ def score_pair(
         [*dataset.notes, *counted, *(note for job in pair.jobs for note in _inconsistencies(job))],
         dataset.by,
         seconds=seconds,
+        settings=pair.settings,
         samples=table,
     )
     with timed(seconds, "intervals"):
@@ -106,7 +107,7 @@ def results_key(planner: Planner, uncertainty: Uncertainty) -> str:
             for spec, (label, metric) in zip(dataset.specs, dataset.metrics, strict=True)
         ]
         batches = [sorted((number, each.digest) for number, each in job.done.items()) for job in pair.jobs]
-        described = [dataset.version, dataset.notes] if pair.predicting else []
+        described = [dataset.version, dataset.notes, pair.settings] if pair.predicting else []
         parts.append(
             [
                 pair.model,

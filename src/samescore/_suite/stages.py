@@ -1,5 +1,6 @@
 """A run from start to end: predict, score and report, each from what the stage before it has saved."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from samescore._report.document import FORMAT, Document, Planned, PlannedGroup
 from samescore._report.entry import Entry
 from samescore._report.folder import current_results, discard_results, save_results, update_report
 from samescore._report.provenance import library_versions, run_facts
+from samescore._report.reading import read_document
 from samescore._report.uncertainty import Uncertainty
 from samescore._store.writing import TableBuffer, write_table
 from samescore._suite.folder import WorkFolder
@@ -44,6 +46,10 @@ class RunOptions:
     stage: StageName | None = None
     #: Whether to compute the saved batches again.
     fresh: bool = False
+    #: Whether the folder's results may be returned as they are. They have no `Outcome.entries`.
+    reuses_results: bool = True
+    #: How many of each job's prompts to print.
+    show_prompts: int = 0
     uncertainty: Uncertainty = field(default_factory=Uncertainty)
 
 
@@ -86,6 +92,8 @@ class Stages:
         self._unsaved: InputError | None = None
 
     def run(self) -> Outcome:
+        if self._work.text and self._options.stage != "report":
+            _warn_of_replaced_results(self._folder.path, self._work.pairs)
         self._predict()
         if self._options.stage == "predict":
             self._write_predictions(self._work.pairs)
@@ -154,7 +162,7 @@ class Stages:
         if options.stage != "report":
             self._perform(self._planner.scoring)
         key = results_key(self._planner, options.uncertainty) if folder.is_kept else None
-        earlier = current_results(folder.path, key) if key and not fresh else None
+        earlier = current_results(folder.path, key) if key and options.reuses_results and not fresh else None
         if options.stage == "report":
             if earlier is None:
                 raise InputError(
@@ -250,3 +258,19 @@ class Stages:
         versions = {name: version for each in made(jobs, "versions") for name, version in each.items()}
         gpus = ", ".join(sorted(set(filter(None, made(jobs, "gpu")))))
         return run_facts(self._workers, self._place.launcher, gpus or None, library_versions() | versions)
+
+
+def _warn_of_replaced_results(folder: Path, pairs: Sequence[Pair]) -> None:
+    """A smaller run, as with --limit or --only, takes the place of a whole one."""
+    try:
+        earlier = read_document(folder)
+    except InputError:
+        return
+    sizes = {(pair.model, pair.dataset.name): getattr(pair.dataset, "size", 0) for pair in pairs}
+    if lost := [each for each in earlier.results if each.count > sizes.get((each.model, each.dataset), 0)]:
+        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        log.warning(
+            f"This run replaces the results in {folder}, which include {lost[0].model} on {lost[0].count:,} samples "
+            f"of {lost[0].dataset}{more}. Their saved batches stay, so this brings them back without running the "
+            f"models again: {shlex.join(earlier.run.command)}"
+        )

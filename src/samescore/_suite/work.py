@@ -16,6 +16,7 @@ from samescore._suite.jobs import Job
 
 if TYPE_CHECKING:
     from samescore._models.backend import Backend
+    from samescore._models.requests import ModelInput
     from samescore._models.spec import ModelSpec
     from samescore._suite.executors.settings import SlurmSettings
 
@@ -35,6 +36,7 @@ class Pair:
     #: None if the dataset holds the predictions.
     spec: "ModelSpec | None" = None
     backend: "Backend | None" = None
+    model_input: "ModelInput | None" = None
     predicting: Job | None = None
     #: The dataset's metrics, fitted to the model once that is found.
     metrics: Metrics = field(init=False)
@@ -58,6 +60,16 @@ class Pair:
     @property
     def scorers(self) -> dict[int, Scorer]:
         return {place: each for place, (_, each) in enumerate(self.metrics) if isinstance(each, Scorer)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of how the model was run and asked."""
+        settings = self.dataset.settings(self.backend)
+        if self.backend and self.model_input:
+            return (
+                self.backend.settings(self.model_input.take([])) | settings | {"batch_size": self.batch_size}
+            )
+        return settings
 
     def reading_of(self, place: int) -> Hashable:
         """How a metric's prediction and target are read: its key in `Graded.columns`."""
