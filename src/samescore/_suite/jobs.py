@@ -47,6 +47,8 @@ class Job:
     #: By the number of the batch, without their outputs.
     done: dict[int, SavedBatch] = field(default_factory=dict)
     failure: Failure | None = None
+    #: What its result should say of how the work went.
+    notes: list[str] = field(default_factory=list)
     #: The "input" and "output" tokens of the finished batches, where the model counts them.
     tokens: Counter[str] = field(default_factory=Counter)
     _rows_done: int = 0
@@ -109,6 +111,8 @@ class Workload:
     jobs: list[Job] = field(default_factory=list)
     #: An endpoint has one worker, so that its `concurrency` bounds the whole run.
     has_one_worker: bool = False
+    #: The bytes of its weights, if they are known.
+    memory: int | None = None
     _known_failed: set[int] = field(default_factory=set)
 
     @property

@@ -86,7 +86,11 @@ def score_pair(
         result,
         ({"predict": _devices(predicting)} if predicting else {}) | {"score": _devices(scoring) or "cpu"},
         max(made(predicting, "threads"), default=threads),
-        [*dataset.notes, *counted, *(note for job in pair.jobs for note in _inconsistencies(job))],
+        [
+            *dataset.notes,
+            *counted,
+            *(note for job in pair.jobs for note in (*job.notes, *_inconsistencies(job))),
+        ],
         dataset.by,
         seconds=seconds,
         settings=pair.settings,

@@ -1,6 +1,7 @@
 """What a worker can load (a model, a scorer or plain metrics), and how each turns a work item into a saved batch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,16 @@ Compute = Callable[[dict[str, Any]], dict[str, Any]]
 def open_subject(subject: Mapping[str, Any], request: str) -> tuple[str, Compute]:
     """Load a workload's subject on a device such as "auto". Returns the device taken, and the function of a batch."""
     if "model" in subject:
-        return _open_model(ModelSpec(**subject["model"]), request)
+        return _open_model(ModelSpec(**subject["model"]), request, subject.get("answers"))
     if "scorer" in subject:
         return _open_scorer(subject["scorer"], request, subject.get("pinned"))
     return "cpu", _open_metrics(subject["metrics"])
 
 
-def _open_model(spec: ModelSpec, request: str) -> tuple[str, Compute]:
-    model = open_model(spec, choose_device(request if spec.gpus else "cpu"))
+def _open_model(spec: ModelSpec, request: str, answers: str | None) -> tuple[str, Compute]:
+    model = open_model(
+        spec, choose_device(request if spec.gpus else "cpu"), answers=Path(answers) if answers else None
+    )
 
     def compute(item: dict[str, Any]) -> dict[str, Any]:
         output = model(ModelInput(**item["questions"]))
