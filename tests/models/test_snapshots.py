@@ -91,6 +91,9 @@ def test_a_dry_run_refuses_what_a_run_would_and_fetches_no_weights(hub):
         backend.check("classification")
     with pytest.raises(InputError, match="Cannot load the model 'no/such'"):
         found("no/such")
+    hub.files = {"config.json": FILES["config.json"]}
+    with pytest.raises(InputError, match="has no weights"):
+        found("a/b")
 
 
 def test_a_dry_run_leaves_the_cached_branch_on_its_weights(hub, monkeypatch):

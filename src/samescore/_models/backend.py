@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -38,6 +38,8 @@ class Backend(ABC):
     fingerprint: str | None
     #: The names of a classification or regression head's outputs.
     labels: list[str] | None = None
+    #: A folder in which a served model saves each answer as it arrives, so that an unfinished batch loses none.
+    answers: Path | None = field(default=None, kw_only=True)
 
     @classmethod
     @abstractmethod
@@ -63,10 +65,6 @@ class Backend(ABC):
     def settings(self, model_input: ModelInput) -> dict[str, Any]:
         """What a result records of the model. Only the batch's settings count, so it may have no samples."""
         return {"path": self.spec.path, "revision": self.spec.revision}
-
-    def open_saving(self, device: str, answers: Path) -> Model:
-        """Like `open`. A back end whose answers cost money saves each one in the folder `answers` as it arrives."""
-        return self.open(device)
 
     @property
     def batches_at_once(self) -> int:

@@ -1,5 +1,6 @@
 """From a spec to its back end, and to a loaded model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from samescore._errors import InputError
@@ -30,10 +31,11 @@ def find_model(spec: ModelSpec, *, download: bool) -> Backend:
     return backend_of(spec).find(spec, download=download)
 
 
-def open_model(spec: ModelSpec, device: str, *, answers: Path | None = None) -> Model:
-    """`answers` is a folder in which the model may save single answers, so that an unfinished batch loses none."""
+def open_model(spec: ModelSpec, device: str, *, answers: str | Path | None = None) -> Model:
     backend = find_model(spec, download=True)
-    model = backend.open_saving(device, answers) if answers else backend.open(device)
+    model = replace(backend, answers=Path(answers, str(backend.fingerprint)) if answers else None).open(
+        device
+    )
     # After loading, since a training job may save over a folder while it is being read.
     if spec.pinned and find_model(spec, download=False).fingerprint != spec.pinned:
         raise InputError(f"The files of {spec.path} have changed since this run began. Run it again.")

@@ -1,7 +1,6 @@
 """The back end for OpenAI-compatible endpoints."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 from samescore._errors import InputError
@@ -32,12 +31,9 @@ class EndpointBackend(Backend):
         )
 
     def open(self, device: str) -> Model:
-        return self.open_saving(device, None)
-
-    def open_saving(self, device: str, answers: Path | None) -> Model:
         from samescore._models.endpoint.model import Endpoint
 
-        return Endpoint(self.spec, answers and answers / str(self.fingerprint))
+        return Endpoint(self.spec, self.answers)
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         name, work = self.spec.path, (task or request).replace("_", " ")

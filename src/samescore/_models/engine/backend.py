@@ -58,13 +58,10 @@ class EngineBackend(Backend):
         return cls(replace(spec, pinned=fingerprint), fingerprint, engine=engine, weights=weights)
 
     def open(self, device: str) -> Model:
-        return self.open_saving(device, None)
-
-    def open_saving(self, device: str, answers: Path | None) -> Model:
         from samescore._models.engine.server import Server
 
         model = str(self.weights.files.folder) if self.weights else self.spec.path
-        return Server(self._served, model, device, answers and answers / str(self.fingerprint))
+        return Server(self._served, model, device, self.answers)
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         work = (task or request).replace("_", " ")

@@ -25,17 +25,8 @@ SETTINGS = (
     *("config.json", "generation_config.json", "*processor_config.json", "chat_template.*"),
     *("modules.json", "sentence_*_config.json", "config_sentence_transformers.json", "adapter_config.json"),
     *("tokenizer*", "*.tokenizer", "special_tokens_map.json", "added_tokens.json", "*vocab*", "merges.txt"),
-    *(
-        "*.model",
-        "*.spm",
-        "*.codes",
-        "*.tiktoken",
-        "tekken.json",
-        "dict.txt",
-        "emoji.json",
-        "normalizer.json",
-    ),
-    *("byte_maps.json", "word_*.json"),
+    *("*.model", "*.spm", "*.codes", "*.tiktoken", "tekken.json", "dict.txt", "emoji.json"),
+    *("normalizer.json", "byte_maps.json", "word_*.json"),
 )
 #: In the order in which transformers looks for them.
 _WEIGHTS = (
@@ -47,8 +38,8 @@ _WEIGHTS = (
 _COMET = ("checkpoints/model.ckpt", "hparams.yaml")
 _SHA256 = re.compile("[0-9a-f]{64}")
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.ENOTDIR)
-#: Every kind of model has one of these, so a snapshot is found by them.
-_ANCHORS = ("config.json", "hparams.yaml", "adapter_config.json", "modules.json")
+#: Every kind of model or tokenizer has one of these, so a snapshot is found by them.
+_ANCHORS = ("config.json", "hparams.yaml", "adapter_config.json", "modules.json", "tokenizer_config.json")
 #: How long to wait for the hub if the cache has the weights, and if not. The second is the hub client's own time.
 SHORT_WAIT_SECONDS, LONG_WAIT_SECONDS = 1.0, 10.0
 #: The longest wait that the hub has outlasted. A suite of many models waits only once.
@@ -74,8 +65,8 @@ class Snapshot:
     @property
     def has_weights(self) -> bool:
         try:
-            names = _COMET if _COMET[1] in self.names else replace(self, download=False).weights()
-        except (AbsentError, InputError):
+            names = _COMET if _COMET[1] in self.names else self.weights()
+        except InputError:
             return False
         return all((self.folder / name).is_file() for name in names)
 
@@ -122,8 +113,6 @@ class Snapshot:
             if (name := str(PurePosixPath(under, each))) in self.names:
                 shards = self.read(name).get("weight_map", {}).values() if name.endswith(".json") else ()
                 return [name, *sorted({str(PurePosixPath(under, shard)) for shard in shards})]
-        if self.commit and not self.download:
-            raise AbsentError
         raise InputError(
             f"The model {self.name} has no weights: neither model.safetensors nor pytorch_model.bin is "
             + ("there or, with the hub out of reach, in the cache." if self.commit else "in that folder.")
