@@ -10,7 +10,9 @@ import numpy as np
 import samescore
 from samescore._data.dataset import Graded, Metrics
 from samescore._engine.batch import Batch
+from samescore._engine.checks import InputEvidence
 from samescore._engine.eval_state import EvalState
+from samescore._engine.metric import input_checks_of
 from samescore._engine.metric_set import MetricSet
 from samescore._engine.tags import checked_weight, read_tags
 from samescore._errors import InputError, RowError
@@ -52,7 +54,8 @@ def score_pair(
             keep = uncertainty.keeps(dataset.size if predicting else 0)
         else:
             keep, batches = _is_small(batches)
-        measurer, state = _Measurer(pair, metric_set, records), EvalState(metric_set.identities)
+        state = EvalState(metric_set.identities)
+        measurer = _Measurer(pair, metric_set, records, state.evidence)
         for batch in batches:
             ids = None if not keep else _positions(batch) if batch.ids is None else batch.ids
             try:
@@ -130,8 +133,10 @@ def results_key(planner: Planner, uncertainty: Uncertainty) -> str:
 class _Measurer:
     """Gives a batch's statistics. Each metric sees the columns as it declares them, whatever the others take."""
 
-    def __init__(self, pair: Pair, metric_set: MetricSet, records: BatchCache) -> None:
-        self._metric_set = metric_set
+    def __init__(
+        self, pair: Pair, metric_set: MetricSet, records: BatchCache, evidence: InputEvidence
+    ) -> None:
+        self._metric_set, self._evidence = metric_set, evidence
         self._saved = [_saved_statistics(job, records) for job in pair.scoring.values()]
         for saved, (first, *_) in zip(self._saved, pair.scoring, strict=True):
             if (
@@ -141,7 +146,10 @@ class _Measurer:
                 saved.statistics = {f"{prefix}/{name}": each for name, each in saved.statistics.items()}
         elsewhere = set(chain.from_iterable(pair.scoring))
         groups: dict[Hashable, Metrics] = {}
+        self._checks: dict[Hashable, set[str]] = {}
         for place, metric in enumerate(pair.metrics):
+            if checks := input_checks_of(metric[1]):
+                self._checks.setdefault(pair.reading_of(place), set()).update(checks)
             if place not in elsewhere:
                 groups.setdefault(pair.reading_of(place), []).append(metric)
         self._readers = {reading: MetricSet(metrics) for reading, metrics in groups.items()}
@@ -156,6 +164,8 @@ class _Measurer:
             batch = Batch(*graded.columns[reading], graded.inputs)
             batch.ids = samples.ids
             samples.statistics |= metric_set.measure(batch)
+        for reading, checks in self._checks.items():
+            self._evidence.add(Batch(*graded.columns[reading]), checks)
         for saved in self._saved:
             samples.statistics |= saved.take(_positions(graded)).statistics
         return samples
