@@ -261,7 +261,7 @@ MERGES = "x-0: &a0 {}\n" + "".join(f"x-{n + 1}: &a{n + 1} {{<<: [{f'*a{n}, ' * 9
         (with_keys("temperature: nan"), "temperature: It is 'nan', but must be a finite number"),
         (with_keys("limit: many"), "limit: It is 'many', but must be a whole number"),
         (with_keys("top_p: 0.9"), "greedy unless `temperature`"),
-        (with_keys("extract: (a"), "extract.prediction: .*no regular expression"),
+        (with_keys("extract: (a"), "extract.prediction: .*not a regular expression"),
         (with_keys("metrics: [bleu(]"), "metrics: .*closing \\) is missing"),
         (with_keys("metrics: gone.py:Score"), "There is no file gone.py"),
         (with_keys("metrics: comet(model=./gone)"), "There is no folder gone"),
@@ -370,3 +370,30 @@ def test_any_value_anywhere_is_refused_or_survives_resolving(place, value):
 def test_the_manual_has_every_key():
     page = (ROOT / "docs/suite-file.md").read_text()
     assert [key for key in DATASET_KEYS if f"`{key}`" not in page] == []
+
+
+def test_an_included_file_has_its_own_paths_and_yields_key_by_key():
+    Path("common").mkdir()
+    Path("common/rows.csv").write_text("a,b\nz,w\n")
+    Path("common/base.yaml").write_text(
+        GENERATION + "    limit: 5\n    system: Hello\nslurm: {partition: gpu}\n"
+    )
+    suite = loaded("include: common/base.yaml\nmodels: {n: org/other}\ndatasets: {d: {limit: 2}}")
+    entry = suite.datasets["d"]
+    assert (list(suite.models), entry.limit, entry.system, suite.slurm.partition) == (
+        ["m", "n"],
+        2,
+        "Hello",
+        "gpu",
+    )
+    assert entry.data.table == str(Path("common/rows.csv").resolve())
+    assert loaded(resolved_yaml(suite)).datasets == suite.datasets
+    Path("common/base.yaml").write_text("include: ../suite.yaml")
+    assert "includes itself" in refusal("include: common/base.yaml")
+
+
+def test_options_that_are_passed_on_keep_their_types():
+    options = "{a: false, b: 'false', c: [0.5, 3, low], d: null}"
+    suite = loaded(with_model(f"{{path: a, url: 'http://localhost/v1', extra_body: {options}}}"))
+    assert suite.models["m"].spec().extra_body == {"a": False, "b": "false", "c": [0.5, 3, "low"], "d": None}
+    assert loaded(resolved_yaml(suite)) == suite

@@ -191,7 +191,7 @@ def test_extraction_keeps_the_output_and_counts_what_it_misses():
     outputs = ["It is 2, or is 3", "It is 5", "Six"]
     batch = graded(found, outputs)
     assert (batch.prediction, batch.texts["output"]) == (["2", "5", ""], outputs)
-    assert [(each[:48], count) for each, count in batch.remarks.items()] == [
+    assert [(each[:48], count) for each, count in batch.remarks.items() if count] == [
         ("had an output in which `extract` found nothing, ", 1)
     ]
     assert scored(found, outputs)["exact_match"] == 1 / 3

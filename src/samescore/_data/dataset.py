@@ -3,12 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
 from samescore._models.backend import Backend
 from samescore._models.requests import ModelInput
+
+if TYPE_CHECKING:
+    from samescore._data.keys import Repeats
 
 #: Each metric with the label that the user gave it.
 Metrics = list[tuple[str | None, Metric]]
@@ -79,6 +82,8 @@ class Dataset(ABC):
     macro: str | None = None
     #: Whether to batch the prompts in the order of their text, so that they share prefixes, and not by length.
     batch_by_text: bool = False
+    #: With repeats, the row `repeat * size + sample` of `model_input` asks for one output, and `graded` gives lists.
+    repeats: "Repeats | None" = None
 
     def settings(self, model: Backend | None) -> dict[str, Any]:
         """How the model is asked, as plain data for the results: examples, decoding and so on."""

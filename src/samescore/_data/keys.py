@@ -14,6 +14,7 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -180,6 +181,21 @@ class Hub(Section):
     config: Text | None = None
     split: Text
     revision: Text | None = None
+
+
+class Repeats(Section):
+    count: Count
+    #: For pass@k and the majority of k. By default, `count`.
+    k: Annotated[list[Count], BeforeValidator(as_list), Field(min_length=1)] = Field(
+        default_factory=lambda fields: [fields.get("count")]
+    )
+
+    @field_validator("k")
+    @classmethod
+    def _is_within_count(cls, k: list[int], info: ValidationInfo) -> list[int]:
+        if max(k) > (count := info.data.get("count", max(k))):
+            raise InputError(f"It is {max(k)}, but there are only {count} outputs. Raise `count`.")
+        return k
 
 
 class Entry(Section):

@@ -91,10 +91,17 @@ def _spelled(spec: Spec, base: Path) -> str:
     if is_own:
         name = python_object(name, base)
         name = repr(name) if re.search(r"""[=,'"()\[\]{}]""", name) else name
-    for option in _FOLDER_OPTIONS:
+    if (
+        isinstance(rubric := options.get("rubric"), str)
+        and rubric.endswith((".txt", ".md"))
+        and _exists(rubric, base)
+    ):
+        options["rubric"] = str(_absolute(rubric, base))
+    for option in () if options.get("url") else _FOLDER_OPTIONS:
         # A user's metric may mean anything by a name that is no path.
         if isinstance(value := options.get(option), str) and value and (not is_own or _exists(value, base)):
-            options[option] = folder_or_hub_name(value, base)
+            is_code = REFERENCE.fullmatch(value) and not _exists(value, base)
+            options[option] = (python_object if is_code else folder_or_hub_name)(value, base)
     listed = ", ".join(f"{option}={_literal(value)}" for option, value in options.items())
     return (f"{spec.label}=" if spec.label else "") + (f"{name}({listed})" if listed else name)
 

@@ -87,6 +87,7 @@ def read_dataset(
             else None,
             cluster=entry.cluster and rows.title(entry.cluster),
             batch_by_text=entry.batch_by_text,
+            repeats=samples.repeats,
             entry=entry,
             samples=samples,
             columns=columns,

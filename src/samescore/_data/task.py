@@ -19,6 +19,7 @@ from samescore._data.keys import (
     Hub,
     NamedBenchmark,
     PythonObject,
+    Repeats,
     as_list,
     base_of,
     short_for,
@@ -86,6 +87,10 @@ class Samples:
     #: Why the inputs are not text. Only a user's Python model can run on them then.
     unreadable: str | None = None
     notes: Sequence[str] = ()
+    #: Whether a metric reads the model's untouched output.
+    reads_output: bool = False
+    #: If there are any, `model_input` has all samples once for each.
+    repeats: Repeats | None = None
     #: The same questions for a model that can only write, and the metrics that then replace the entry's.
     in_writing: Callable[[], tuple["Samples", Metrics]] | None = None
 
@@ -96,6 +101,7 @@ class Answers:
 
     columns: Mapping[Any, tuple[Any, Any]]
     remarks: Mapping[str, int] = field(default_factory=dict)
+    #: For metrics, and for the per-sample table.
     inputs: Mapping[str, Any] = field(default_factory=dict)
     texts: Mapping[str, Any] = field(default_factory=dict)
 

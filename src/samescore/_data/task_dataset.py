@@ -9,7 +9,8 @@ import numpy as np
 
 from samescore._arrays import take
 from samescore._data.dataset import Dataset, Graded, Metrics, Predicted
-from samescore._data.task import Samples, Task
+from samescore._data.keys import Repeats
+from samescore._data.task import Answers, Samples, Task
 from samescore._data.wording import spoken
 from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
@@ -37,6 +38,7 @@ class TaskDataset(Dataset):
     cluster: str | None
     macro: str | None
     batch_by_text: bool
+    repeats: Repeats | None
 
     entry: Task
     samples: Samples
@@ -65,7 +67,10 @@ class TaskDataset(Dataset):
             else self.samples
         )
         if model.runs_user_code:
-            return replace(samples.model_input, columns=self.columns)
+            count = self.repeats.count if self.repeats else 1
+            return replace(
+                samples.model_input, columns={key: each * count for key, each in self.columns.items()}
+            )
         if samples.unreadable:
             raise InputError(samples.unreadable)
         return samples.model_input
@@ -93,30 +98,34 @@ class TaskDataset(Dataset):
         # A user's metric may read any column.
         reads_all = not all(each.built_in for each in declared)
         asked = {name for each in declared for name in each.inputs}
-        for output in outputs:
-            rows = np.asarray(output.rows)
-            restate = partial(self._restate_in, rows)
+        count = self.repeats.count if self.repeats else 1
+        for output in _by_question(outputs, self.size, count) if self.repeats else outputs:
             try:
                 answers = self.entry.answers(samples, output, readings)
             except RowError as error:
-                raise restate(error) from None
-            inputs = _taken({**self.columns, **samples.inputs}, rows, None if reads_all else asked)
-            inputs |= {key: each for key, each in answers.inputs.items() if reads_all or key in asked}
+                raise self._restate_in(np.asarray(output.rows), error) from None
             details = {key: output.details[key] for key in _SHOWN_DETAILS if key in output.details}
+            answers = replace(answers, texts={**answers.texts, **details})
+            answers = _in_lists(answers, count) if self.repeats else answers
+            rows = np.asarray(output.rows)[::count]
+            inputs = {
+                **_taken({**self.columns, **samples.inputs}, rows, None if reads_all else asked),
+                **answers.inputs,
+            }
             shown = _taken(samples.shown, rows)
             yield Graded(
                 rows=rows,
                 columns=answers.columns,
-                restate=restate,
+                restate=partial(self._restate_in, rows),
                 inputs={key: each for key, each in inputs.items() if key not in _RESERVED},
                 slices=_taken(self.slices, rows),
                 shown={f"{key}_" if key in _RESERVED else key: each for key, each in shown.items()},
-                texts={**answers.texts, **details},
+                texts=answers.texts,
                 remarks={spoken(each, flags=self.flags): count for each, count in answers.remarks.items()},
             )
 
     def restate(self, error: RowError) -> InputError:
-        return self.chunk.restate(error.at(int(self.kept[error.row])))
+        return self.chunk.restate(error.at(int(self.kept[error.row % self.size])))
 
     def _restate_in(self, rows: np.ndarray, error: RowError) -> InputError:
         return self.restate(error.at(int(rows[error.row])))
@@ -141,6 +150,40 @@ class TaskDataset(Dataset):
                 raise self.restate(error) from None
             raise InputError(spoken(str(error), flags=self.flags)) from None
         return samples, [(label, metric) for (label, _), metric in zip(self.metrics, metrics, strict=True)]
+
+
+def _by_question(outputs: Iterable[Predicted], size: int, count: int) -> Iterator[Predicted]:
+    """Each question's outputs side by side, as soon as all have come. `rows` then names the questions."""
+    held: dict[int, dict[int, tuple[Predicted, int]]] = {}
+    for output in outputs:
+        rows, places = [], []
+        for place, row in enumerate(output.rows):
+            repeat, question = divmod(int(row), size)
+            held.setdefault(question, {})[repeat] = output, place
+            if len(held[question]) == count:
+                rows += [question] * count
+                places += [each for _, each in sorted(held.pop(question).items())]
+        if rows:
+            keys = [key for key in output.details if all(key in each.details for each, _ in places)]
+            details = {key: [each.details[key][place] for each, place in places] for key in keys}
+            yield Predicted(rows, [each.prediction[place] for each, place in places], details)
+
+
+def _in_lists(answers: Answers, count: int) -> Answers:
+    """One row for each question, with a list of its outputs."""
+
+    def lists(column: Sequence[Any]) -> list[Sequence[Any]]:
+        return [column[start : start + count] for start in range(0, len(column), count)]
+
+    return Answers(
+        {
+            key: (lists(prediction), target and target[::count])
+            for key, (prediction, target) in answers.columns.items()
+        },
+        answers.remarks,
+        {key: lists(each) for key, each in answers.inputs.items()},
+        {key: each[::count] if key == "model_input" else lists(each) for key, each in answers.texts.items()},
+    )
 
 
 def _taken(columns: Mapping[str, Any], rows: np.ndarray, only: set[str] | None = None) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 _LM_EVAL_SEED = 1234
 
 
-def sample_seed(seed: int, row: int) -> int:
+def sample_seed(seed: int, row: int, repeat: int = 0) -> int:
     """Below 2**31, which every server accepts."""
-    return _number(f"sampling {seed} {row}") % 2**31
+    return _number(f"sampling {seed} {row}" + (f" {repeat}" if repeat else "")) % 2**31
 
 
 def shuffled(size: int, seed: int, row: int) -> Iterator[int]:

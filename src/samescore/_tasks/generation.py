@@ -1,15 +1,16 @@
 """Generation: a model writes the text that follows a prompt, and that is compared with references."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from samescore._arrays import take
 from samescore._data.dataset import Predicted
-from samescore._data.keys import Count, Section, Text, as_list, given_keys, short_for
+from samescore._data.extract import NOT_FOUND, Extract
+from samescore._data.keys import Count, Repeats, Text, as_list, given_keys, short_for
 from samescore._data.rows import Values
 from samescore._data.task import Answers, Problems, Samples, Source, Wanted
 from samescore._engine.declaration import Declaration
@@ -17,32 +18,19 @@ from samescore._engine.metric import Metric, declaration_of, name_of
 from samescore._errors import InputError, RowError
 from samescore._files.columns.cells import is_empty, shown, text
 from samescore._models.backend import Backend
+from samescore._models.reasoning import read_reply
 from samescore._models.requests import ModelInput, Request
 from samescore._tasks._draws import sample_seed
 from samescore._tasks._prompted import PromptedTask
 from samescore._tasks._template import Template
 
-_NOT_FOUND = "had an output in which `extract` found nothing, and were scored as if it were empty"
-
-
-def _pattern(text: str) -> str:
-    try:
-        re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise InputError(f"{text!r} is no regular expression: {error}.") from None
-    return text
-
-
-class Extract(Section):
-    prediction: Annotated[Text, AfterValidator(_pattern)] | None = None
-    target: Annotated[Text, AfterValidator(_pattern)] | None = None
+_EMPTY = "had an empty output, in which `extract` had nothing to find"
 
 
 class Generation(PromptedTask):
     request = Request.GENERATION
     usual_metrics = ("exact_match", "bleu", "chrf")
     suits = ("text", "labels")
-    supplies = ("source",)
     asks_with = (*PromptedTask.asks_with, "max_new_tokens", "temperature", "top_p", "stop")
 
     max_new_tokens: Count = ModelInput.max_new_tokens
@@ -50,6 +38,7 @@ class Generation(PromptedTask):
     top_p: Annotated[float, Field(gt=0, le=1)] = ModelInput.top_p
     stop: Annotated[list[Text], BeforeValidator(as_list)] = []  # noqa: RUF012
     extract: Annotated[Extract, short_for("prediction")] | None = None
+    repeats: Annotated[Repeats, short_for("count")] | None = None
 
     @field_validator("prompt")
     @classmethod
@@ -77,6 +66,15 @@ class Generation(PromptedTask):
                 yield ("few_shot",), "The examples need their answers. Give `target`."
             if not (cls.needs_prompt(backends) or cls.has_prompt(given)):
                 yield ("few_shot",), "The examples need `prompt` or `input`."
+        if (
+            "repeats" in given
+            and str(given.get("temperature", 0)) in ("0", "0.0")
+            and cls.needs_prompt(backends)
+        ):
+            yield (
+                ("repeats",),
+                "Greedy decoding gives the same output each time. Give a `temperature` above 0.",
+            )
         if "target" in given_keys(given.get("extract")) and "target" not in given:
             yield ("extract", "target"), "There is nothing to extract from. Give `target`."
 
@@ -86,10 +84,12 @@ class Generation(PromptedTask):
         return not all(each.runs_user_code for each in backends.values())
 
     def misfits(self, metric: Metric, *, own_models: bool) -> Iterator[str]:
-        problems = list(super().misfits(metric, own_models=own_models))
-        if not (problems or self.target) and declaration_of(metric).needs_target:
-            problems.append(f"{name_of(metric)} needs the right answers. Give `target`.")
-        return iter(problems)
+        """A metric may ask for any column."""
+        declared = declaration_of(metric)
+        if declared.takes not in self.suits:
+            yield from super().misfits(metric, own_models=own_models)
+        elif declared.needs_target and not self.target:
+            yield f"{name_of(metric)} needs the right answers. Give `target`."
 
     def columns(self, metrics: Sequence[Declaration]) -> dict[str, Wanted]:
         wanted = super().columns(metrics)
@@ -98,45 +98,80 @@ class Generation(PromptedTask):
         elif any("source" in each.inputs for each in metrics):
             advice = "A metric reads the source text from it. Name another column as `input`."
             wanted["source"] = Wanted("metrics", ["source"], advice=advice)
+        for name in sorted({name for each in metrics for name in each.inputs} - {"source", "output"}):
+            wanted[f"input {name}"] = Wanted("metrics", [name], advice="A metric reads it.")
         return wanted
 
+    @property
+    def batch_by_text(self) -> bool:
+        return super().batch_by_text or self.repeats is not None
+
+    def reading_of(self, metric: Declaration) -> bool:
+        """Whether the metric needs the white space at a reply's ends, as code does."""
+        return metric.verbatim
+
     def settings(self) -> dict[str, Any]:
-        pattern = self.extract and self.extract.prediction
-        return super().settings() | ({"extract": pattern} if pattern else {})
+        if not (self.extract and self.extract.prediction):
+            return super().settings()
+        return (
+            super().settings()
+            | {"extract": self.extract.prediction}
+            | self.extract.model_dump(include={"match"}, exclude_defaults=True)
+        )
 
     def samples(self, source: Source) -> Samples:
         values, kept, notes = source.values, source.kept, self.text_notes(source, stop=self.stop)
+        targets = {None: self._targets(source)} if self.target else {}
         prompts = (every := self.prompts(values)) and take(every, kept)
-        seeds = [sample_seed(self.seed, row) for row in kept.tolist()] if self.temperature else None
+        shots, count = self._shots(source, every or [], notes), self.repeats.count if self.repeats else 1
+        model_input = self.model_input(len(kept), prompts=prompts, shots=shots, **self.systems(source))
+        if self.temperature or self.repeats:
+            seeds = [sample_seed(self.seed, row, repeat) for repeat in range(count) for row in kept.tolist()]
+            model_input = replace(model_input.take([*range(len(kept))] * count), seeds=seeds)
         declared = [declaration_of(metric) for metric in source.metrics]
-        reads_source = "source" in values.fields and any(
-            "source" in each.inputs or not each.built_in for each in declared
-        )
+        fields = {name: f"input {name}" for each in declared for name in each.inputs}
+        if "source" in fields or not all(each.built_in for each in declared):
+            fields["source"] = "source"
+        # A scorer's inputs are part of its saved batches' keys, so one that declares nothing gets no new one.
+        is_wanted = any(not each.built_in and (each.takes or not each.is_scorer) for each in declared)
+        is_free = self.repeats is not None or "output" not in source.rows.titles
         return Samples(
-            targets={None: self._targets(source)} if self.target else {},
-            model_input=self.model_input(
-                len(kept),
-                prompts=prompts,
-                seeds=seeds,
-                shots=self._shots(source, every or [], notes),
-                **self.systems(source),
-            ),
-            inputs={"source": take(values.converted("source", text), kept)} if reads_source else {},
+            model_input=model_input,
+            targets=targets,
+            inputs={
+                name: take(values.converted(field, text), kept)
+                for name, field in fields.items()
+                if field in values.fields
+            },
             shown={"prompt": prompts} if prompts else {},
             notes=notes,
+            reads_output="output" in fields or (is_wanted and is_free),
+            repeats=self.repeats,
         )
 
     def answers(self, samples: Samples, output: Predicted, readings: Sequence[Any]) -> Answers:
         for row, each in enumerate(output.prediction):
             if not isinstance(each, str):
                 raise RowError("prediction", row, f"is {shown(each)}, but generation needs a string.")
-        outputs = [str(each) for each in output.prediction]
+        replies = [str(each) for each in output.prediction]
+        outputs = output.details.get("output", replies)
+        if "output" not in output.details:  # The first release saved replies with their reasoning.
+            replies = [read_reply(each).answer for each in replies]
         target = take(samples.targets[None], np.asarray(output.rows)) if self.target else None
-        if not (self.extract and self.extract.prediction):
-            return Answers({None: ([each.strip() for each in outputs], target)})
-        found = extracted(self.extract.prediction, outputs)
-        columns = {None: ([each or "" for each in found], target)}
-        return Answers(columns, {_NOT_FOUND: found.count(None)}, texts={"output": outputs})
+        extract = self.extract or Extract()
+        found = {verbatim: extract.predictions(replies, strip=not verbatim) for verbatim in readings}
+        missed = sum(
+            answer is None and bool(reply.strip())
+            for answer, reply in zip(found[readings[0]], replies, strict=True)
+        )
+        return Answers(
+            {reading: ([each or "" for each in answers], target) for reading, answers in found.items()},
+            {NOT_FOUND: missed, _EMPTY: found[readings[0]].count(None) - missed}
+            if extract.prediction
+            else {},
+            {"output": outputs} if samples.reads_output else {},
+            {"output": outputs},
+        )
 
     def _shots(self, source: Source, prompts: list[str], notes: list[str]) -> list[list[list[str]]] | None:
         examples = source.examples or source.values
@@ -166,13 +201,16 @@ class Generation(PromptedTask):
     def _targets(self, source: Source) -> list[Any]:
         """One text for each sample, or lists if any sample has several."""
         values, every, targets = source.values, self._references(source.values), []
-        pattern = self.extract and self.extract.target
+        extract = self.extract or Extract()
         for row in source.kept.tolist():
-            references = [each.strip() for each in every[row]]
-            targets.append(list(filter(None, extracted(pattern, references))) if pattern else references)
+            try:
+                found = extract.targets([each.strip() for each in every[row]])
+            except RowError as error:
+                raise values.refusal("target", row, error.problem) from None
+            targets.append([each for each in found if each or not extract.target])
             if not targets[-1]:
                 raise values.refusal(
-                    "target", row, f"is {shown(references[0])}, in which {pattern!r} finds nothing."
+                    "target", row, f"is {shown(every[row][0])}, in which {extract.target!r} finds nothing."
                 )
         several = next((row for row, each in zip(source.kept, targets, strict=True) if len(each) > 1), None)
         if several is None:
@@ -182,16 +220,3 @@ class Generation(PromptedTask):
                 problem = f"has several references, but {name_of(metric)} takes one. Use exact_match."
                 raise InputError(f"{values.chunk.place(several, 'target')}: the sample {problem}")
         return targets
-
-
-def extracted(pattern: str, texts: Sequence[str]) -> list[str | None]:
-    r"""Of each text's first match, the first group that took part in it, or else all of it.
-
-    >>> extracted(r"is (\d+)|(\w+)!", ["It is 12, or is 13", "Twelve!", "No idea"])
-    ['12', 'Twelve', None]
-    """
-    matches = map(re.compile(pattern).search, texts)
-    return [
-        found and next((group for group in found.groups() if group is not None), found[0]).strip()
-        for found in matches
-    ]

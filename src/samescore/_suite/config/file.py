@@ -44,7 +44,7 @@ _MISSING = {
     "path": "Give a Hugging Face name or folder, file.py:name, or the name of an endpoint's model.",
     "name": "Give the dataset's name on the hub, or its folder.",
     "split": "Give the one to score, as in hub: {name: ..., split: test}.",
-    "count": "Give the number of examples for each sample.",
+    "count": "Give how many there are for each sample.",
 }
 #: What other tools call our keys, where the spelling gives no hint.
 _KNOWN_AS = {
