@@ -31,7 +31,9 @@ def problems_of(tree: Any, *, flags: bool) -> Iterator[Problem]:
         for name, each in _named(suite, "models")
     }
     backends = {
-        name: backend_of(ModelSpec(path=str(entry.get("path")), url=entry.get("url")))
+        name: backend_of(
+            ModelSpec(path=str(entry.get("path")), url=entry.get("url"), engine=entry.get("engine"))
+        )
         for name, entry in models.items()
         if "path" in entry and not str(entry["path"]).endswith(".py")
     }

@@ -116,6 +116,7 @@ class ModelEntry(Section):
 
     # It comes first, since it decides what `path` means.
     url: Annotated[Text, AfterValidator(checked_url)] | None = None
+    engine: Text | None = None
     path: Text
     gpus: Natural = Field(default_factory=lambda fields: 0 if fields.get("url") else 1)
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = ModelSpec.dtype
@@ -130,8 +131,12 @@ class ModelEntry(Section):
     extra_body: Keywords | None = None
     files: Annotated[list[Annotated[Text, anchored(paths.existing)]], BeforeValidator(as_list)] | None = None
     key_variable: Text = ModelSpec.key_variable
-    concurrency: Count = ModelSpec.concurrency
-    timeout: Annotated[float, Field(gt=0)] = ModelSpec.timeout
+    concurrency: Count = Field(
+        default_factory=lambda fields: 64 if fields.get("engine") else ModelSpec.concurrency
+    )
+    timeout: Annotated[float, Field(gt=0)] = Field(
+        default_factory=lambda fields: 3600.0 if fields.get("engine") else ModelSpec.timeout
+    )
     retries: Natural = ModelSpec.retries
     batch_size: Count | None = None
 
