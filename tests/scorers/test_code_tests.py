@@ -67,6 +67,7 @@ if __name__ == "__main__": unittest.main()
         ("import sys; sys.exit(0)", "assert True", "exited"),
         ("import os\ndef f(): os._exit(0)", "f()", "exited"),
         ("import os; print('right', flush=True); os._exit(0)", "assert True", "exited"),
+        ("import os\nif is_parent := os.fork(): os.wait()", "assert not is_parent", "wrong"),
         ("print('x' * 10**7)", "assert True", "correct"),
         ("x = bytearray(2**32)", "assert True", "over_limit"),
         ("```js\nlet x\n```", "assert True", "no_answer"),

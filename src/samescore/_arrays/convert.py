@@ -114,7 +114,7 @@ def _integers_with_nulls(column: Any) -> list[Any] | None:
         return [None if gap else item for item, gap in zip(column, column.isna(), strict=True)]
     if hasattr(column, "has_nulls") and column.has_nulls() and column.dtype.is_integer():
         return list(column)
-    if hasattr(column, "to_pylist") and getattr(column, "null_count", 0) and "int" in str(column.type):
+    if hasattr(column, "to_pylist") and getattr(column, "null_count", 0) > 0 and "int" in str(column.type):
         return list(column.to_pylist())
     return None
 

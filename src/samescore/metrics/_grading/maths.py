@@ -22,7 +22,7 @@ from samescore._stats.threads import LEAST_SHARE, each
 from samescore.metrics._grading.boxes import final_box
 from samescore.metrics._grading.grader import Grader
 
-_TAIL = 4000  # Of an output without a box, math-verify reads this many of the last characters.
+_TAIL = 4000  # Of an output without a box, math-verify reads this many last characters. A longer box is no answer.
 _WORTH_A_PROCESS = 64  # Answers.
 
 
@@ -88,7 +88,9 @@ class MathMatch(Grader, Scorer):
 
 def _answer_in(output: str) -> str:
     box = final_box(output)
-    return output[-_TAIL:] if box is None else rf"\boxed{{{box}}}"
+    if box is None:
+        return output[-_TAIL:]
+    return rf"\boxed{{{box}}}" if len(box) <= _TAIL else ""
 
 
 def _boxed_target(target: str) -> str:

@@ -50,13 +50,14 @@ def run(code: str, setup: str, tests: str) -> str:
     return "right"
 
 
-def confine(memory: int, *, sandboxed: bool) -> None:
+def confine(cpu_seconds: float, memory: int, *, sandboxed: bool) -> None:
     """Applied in the program's process, before it runs."""
     os.setpgid(0, 0)
     nothing = os.open(os.devnull, os.O_RDWR)
     for stream in (0, 1, 2):
         os.dup2(nothing, stream)
     limits = {resource.RLIMIT_AS: memory, resource.RLIMIT_FSIZE: _LARGEST_FILE, resource.RLIMIT_CORE: 0}
+    limits[resource.RLIMIT_CPU] = int(2 * cpu_seconds) + 10  # In case the supervisor is killed.
     if sandboxed:
         has_own_count = os.getuid() != 0
         if not has_own_count:  # Root is exempt from the limit on processes.
@@ -113,7 +114,7 @@ def watch(child: int, report: int, token: bytes, cpu_seconds: float, memory: int
         if max(seconds, asleep) > cpu_seconds:
             return "timed_out"
     message = os.read(report, 64)
-    return message[len(token) :].decode().partition(" ")[0] if message.startswith(token) else "exited"
+    return message[len(token) :].decode() if message.startswith(token) else "exited"
 
 
 def main() -> None:
@@ -129,10 +130,12 @@ def main() -> None:
     token, (report, reporting) = os.urandom(16), os.pipe()
     child = os.fork()
     if not child:
-        write, leave = os.write, os._exit
+        write, leave, getpid, pid = os.write, os._exit, os.getpid, os.getpid()
         try:
-            confine(memory, sandboxed=sandboxed)
-            write(reporting, token + run(job["code"], job["setup"], job["tests"]).encode() + b" ")
+            confine(job["cpu_seconds"], memory, sandboxed=sandboxed)
+            outcome = run(job["code"], job["setup"], job["tests"])
+            if getpid() == pid:  # The program's own forks may get here too.
+                write(reporting, token + outcome.encode())
         finally:
             leave(0)
     os.close(reporting)
