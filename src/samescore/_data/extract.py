@@ -63,6 +63,6 @@ class Extract(Section):
             except TimeoutError:
                 problem = f"was searched for {pattern!r} for over {_TIME_LIMIT} s. Give a pattern that backtracks less."
                 raise RowError(argument, row, problem) from None
-            answer = found and next((group for group in found.groups() if group is not None), found[0])
+            answer = next((each for each in found.groups() if each is not None), found[0]) if found else None
             answers.append(answer.strip() if answer and strip else answer)
         return answers

@@ -140,7 +140,9 @@ class MultipleChoice(PromptedTask):
         notes = self.text_notes(source)
         every = self._questions(source.values, notes)
         pool = self._questions(source.examples, notes) if source.examples else every
-        draws = self.draws(source, *([each.identity() for each in some] for some in (every, pool)), notes)
+        draws = self.draws(
+            source, [each.identity() for each in every], [each.identity() for each in pool], notes
+        )
         questions: list[Question] = take(every, source.kept)
         prompts, options = [each.prompt for each in questions], [each.options for each in questions]
         solved = [each.solved() for each in pool]
@@ -150,7 +152,7 @@ class MultipleChoice(PromptedTask):
                 "contexts": [[each.prompt + option for option in each.options] for each in questions],
                 "choices": [[each.continuation] * len(each.options) for each in questions],
             }
-        shots = draws and [[solved[each] for each in drawn] for drawn in draws]
+        shots = [[solved[each] for each in drawn] for drawn in draws] if draws else None
         right = np.zeros((len(questions), max(map(len, options))), bool)
         for row, question in enumerate(questions):
             right[row, question.right] = True
@@ -209,7 +211,7 @@ class MultipleChoice(PromptedTask):
             samples.model_input,
             task=Request.GENERATION,
             prompts=prompts,
-            shots=draws and [[solved[each] for each in drawn] for drawn in draws],
+            shots=[[solved[each] for each in drawn] for drawn in draws] if draws else None,
             choices=None,
             contexts=None,
             answer_separator=" ",

@@ -17,6 +17,7 @@ from pydantic import (
     ValidationInfo,
     create_model,
     field_validator,
+    model_validator,
 )
 
 from samescore._benchmarks.entries import LmEvalEntry, is_lm_eval
@@ -31,6 +32,7 @@ from samescore._data.keys import (
     anchored,
     as_list,
     base_of,
+    given_keys,
     short_for,
 )
 from samescore._data.task import Task
@@ -131,17 +133,20 @@ class ModelEntry(Section):
     extra_body: Keywords | None = None
     files: Annotated[list[Annotated[Text, anchored(paths.existing)]], BeforeValidator(as_list)] | None = None
     key_variable: Text = ModelSpec.key_variable
-    concurrency: Count = Field(
-        default_factory=lambda fields: 64 if fields.get("engine") else ModelSpec.concurrency
-    )
-    timeout: Annotated[float, Field(gt=0)] = Field(
-        default_factory=lambda fields: 3600.0 if fields.get("engine") else ModelSpec.timeout
-    )
+    concurrency: Count = ModelSpec.concurrency
+    timeout: Annotated[float, Field(gt=0)] = ModelSpec.timeout
     retries: Natural = ModelSpec.retries
     batch_size: Count | None = None
 
     def spec(self) -> ModelSpec:
         return ModelSpec(**self.model_dump(exclude={"batch_size"}))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_engine_defaults(cls, tree: Any) -> Any:
+        """A server of our own takes more requests at once, so each may wait longer."""
+        given = given_keys(tree)
+        return {"concurrency": 64, "timeout": 3600.0, **given} if "engine" in given else tree
 
     @field_validator("path")
     @classmethod
