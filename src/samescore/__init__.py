@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from samescore._loop.sampler import ShardSampler
     from samescore._results.result import Result, compare
     from samescore._stats.statistics import Max, Min, Rows, Sum, Tally
+    from samescore._suite.api import run
 else:
     __getattr__, __dir__ = exports(__name__)
 
@@ -47,5 +48,6 @@ __all__ = [
     "evaluate",
     "init",
     "metrics",
+    "run",
     "scorers",
 ]

@@ -42,6 +42,7 @@ class _Outcome:
 
 class _Source(Dataset):
     task = "lm-eval"
+    batch_by_text = True
 
     def _aggregate(self, grades: Grades, task_version: Any, weighting: Weighting = lambda _: True) -> None:
         self._protocol = {"benchmark": f"lm-eval:{self.name}", "protocol": f"lm-eval {version()}"}
