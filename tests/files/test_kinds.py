@@ -100,7 +100,7 @@ def test_each_kind_gives_its_own_type(save, values, kind, expected):
         ([1, None], "labels", "is null or missing"),
         (["a", ""], "labels", "is empty"),
         (["a", None], "text", "is null or missing"),
-        (["a", ["b"]], "text", r"is \['b'\], where a text is needed"),
+        (["a", ["b", "c"]], "text", r"is \['b', 'c'\], where a text is needed"),
         (["a", []], "references", "there is no reference"),
     ],
 )

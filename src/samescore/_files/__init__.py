@@ -19,12 +19,13 @@ A field's kind fixes its type in every chunk:
 
     text        list of str, verbatim
     references  list of lists of str, from columns of text or of lists of text; nulls are left out
+    tags        list of lists of str, one for each sentence
     numbers     float64 (N,); a list column or several columns give (N, C); stored integer images stay integers
     sequences   list of float64 arrays of any length
     labels      int64 (N,) if every label of every such field is a whole number, else list of str;
                 lists of labels give (N, L), or a list of rows if their lengths differ
     auto        numbers for several columns, or one that holds a fraction or lists of floats (sequences if
-                ragged), else labels
+                ragged, but padded with -inf beside a field of labels); cells if it holds mappings; else labels
     ids         int64 (N,) if the whole column is whole numbers, else list of str
     keys        list of str, for slices
     cells       list of the values as the file has them

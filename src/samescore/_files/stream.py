@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from samescore._errors import InputError, RowError
-from samescore._files.columns.cells import CellError, shown
-from samescore._files.columns.fast_paths import narrowed, to_list
+from samescore._files.alignment import note_unused_ids
+from samescore._files.columns.cells import shown
+from samescore._files.columns.fast_paths import narrowed
 from samescore._files.columns.fields import Field, convert, no_rows
 from samescore._files.table import BLOCK_CELLS, Block, ColumnKey, Table, counted
-
-_FIRST_IDS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def stream(fields: Mapping[str, Field], *, join: ColumnKey | None = None) -> Ite
     for field in fields.values():
         _ = field.indices  # a missing column is reported before any reading
     if join is None:
-        _note_unused_ids([table for table in names if table.has("id")])
+        note_unused_ids(fields)
     orders = {} if join is None else _orders(list(names), join)
     blocks = convert(fields)
     blocks |= {table: _reordered(blocks[table], order) for table, order in orders.items()}
@@ -123,32 +122,9 @@ def _in_step(blocks: Mapping[Table, Iterator[Block]]) -> Iterator[dict[Table, Bl
         raise no_rows(short)
 
 
-def _note_unused_ids(tables: Sequence[Table]) -> None:
-    """Point out files that are paired in order although their first ids disagree."""
-    if len(tables) < 2:
-        return
-    heads = {table: _first_ids(table) for table in tables}
-    for table in tables[1:]:
-        if any(ours != theirs for ours, theirs in zip(heads[table], heads[tables[0]], strict=False)):
-            table.note(
-                "unused ids",
-                f"its ids are not in the order of those in {tables[0].name}, but rows were paired in order. "
-                "To pair them by id, pass --id id.",
-            )
-
-
-def _first_ids(table: Table) -> list[str]:
-    """Only a hint, so a column that cannot be read as ids gives none."""
-    try:
-        blocks = islice(table.blocks([table.index("id")]), 1)
-        return [table.notation.key(cell) for _, [cells] in blocks for cell in to_list(cells[:_FIRST_IDS])]
-    except (InputError, CellError):
-        return []
-
-
 def _orders(tables: Sequence[Table], join: ColumnKey) -> dict[Table, NDArray[np.intp]]:
     """For each table but the first, its rows in the order of the first table's ids."""
-    fields = {str(number): Field(table, join, "ids") for number, table in enumerate(tables)}
+    fields = {str(number): Field(table, table.id_column(join), "ids") for number, table in enumerate(tables)}
     codes: dict[str, int] = {}  # text ids are numbered, so that they too can be sorted quickly
 
     def sorted_ids(table: Table, blocks: Iterator[Block]) -> tuple[NDArray[Any], NDArray[np.intp]]:

@@ -31,6 +31,7 @@ class Table(ABC):
     unit = "line"
     blank_end = 0  # how many of the last rows read so far are blank lines that count as samples
     typed = False  # whether the file itself tells numbers from text
+    default_column: int | None = None  # the one that is meant if none is named, among several
 
     def __init__(self, source: Source, options: Options) -> None:
         self.source = source
@@ -40,6 +41,8 @@ class Table(ABC):
         self.has_header = True
         self.notation = Notation(options.decimal, declared=options.decimal is not None)
         self.surveys: dict[int, Any] = {}
+        #: For a column of class numbers, the names that the file's metadata gives them.
+        self.class_names: dict[int, list[str]] = {}
 
     @abstractmethod
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
@@ -51,6 +54,10 @@ class Table(ABC):
 
     def find_all_columns(self) -> None:  # noqa: B027
         """Add to `columns` any that only later rows have."""
+
+    def head(self, index: int) -> list[Any]:
+        """The first cells of a column, if the file's cells are text that stands for other values, as in CSV."""
+        return []
 
     @property
     def notes(self) -> list[str]:
@@ -71,6 +78,10 @@ class Table(ABC):
 
     def has(self, column: ColumnKey) -> bool:
         return bool(self._matches(column))
+
+    def id_column(self, names: ColumnKey) -> ColumnKey:
+        """The column that --id means. Files may name it differently, so `custom_id,id` is the first that is here."""
+        return next((name for name in [names, *str(names).split(",")] if self.has(name)), names)
 
     def index(self, column: ColumnKey) -> int:
         """Find a column by its header, else ignoring case and spaces, else by its number from 1."""

@@ -148,3 +148,42 @@ def test_a_bad_detection_is_named(tmp_path, monkeypatch, change, message):
 def test_a_file_of_another_kind_is_refused(tmp_path, results, annotations, message):
     with pytest.raises(ss.InputError, match=re.escape(message)):
         scored(written(tmp_path, results, annotations))
+
+
+def notes_of(tmp_path, annotations, detections, geometry="boxes"):
+    for name, tree in {"gold.json": annotations, "found.json": detections}.items():
+        (tmp_path / name).write_text(json.dumps(tree))
+    read = read_annotations(tmp_path / "gold.json", {geometry})
+    return " ".join(read.notes + read_detections(tmp_path / "found.json", read).notes)
+
+
+@pytest.mark.parametrize(
+    ("numbers", "said"),
+    [
+        ([1, 2, 5], None),
+        ([0, 1, 4], "3 if 1 is added"),
+        ([0, 1, 2], "3 if each category_id is read as a position"),
+    ],
+)
+def test_categories_that_are_numbered_in_another_way_get_a_note(tmp_path, numbers, said):
+    def objects(categories):
+        return [
+            {"image_id": image, "category_id": category, "bbox": [0, 0, 5, 5], "score": 0.5}
+            for image, category in enumerate(categories)
+        ]
+
+    images, categories = ([{"id": each} for each in ids] for ids in ([0, 1, 2], [1, 2, 5]))
+    annotations = {"images": images, "categories": categories, "annotations": objects([1, 2, 5])}
+    notes = notes_of(tmp_path, annotations, objects(numbers))
+    assert said in notes if said else not notes
+
+
+def test_empty_masks_and_lvis_get_a_note(tmp_path):
+    annotations = {
+        "images": [{"id": 1, "neg_category_ids": []}],
+        "categories": [{"id": 1}],
+        "annotations": [{"image_id": 1, "category_id": 1, "segmentation": []}],
+    }
+    notes = notes_of(tmp_path, annotations, [], "masks")
+    assert "1 of the 1 objects have an empty 'segmentation'" in notes
+    assert "as LVIS does" in notes

@@ -1,20 +1,26 @@
 """What one cell means: as a number, a whole number, a label or text."""
 
+import ast
 import json
 import re
 import unicodedata
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 # "padded" is a whole number with leading zeros: 7 as a label, but "007" as an id.
-Spelling = Literal["whole", "padded", "boolean", "fraction", "text", "empty"]
+Spelling = Literal["whole", "padded", "boolean", "fraction", "text", "empty", "mapping"]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 _PLAIN = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)", re.I | re.A)
 _GROUPED = re.compile(r"([+-]?[1-9][0-9]{0,2}([., '’])[0-9]{3}(?:\2[0-9]{3})*)(?:(?!\2)[.,]([0-9]+))?")
 _EITHER = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 _LIST = re.compile(r"\s*\[([-+0-9.,\seEinfatyINFATY]*)\]\s*")
+# How Python prints a number or an array of NumPy or torch: np.float64(0.5), tensor([1, 0], device='cuda:0').
+_CALL = re.compile(r"\b(?:tensor|array|np\.(?:float|u?int)[0-9]+)\(([^()=]*?)(?:,\s++[a-z_]++=[^()]*+)?\)")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
+_STRINGS = re.compile(rf"\s*\[\s*(?:(?:{_STRING.pattern})[,\s]*+)++\]\s*")
 _BOOLEANS = {"true": 1, "false": 0}
 
 
@@ -59,6 +65,8 @@ class Notation:
 
     def _parse(self, cell: str) -> float | None:
         text = cell.strip()
+        if (bare := _without_calls(text)) != text:
+            return Notation()._parse(bare)
         if self.mark != "," and _PLAIN.fullmatch(text):
             return float(text)
         if not text.isascii() and any(each.isdigit() and not each.isdecimal() for each in text):
@@ -89,8 +97,10 @@ class Notation:
             # From 2^53 on, several whole numbers are rounded to one float.
             return "whole" if cell.is_integer() and abs(cell) < 2**53 else "fraction"
         if not isinstance(cell, str):
-            return "text"
+            return "mapping" if isinstance(cell, dict) else "text"
         text = cell.strip()
+        if (bare := _without_calls(text)) != text and bare.strip():
+            return Notation().spelling(bare)
         if _INTEGER.fullmatch(text):
             digits = text.lstrip("+-")
             return "text" if int(digits) >= 2**63 else "padded" if digits[0] == "0" != digits else "whole"
@@ -139,7 +149,7 @@ def as_list(cell: Any) -> list[Any] | None:
     """The items of a list, or of text that spells a list of numbers as JSON or NumPy would; else None."""
     if isinstance(cell, list):
         return cell
-    if isinstance(cell, str) and (bracketed := _LIST.fullmatch(cell)):
+    if isinstance(cell, str) and (bracketed := _LIST.fullmatch(_without_calls(cell))):
         with suppress(ValueError):
             items = bracketed[1].replace(",", " ").split()
             # A float would round a long id.
@@ -147,6 +157,24 @@ def as_list(cell: Any) -> list[Any] | None:
                 int(item) if len(item) > 15 and _INTEGER.fullmatch(item) else float(item) for item in items
             ]
     return None
+
+
+def printed_strings(cell: Any) -> list[str] | None:
+    """The items of text that spells a list of strings as JSON, Python or NumPy would; else None.
+
+    >>> printed_strings("['New York', 'NYC']"), printed_strings("['a' 'b']"), printed_strings("[sic]")
+    (['New York', 'NYC'], ['a', 'b'], None)
+    """
+    if isinstance(cell, str) and _STRINGS.fullmatch(cell):
+        with suppress(ValueError):
+            return list(json.loads(cell))
+        with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+            return [ast.literal_eval(item) for item in _STRING.findall(cell)]
+    return None
+
+
+def _without_calls(cell: str) -> str:
+    return _CALL.sub(r"\1", cell) if ")" in cell else cell
 
 
 def is_empty(cell: Any) -> bool:

@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from samescore._errors import RowError
 from samescore._files.columns import fast_paths
-from samescore._files.columns.cells import CellError, Notation, Spelling, as_list, refusal, text
+from samescore._files.columns.cells import (
+    CellError,
+    Notation,
+    Spelling,
+    as_list,
+    printed_strings,
+    refusal,
+    text,
+)
 from samescore._files.table import Cells, counted
 
 _MAX_WORDS = 10_000
@@ -29,11 +37,12 @@ class Survey:
     lengths: set[int | None] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
     float_items: bool = False
+    has_strings: bool = False
 
     @property
     def whole(self) -> bool:
         """Whether it holds only whole numbers and booleans."""
-        return not self.spellings.keys() & {"fraction", "text"}
+        return not self.spellings.keys() & {"fraction", "text", "mapping"}
 
     @property
     def fractional(self) -> bool:
@@ -53,6 +62,7 @@ class Survey:
         That form keeps how fractions were spelled only if `spelled`.
         """
         self.rows += len(cells)
+        self.has_strings = self.has_strings or isinstance(fast_paths.to_list(cells[:1])[0], str)
         if (integers := fast_paths.plain_integers(cells)) is not None:
             cells = integers
         stored = fast_paths.stored_numbers(cells)
@@ -92,7 +102,9 @@ def _leaves(items: list[Any]) -> list[Any]:
 
 
 def _holds_floats(cell: list[Any] | str) -> bool:
-    return "." in cell if isinstance(cell, str) else any(isinstance(leaf, float) for leaf in _leaves(cell))
+    if isinstance(cell, str):
+        return "." in cell.replace("np.", "")
+    return any(isinstance(leaf, float) or (isinstance(leaf, str) and "." in leaf) for leaf in _leaves(cell))
 
 
 def _row(index: int, codes: NDArray[Any] | None) -> int:
@@ -139,16 +151,41 @@ def shape_of(cells: Cells) -> tuple[int, ...]:
 
 
 def texts(cells: Cells) -> list[str]:
+    """A list of one text, as lm-eval saves a response, is that text."""
+
+    def convert(cell: Any) -> str:
+        return convert(cell[0]) if isinstance(cell, list) and len(cell) == 1 else text(cell)
+
     return (
-        fast_paths.to_list(cells) if fast_paths.is_strings(cells) else _each(fast_paths.to_list(cells), text)
+        fast_paths.to_list(cells)
+        if fast_paths.is_strings(cells)
+        else _each(fast_paths.to_list(cells), convert)
     )
 
 
-def references(cells: Cells) -> list[list[str]]:
+def references(cells: Cells, *, are_printed: bool) -> list[list[str]]:
     def convert(cell: Any) -> list[str]:
-        return [text(item) for item in (cell if isinstance(cell, list) else [cell]) if item is not None]
+        items = cell if isinstance(cell, list) else (are_printed and printed_strings(cell)) or [cell]
+        return [text(item) for item in items if item is not None]
 
     return _each(fast_paths.to_list(cells), convert)
+
+
+def tags(cells: Cells) -> list[list[str]]:
+    """A sentence's tags, from a list, a printed list, or text with spaces between them."""
+
+    def convert(cell: Any) -> list[str]:
+        return _items(cell, text) if isinstance(cell, list) else printed_strings(cell) or text(cell).split()
+
+    return _each(fast_paths.to_list(cells), convert)
+
+
+def padded_scores(cells: Cells, notation: Notation, width: int) -> NDArray[np.float64]:
+    """Scores for a varying number of classes. A class that a row lacks can never be its best."""
+    scores = np.full((len(cells), width), -np.inf)
+    for row, values in zip(scores, sequences(cells, notation.number, None), strict=True):
+        row[: len(values)] = values
+    return scores
 
 
 def numbers(cells: Cells, notation: Notation, shape: tuple[int, ...]) -> NDArray[Any]:

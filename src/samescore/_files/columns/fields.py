@@ -11,11 +11,12 @@ import numpy as np
 
 from samescore._errors import InputError, RowError
 from samescore._files.columns import conversion, fast_paths
-from samescore._files.columns.cells import CellError, shown
+from samescore._files.columns.cells import CellError, printed_strings, shown
 from samescore._files.columns.conversion import Survey
-from samescore._files.table import Block, Cells, ColumnKey, Table, fold
+from samescore._files.columns.labels import LabelColumn, LabelType, label_type
+from samescore._files.table import Block, Cells, ColumnKey, Table
 
-Kind = Literal["text", "references", "numbers", "sequences", "labels", "auto", "ids", "keys", "cells"]
+Kind = Literal["text", "references", "tags", "numbers", "sequences", "labels", "auto", "ids", "keys", "cells"]
 
 _Kept = deque[tuple[Any, dict[int, Cells]]]  # for each block, its rows' numbers and its cells by column
 _KEPT_BYTES = 96 << 20
@@ -38,6 +39,8 @@ class Field:
     def indices(self) -> list[int]:
         table = self.table
         if self.column is None:
+            if table.default_column is not None:
+                return [table.default_column]
             if len(table.columns) != 1:
                 listed = ", ".join(map(shown, table.columns[:20]))
                 raise InputError(f"{table.name} has {len(table.columns)} columns ({listed}). Name one.")
@@ -46,6 +49,14 @@ class Field:
         if len(wanted) != 1 and self.kind not in ("references", "numbers", "labels", "auto"):
             raise InputError(f"{table.name}: {len(wanted)} columns were named where one is needed.")
         return [table.index(column) for column in wanted]
+
+    @cached_property
+    def holds_printed_lists(self) -> bool:
+        """Whether its first cells all spell lists of strings, as pandas writes them to CSV."""
+        cells = [cell for index in self.indices for cell in self.table.head(index)]
+        return any(map(printed_strings, cells)) and all(
+            cell == "[]" or printed_strings(cell) for cell in cells
+        )
 
     @property
     def needs_survey(self) -> bool:
@@ -96,48 +107,46 @@ def _resolved_kind(field: Field) -> Kind:
     if len(field.indices) > 1:
         return "numbers"
     survey = field.survey()
+    if "mapping" in survey.spellings:
+        return "cells"
     # A lone 1.0 is how a spreadsheet spells a label, but [3.0, 2.0] are scores, and [3, 2] are ids.
     scores = survey.fractional or (survey.float_items and survey.whole)
     return "labels" if not scores else "sequences" if survey.ragged else "numbers"
 
 
-def _are_whole(kind: Kind, fields: Sequence[Field]) -> bool:
-    """Whether these fields of one kind and group are read as integers."""
+def _label_type(kind: Kind, fields: Sequence[Field]) -> LabelType:
+    """For the fields of one kind and group."""
     if kind == "ids":
-        return all(field.survey().spellings.keys() <= {"whole", "empty"} for field in fields)
-    return kind == "labels" and _labels_are_whole(fields)
-
-
-def _labels_are_whole(fields: Sequence[Field]) -> bool:
-    """Whether labels can be integers. They are compared with each other, so all share one type."""
-    found = [(field.table, index, field.table.surveys[index]) for field in fields for index in field.indices]
-    whole = all(survey.whole for _, _, survey in found)
-    if any(field.holds_ids for field in fields):
-        whole = whole and not any("padded" in survey.spellings for _, _, survey in found)
-    spelled: dict[str, str] = {}
-    for table, index, survey in found:
-        column = shown(table.columns[index])
-        if whole and "boolean" in survey.spellings:
-            table.note(f"booleans {index}", f"true and false in column {column} were read as 1 and 0.")
-        if not survey.whole and any("whole" in other.spellings for _, _, other in found):
-            first = survey.spellings.get("text", survey.spellings.get("fraction"))
-            table.note(
-                f"labels {index}",
-                f"labels are compared as text, since column {column} is not all whole numbers "
-                f"(from {table.unit} {first} on).",
-            )
-        for word in [] if whole else sorted(map(table.notation.key, survey.words)):
-            if (other := spelled.setdefault(fold(word).rstrip("."), word)) != word:
-                table.note("alike", f"{shown(other)} and {shown(word)} count as different labels.")
-    return whole
+        are_whole = all(field.survey().spellings.keys() <= {"whole", "empty"} for field in fields)
+        return "integers" if are_whole else "text"
+    columns = [LabelColumn(field.table, index) for field in fields for index in field.indices]
+    return (
+        label_type(columns, are_ids=any(field.holds_ids for field in fields)) if kind == "labels" else "text"
+    )
 
 
 class _Reader:
-    """Reads one field from the blocks of its table."""
+    """Reads one field from the blocks of its table. `group` has the fields that it is compared with."""
 
-    def __init__(self, field: Field, kind: Kind, whole: bool) -> None:
-        self.table, self.indices, self._kind, self._whole = field.table, field.indices, kind, whole
+    def __init__(self, field: Field, kind: Kind, labels: LabelType, group: Sequence[Field]) -> None:
+        self.table, self.indices, self._kind, self._labels = field.table, field.indices, kind, labels
         self._shapes: dict[int, tuple[int, ...]] = {}
+        self._are_class_scores = field.kind == "auto" and any(each.kind == "labels" for each in group)
+        # If the predictions are printed lists too, such a list is the answer.
+        self._are_printed = (
+            kind == "references"
+            and field.holds_printed_lists
+            and not any(each.kind == "text" and each.holds_printed_lists for each in group)
+        )
+        if self._are_printed:
+            self._note(
+                "each cell of column {} was read as a list of references. JSON Lines keeps such text as it is."
+            )
+
+    def _note(self, text: str) -> None:
+        self.table.note(
+            f"{self._kind} {self.indices[0]}", text.format(shown(self.table.columns[self.indices[0]]))
+        )
 
     def read(self, numbers: Any, cells: Mapping[int, Cells]) -> Any:
         if self._kind == "numbers" and len(self.indices) > 1:
@@ -154,6 +163,9 @@ class _Reader:
                 raise InputError(f"{place}: column {column} {error.problem}") from None
         if self._kind == "references":
             rows = [list(chain(*row)) for row in zip(*parts, strict=True)]
+            if [] in rows and "*" in self.table.columns[self.indices[0]].split("."):
+                self._note("where {} finds nothing, the reference is the empty text, as in SQuAD 2.0.")
+                rows = [row or [""] for row in rows]
             if [] in rows:
                 raise InputError(f"{self.table.place(numbers[rows.index([])])}: there is no reference.")
             return rows
@@ -171,9 +183,15 @@ class _Reader:
             case "text":
                 return conversion.texts(cells)
             case "references":
-                return conversion.references(cells)
+                return conversion.references(cells, are_printed=self._are_printed)
+            case "tags":
+                return conversion.tags(cells)
             case "keys":
                 return conversion.strings(cells, notation.key)
+            case "sequences" if self._are_class_scores:
+                return conversion.padded_scores(
+                    cells, notation, max(self.table.surveys[index].lengths - {None})
+                )
             case "sequences":
                 return conversion.sequences(cells, notation.number, np.float64)
         if index not in self._shapes:
@@ -182,7 +200,10 @@ class _Reader:
         shape = self._shapes[index]
         if self._kind == "numbers":
             return conversion.numbers(cells, notation, shape)
-        if not self._whole:
+        if self._labels == "names" and (names := self.table.class_names.get(index)):
+            by_number = {str(number): name for number, name in enumerate(names)}
+            return conversion.strings(cells, lambda cell: by_number.get(label := notation.label(cell), label))
+        if self._labels != "integers":
             # Among text labels, "[1]" is one more label; only a column of nothing but lists is lists.
             if shape and None not in self.table.surveys[index].lengths:
                 return conversion.sequences(cells, notation.label, None)
@@ -202,10 +223,11 @@ def convert(fields: Mapping[str, Field]) -> dict[Table, Iterator[Block]]:
     groups: dict[tuple[Kind, str], list[Field]] = {}
     for name, field in fields.items():
         groups.setdefault((kinds[name], field.group), []).append(field)
-    whole = {key: _are_whole(key[0], members) for key, members in groups.items()}
+    types = {key: _label_type(key[0], members) for key, members in groups.items()}
     readers: dict[Table, list[_Reader]] = {}
     for name, field in fields.items():
-        reader = _Reader(field, kinds[name], whole[kinds[name], field.group])
+        group = [each for each in fields.values() if each.group == field.group]
+        reader = _Reader(field, kinds[name], types[kinds[name], field.group], group)
         readers.setdefault(field.table, []).append(reader)
     return {table: _converted(table, own, kept[table]) for table, own in readers.items()}
 

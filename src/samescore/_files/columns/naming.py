@@ -10,6 +10,7 @@ from samescore._errors import InputError
 from samescore._files.columns.fields import Field, Kind
 from samescore._files.formats.opening import open_lines, open_table
 from samescore._files.options import Options
+from samescore._files.source import Source
 from samescore._files.table import Table
 
 
@@ -43,6 +44,12 @@ class Tables(dict[str, Table]):
     def __init__(self, options: Options) -> None:
         super().__init__()
         self._options = options
+        self._sources: dict[str, Source] = {}
+
+    def source(self, path: str) -> Source:
+        if path not in self._sources:
+            self._sources[path] = Source(path, self._options.encoding)
+        return self._sources[path]
 
     def open_with_columns(self, paths: Iterable[str], columns: Sequence[Column]) -> None:
         """Open these tables, and those that the columns name."""
@@ -54,12 +61,12 @@ class Tables(dict[str, Table]):
                     for column in columns
                     if column.file == path or (column.file is None and path not in named)
                 ]
-                self[path] = open_table(path, self._options, wanted)
+                self[path] = open_table(self.source(path), self._options, wanted)
 
     def open_as_lines(self, paths: Iterable[str]) -> None:
         for path in paths:
             if path not in self:
-                self[path] = open_lines(path, self._options)
+                self[path] = open_lines(self.source(path), self._options)
 
     def field(self, columns: Sequence[Column], paths: Sequence[str], kind: Kind) -> Field:
         """The columns as one field, from the first of the files that has them. Without any, the file's only one."""

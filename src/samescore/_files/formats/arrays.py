@@ -1,5 +1,6 @@
 """Parquet and NumPy files, whose columns have types of their own. Nothing is ever unpickled."""
 
+import json
 import math
 import tokenize
 import zipfile
@@ -12,9 +13,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from samescore._errors import InputError
+from samescore._files.columns.paths import follow
 from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import BLOCK_CELLS, Block, Table
+from samescore._files.table import BLOCK_CELLS, Block, ColumnKey, Table
 
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError)
 
@@ -131,10 +133,24 @@ class Parquet(Table):
     unit = "row"
     typed = True
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         with self._open() as file:
-            self.columns = file.schema_arrow.names
+            schema = file.schema_arrow
+        self.columns = schema.names
+        self.class_names = _class_names(schema)
+        #: For each wanted path into a nested column: that column's place, and the rest of the path.
+        self._paths: dict[int, tuple[int, list[str]]] = {}
+        for name in map(str, wanted):
+            first, *rest = name.split(".")
+            if (
+                rest
+                and not self.has(name)
+                and self.has(first)
+                and schema.field(self.index(first)).type.num_fields
+            ):
+                self._paths[len(self.columns)] = self.index(first), rest
+                self.columns.append(name)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -150,6 +166,15 @@ class Parquet(Table):
             raise InputError(f"{self.name} is damaged or cut short: {error}") from None
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        paths = [self._paths.get(index, (index, [])) for index in indices]
+        for numbers, stored in self._stored_blocks([index for index, _ in paths]):
+            cells = [
+                [follow(cell, path) for cell in column.tolist()] if path else column
+                for column, (_, path) in zip(stored, paths, strict=True)
+            ]
+            yield Block(numbers, cells)
+
+    def _stored_blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         def plain(cells: Any) -> Any:
             cells.validate(full=True)
             return cells if (wanted := _plain_type(cells.type)) == cells.type else cells.cast(wanted)
@@ -180,6 +205,20 @@ class Parquet(Table):
                 raise InputError(
                     f"{self.name} is damaged: {start - 1:,} of its {file.metadata.num_rows:,} rows can be read."
                 )
+
+
+def _class_names(schema: Any) -> dict[int, list[str]]:
+    """What Hugging Face's `datasets` saves about each ClassLabel column."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        names = {place: features.get(name, {}) for place, name in enumerate(schema.names)}
+        return {
+            place: list(map(str, each["names"]))
+            for place, each in names.items()
+            if "_type" in each and each["_type"] == "ClassLabel"
+        }
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        return {}
 
 
 def _plain_type(stored: Any) -> Any:

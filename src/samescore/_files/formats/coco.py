@@ -74,11 +74,16 @@ def read_annotations(
     }
 
     notes = list(source.notes.values())
+    if any("neg_category_ids" in image for image in listed.records):
+        notes.append(
+            f"{source.name} lists neg_category_ids, as LVIS does, but is scored by COCO's rules: a detection of a "
+            "category that was not checked in its image counts as wrong. For LVIS's figures, use the lvis package."
+        )
     objects = _Objects(source.name, "annotation {}", tree["annotations"])
     objects.keep("image_id", places, "'images'", notes)
     objects.keep("category_id", categories, "'categories'", notes)
     needed = {*geometries, "boxes"} if "keypoints" in geometries else geometries
-    columns = objects.shapes(needed) | {"iscrowd": objects.numbers("iscrowd", default=0)}
+    columns = objects.shapes(needed, notes) | {"iscrowd": objects.numbers("iscrowd", default=0)}
     if any("area" in each for each in objects.records):
         columns["area"] = objects.numbers("area")
     images = objects.by_image(places, columns)
@@ -105,8 +110,9 @@ def read_detections(path: str | Path, annotations: Annotations, encoding: str | 
     notes = list(source.notes.values())
     if missing := len(places.keys() - {each["image_id"] for each in records}):
         notes.append(f"{source.name} has no detections for {missing:,} of the {len(places):,} images.")
+    notes += _renumbering_notes(source.name, found, annotations)
     found.keep("category_id", annotations.categories, annotations.name, notes)
-    columns = found.shapes(annotations.geometries) | {"scores": found.numbers("score")}
+    columns = found.shapes(annotations.geometries, notes) | {"scores": found.numbers("score")}
     if (
         annotations.geometries - {"boxes"}
         and found.records
@@ -118,6 +124,32 @@ def read_detections(path: str | Path, annotations: Annotations, encoding: str | 
             "do in pycocotools. Only the scores by size depend on that."
         )
     return Detections(source.name, found.by_image(places, columns), notes)
+
+
+def _renumbering_notes(name: str, found: "_Objects", annotations: Annotations) -> list[str]:
+    """A note if the detections name the categories of their images far more often when numbered in another way."""
+    detected = set(zip(found.ids("image_id"), found.ids("category_id"), strict=True))
+    present = {
+        (image["image_id"], label) for image in annotations.images for label in image["labels"].tolist()
+    }
+    ids = sorted(each for each in annotations.categories if isinstance(each, int))
+    renumberings: dict[str, dict[Any, int]] = {
+        "1 is added to each category_id": {each - 1: each for each in ids},
+        "1 is taken from each category_id": {each + 1: each for each in ids},
+        "each category_id is read as a position among the categories, from 0": dict(enumerate(ids)),
+        "each category_id is read as a position among the categories, from 1": dict(enumerate(ids, 1)),
+    }
+    hits = {
+        how: sum((image, new.get(label)) in present for image, label in detected)
+        for how, new in renumberings.items()
+    }
+    best, now = max(hits, key=hits.__getitem__), len(detected & present)
+    if hits[best] <= max(now, len(present) // 2) or len(present) - now < 2 * (len(present) - hits[best]):
+        return []
+    return [
+        f"{name} finds {now:,} of the {len(present):,} pairs of image and category in {annotations.name}, but "
+        f"{hits[best]:,} if {best}. Write the ids that the annotations use."
+    ]
 
 
 class _Objects:
@@ -180,12 +212,17 @@ class _Objects:
         assert array is not None
         return array
 
-    def shapes(self, geometries: Collection[Geometry]) -> dict[str, Any]:
+    def shapes(self, geometries: Collection[Geometry], notes: list[str]) -> dict[str, Any]:
         columns: dict[str, Any] = {}
         if "boxes" in geometries:
             columns["boxes"] = self.numbers("bbox", 4)
         if "masks" in geometries:
             columns["masks"] = self.column("segmentation")
+            if empty := columns["masks"].count([]):
+                notes.append(
+                    f"{self._name}: {empty:,} of the {len(self.records):,} objects have an empty 'segmentation', "
+                    "which no mask can match. To score boxes, use coco(iou_type=bbox)."
+                )
         if "keypoints" in geometries:
             first = next(iter(self.column("keypoints")), None)
             columns["keypoints"] = self.numbers("keypoints", len(first) if isinstance(first, list) else 51)

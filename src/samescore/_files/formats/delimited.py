@@ -15,8 +15,10 @@ from samescore._files.columns import fast_paths
 from samescore._files.formats.dialect import (
     BadQuoteError,
     find_delimiter,
+    has_bare_quotes,
     has_lone_cr,
     is_padded,
+    is_spaced,
     quotes_are_regular,
     split,
     tabs_are_quoted,
@@ -45,18 +47,24 @@ class Delimited(CellTable):
         self._delimiter = options.delimiter or (
             hint[1].decode() if hint else find_delimiter(data, usual, wanted)
         )
+        self._padded = is_padded(data, self._delimiter)
+        if not (options.delimiter or hint) and is_spaced(data, self._delimiter, wanted):
+            self._delimiter, self._padded = " ", True
         self._quotes = options.quotes
         self.surplus_advice = (
             f"If a cell holds {self._delimiter!r}, put it in quotes; if the delimiter is another, pass "
-            "--delimiter. To ignore the extra cells, pass --ragged."
+            "--delimiter. If every row starts with its name, add a cell for that to the header. To ignore extra "
+            "cells at the ends of rows, pass --ragged."
         )
-        self._padded = is_padded(data, self._delimiter)
+        starts_quoted = data.partition(b"\n")[2].startswith(b'"')
         head: list[Row] = []
         for line, data, _, last in self._whole_rows():
             head += islice((row for row in self._rows(data, line) if filled(row[1])), HEAD_ROWS)
             if last or len(head) > MAX_TITLE_ROWS:
                 break
-        self.find_layout(head[bool(hint) :], wanted, "," if self._delimiter == ";" else None)
+        self.find_layout(
+            head[bool(hint) :], wanted, "," if self._delimiter == ";" else None, starts_quoted=starts_quoted
+        )
         self.first_number = max(self.first_number, 2 if hint else 1) + "".join(self._header or []).count("\n")
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
@@ -105,7 +113,9 @@ class Delimited(CellTable):
 
     def _find_quoting(self, data: bytes, line: int, last: bool) -> bool:
         """Whether quotes enclose cells or are plain text, judged by the first block that has any."""
-        if self._delimiter == "\t":
+        if self._delimiter in "\t " and has_bare_quotes(data, self._delimiter):
+            quoting = False
+        elif self._delimiter == "\t":
             quoting = tabs_are_quoted(data, last)
         else:
             # With commas, quotes are needed. They are text only if that alone makes sense of the rows.

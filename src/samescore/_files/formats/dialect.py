@@ -10,10 +10,11 @@ import numpy as np
 
 from samescore._files.formats.header import HEAD_ROWS, Row, names_found
 from samescore._files.source import MAX_LINE_BYTES, inside_quotes
-from samescore._files.table import ColumnKey
+from samescore._files.table import ColumnKey, is_number
 
 # The rarer a character is in text, the more its regular presence means.
 _DELIMITERS = "\t;,|"
+_WORD = re.compile(r"[^ \t]+")
 _QUOTE, _LF, _CR = b'"\n\r'
 
 
@@ -27,6 +28,9 @@ def split(data: bytes, line: int, delimiter: str, quotes: bool, padded: bool = F
     text = data.decode().replace("\r\n", "\n")
     if not quotes or '"' not in text:
         for number, row in enumerate(text[:-1].split("\n"), line):
+            if padded and delimiter == " ":
+                yield number, _WORD.findall(row)
+                continue
             cells = row.split(delimiter) if row else []
             yield number, [cell.lstrip(" ") for cell in cells] if padded else cells
         return
@@ -72,6 +76,25 @@ def find_delimiter(data: bytes, usual: str, wanted: Sequence[ColumnKey]) -> str:
         return found, share
 
     return max(_DELIMITERS, key=fit)
+
+
+def is_spaced(data: bytes, delimiter: str, wanted: Sequence[ColumnKey]) -> bool:
+    """Whether only runs of spaces give the wanted columns, as in CoNLL's files and R's, and `delimiter` does not."""
+    rows, others = (
+        [[cell for cell in row if cell] for row in _lenient(data, " ")],
+        _lenient(data, delimiter),
+    )
+    if len(rows) < 2 or _regularity(rows[1:]) < 0.9:
+        return False
+    if names := {column for column in wanted if not is_number(column)}:
+        return names_found(rows, names)[0] > max(names_found(others, names)) == 0
+    return 1 < max(map(int, wanted), default=0) <= len(rows[-1]) and _regularity(others) <= 0.5
+
+
+def has_bare_quotes(data: bytes, delimiter: str) -> bool:
+    """Whether some cell is a quote alone, as a token is, while every line that is not blank is a full row."""
+    rows = [cells for _, cells in split(data, 1, delimiter, False, delimiter == " ") if cells]
+    return any('"' in cells for cells in rows) and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
 
 
 def is_padded(data: bytes, delimiter: str) -> bool:

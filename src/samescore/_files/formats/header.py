@@ -98,6 +98,21 @@ def find_header(
     return 0, sure or _is_header(rows[0], rows[1:])
 
 
+def _has_row_names(header: list[Any], body: Sequence[list[Any]], starts_quoted: bool) -> bool:
+    """Whether rows start with a name that has no header, as R's write.table quotes or counts them."""
+    if (
+        not body
+        or {len(cells) for cells in body} != {len(header) + 1}
+        or mode(map(filled, body)) <= len(header)
+    ):
+        return False
+    names = [str(cells[0]) for cells in body]
+    if starts_quoted:
+        return len(set(names)) == len(names)
+    is_counted = names == [str(number + 1) for number in range(len(names))]
+    return is_counted and len(header) > 1 and not fold(str(header[0])).endswith(("id", "index"))
+
+
 def _decimal_mark(rows: Sequence[list[Any]], likely: str | None) -> str | None:
     """The comma, if the rows hold decimal commas and no sure decimal point."""
     cells = [cell for row in rows for cell in row[:200] if isinstance(cell, str)]
@@ -124,7 +139,12 @@ class CellTable(Table):
     surplus_advice = ""
 
     def find_layout(
-        self, head: Sequence[Row], wanted: Sequence[ColumnKey], likely_mark: str | None = None
+        self,
+        head: Sequence[Row],
+        wanted: Sequence[ColumnKey],
+        likely_mark: str | None = None,
+        *,
+        starts_quoted: bool = False,
     ) -> None:
         """Find the header and the decimal mark among the first rows that are not empty."""
         if not head:
@@ -139,6 +159,11 @@ class CellTable(Table):
             )
         self._header = None if header is False else rows[start]
         body = rows if self._header is None else rows[start + 1 :]
+        if self._header and _has_row_names(self._header, body, starts_quoted):
+            self.note(
+                "row names", "the header is one cell short, so the first column was read as R's row names."
+            )
+            self._header = ["", *self._header]
         self._usual = mode(map(len, body or rows))
         if self._header is None:
             self._width = self._usual
@@ -159,6 +184,9 @@ class CellTable(Table):
         self._numeric = _numeric_columns(self._regular_rows)
         if self.options.decimal is None:
             self.notation = Notation(_decimal_mark(body, likely_mark))
+
+    def head(self, index: int) -> list[Any]:
+        return [cells[index] for cells in self._regular_rows if index < len(cells)]
 
     def block(self, rows: Iterable[Row], indices: Sequence[int], odd: OddRows, last: bool) -> Iterator[Block]:
         """The block of those rows that are data, if any are."""

@@ -13,6 +13,7 @@ import numpy as np
 from samescore._errors import InputError
 from samescore._files.columns.cells import shown
 from samescore._files.columns.fast_paths import to_numpy
+from samescore._files.columns.paths import follow
 from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads, inside_quotes
 from samescore._files.table import SKIPPED_EMPTY, Block, ColumnKey, RowCount, Table, counted, fold
@@ -36,14 +37,33 @@ def _depth(data: bytes) -> int:
     return int(np.cumsum((brackets & 2).astype(np.int8) - 1).max(initial=0))  # only [ and { have this bit
 
 
-def _at(record: Any, path: Sequence[str]) -> Any:
-    for key in path:
-        record = record.get(key) if isinstance(record, dict) else None
-    return record
+def _inner_rows(rows: list[Any], missing: set[str]) -> tuple[str, list[Any]] | None:
+    """The objects in a list inside each row, at any depth, if they have a key that is missing here; and their path.
+
+    Each also gets the keys of the objects around it.
+    """
+    first = rows[0] if rows and isinstance(rows[0], dict) else {}
+    missing = missing - set(map(fold, first))
+    for key, value in first.items() if missing else ():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            if not all(isinstance(row, dict) and isinstance(row.get(key), list) for row in rows):
+                continue
+            inner = [
+                {name: each for name, each in row.items() if name != key} | item
+                if isinstance(item, dict)
+                else item
+                for row in rows
+                for item in row[key]
+            ]
+            if deeper := _inner_rows(inner, missing):
+                return f".*.{key}{deeper[0]}", deeper[1]
+            if not missing.isdisjoint(map(fold, value[0])):
+                return f".*.{key}", inner
+    return None
 
 
 class _JsonTable(Table):
-    """Keys are columns, and "doc.label" reaches into an object. Rows that are not objects make one column."""
+    """Keys are columns, and "doc.labels.0" reaches into a value. Rows that are not objects make one column."""
 
     typed = True
 
@@ -63,7 +83,7 @@ class _JsonTable(Table):
             raise InputError(f"{self.name} has no rows of data.")
         for name in wanted:
             path = tuple(str(name).split("."))
-            if len(path) > 1 and not self.has(name) and any(_at(row, path) is not None for row in records):
+            if len(path) > 1 and not self.has(name) and any(follow(row, path) is not None for row in records):
                 self.columns.append(str(name))
                 self._paths.append(path)
 
@@ -90,7 +110,9 @@ class _JsonTable(Table):
             row = next(row for row, record in enumerate(records) if not isinstance(record, dict))
             raise InputError(f"{self.place(numbers[row])}: not a JSON object, as the first row is.")
         cells = [
-            [record.get(path[0]) for record in records] if len(path) == 1 else [_at(r, path) for r in records]
+            [record.get(path[0]) for record in records]
+            if len(path) == 1
+            else [follow(r, path) for r in records]
             for path in (self._paths[index] for index in indices)
         ]
         return Block(np.array(numbers), cells)
@@ -265,8 +287,10 @@ class Json(_JsonTable):
         if all(isinstance(name, str) for name in names) and all(isinstance(row, list) for row in rows):
             return self._split_rows(names, rows)
         if len(tables) == 1 and not named:
-            self.note("rows", f"its rows were taken from {tables[0]!r}.")
-            return lists[tables[0]]
+            keys = {fold(str(column).partition(".")[0]) for column in wanted}
+            path, found = _inner_rows(lists[tables[0]], keys) or ("", lists[tables[0]])
+            self.note("rows", f"its rows were taken from {tables[0] + path!r}.")
+            return found
         if lists and (named or not wanted):
             lengths = {len(value): key for key, value in lists.items()}
             if len(lengths) > 1:
@@ -275,8 +299,8 @@ class Json(_JsonTable):
             return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
         if all(isinstance(value, dict) for value in values):
             if named:  # pandas' default: for each column, its values by row
-                keys = dict.fromkeys(chain.from_iterable(values))
-                return [{name: column.get(key) for name, column in document.items()} for key in keys]
+                ids = dict.fromkeys(chain.from_iterable(values))
+                return [{name: column.get(key) for name, column in document.items()} for key in ids]
             return [{"id": key, **value} for key, value in document.items()]
         return [document] if named else [{"id": key, "value": value} for key, value in document.items()]
 

@@ -28,15 +28,14 @@ _REFUSED = {
 }
 
 
-def open_table(path: str | Path, options: Options = _DEFAULTS, wanted: Iterable[ColumnKey] = ()) -> Table:
+def open_table(
+    path: str | Path | Source, options: Options = _DEFAULTS, wanted: Iterable[ColumnKey] = ()
+) -> Table:
     """Open any kind of table. `wanted` names columns that may be in it, which helps to find its header.
 
     Text without a table's suffix is line-aligned, unless a delimiter or another column than 1 is wanted.
     """
-    return _open_table(Source(path, options.encoding), options, list(wanted))
-
-
-def _open_table(source: Source, options: Options, wanted: list[ColumnKey]) -> Table:
+    source, wanted = path if isinstance(path, Source) else Source(path, options.encoding), list(wanted)
     if table := _open_binary(source, options, wanted):
         return table
     if source.start.startswith(b"```") and source.suffix in _DELIMITED + _JSON:
@@ -52,14 +51,14 @@ def _open_table(source: Source, options: Options, wanted: list[ColumnKey]) -> Ta
     return Delimited(source, options, wanted)
 
 
-def open_lines(path: str | Path, options: Options = _DEFAULTS) -> Table:
+def open_lines(path: str | Path | Source, options: Options = _DEFAULTS) -> Table:
     """Open line-aligned text as a table of one column, whatever its lines hold.
 
     A file that is named as a table stays one: its header, braces and other columns are not part of a sample.
     """
-    source = Source(path, options.encoding)
+    source = path if isinstance(path, Source) else Source(path, options.encoding)
     if source.suffix in _DELIMITED + _JSON:
-        return _open_table(source, options, [])
+        return open_table(source, options)
     return _open_binary(source, options, []) or Lines(source, options)
 
 
@@ -67,7 +66,7 @@ def _open_binary(source: Source, options: Options, wanted: list[ColumnKey]) -> T
     if source.start.startswith(b"\x93NUMPY"):
         return Arrays(source, options, None)
     if source.start.startswith(b"PAR1\x15"):
-        return Parquet(source, options)
+        return Parquet(source, options, wanted)
     if source.start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         try:
             with source.open() as file, zipfile.ZipFile(file) as archive:
@@ -82,4 +81,4 @@ def _open_binary(source: Source, options: Options, wanted: list[ColumnKey]) -> T
     for magic, kind in _REFUSED.items():
         if re.match(magic, source.start):
             raise InputError(f"{source.name} is {kind}.")
-    return Parquet(source, options) if source.suffix == ".parquet" else None
+    return Parquet(source, options, wanted) if source.suffix == ".parquet" else None
