@@ -66,7 +66,6 @@ def in_memory(name: str, model: Any, tokenizer: Any, *, weights_hash: str) -> It
 class InMemoryBackend(ChatBackend):
     description = "a model in memory"
     keys = ("max_length", "chat", "chat_template_kwargs")
-    has_one_worker = True
 
     loaded: _Loaded = field(kw_only=True, repr=False)
 
