@@ -122,6 +122,8 @@ def read_datasets(name: str, entry: Entry, *, limit: int | None, **options: Any)
 
 def _keys_of(found: Definition, part: str | None, data_dir: Path | None) -> dict[str, Any]:
     keys = _merged(found.dataset, found.parts.get(part or "", {}))
+    if part and found.subjects:
+        keys["by"] = [each for each in keys["by"] if each != found.subjects]
     if "data" in keys:
         files = keys["data"].items()
         keys["data"] = {title: str(Path(data_dir or "", file.format(part=part))) for title, file in files}

@@ -57,9 +57,7 @@ def read_dataset(
         values = rows.read(fields, entry.target_readings(declared))
         kept, notes = _kept(entry, values, limit)
         samples = entry.samples(
-            Source(
-                rows=rows, values=values, kept=kept, examples=examples, metrics=metrics, own_models=own_models
-            )
+            Source(values=values, kept=kept, examples=examples, metrics=metrics, own_models=own_models)
         )
         columns = {}
         if own_models or not all(each.built_in for each in declared):
@@ -82,9 +80,7 @@ def read_dataset(
             specs=list(entry.metrics),
             notes=[spoken(note, flags=flags) for note in dict.fromkeys(notes)],
             by=by,
-            macro=benchmark.subjects
-            if benchmark and benchmark.subjects in by and not benchmark.subject
-            else None,
+            macro=benchmark.subjects if benchmark and benchmark.subjects in by else None,
             cluster=entry.cluster and rows.title(entry.cluster),
             batch_by_text=entry.batch_by_text,
             repeats=samples.repeats,

@@ -25,7 +25,7 @@ from samescore._data.keys import (
     short_for,
 )
 from samescore._data.keys import Data as Files
-from samescore._data.rows import Rows, Values
+from samescore._data.rows import Values
 from samescore._data.wording import Keys
 from samescore._engine.declaration import Columns, Declaration, Takes
 from samescore._engine.metric import Metric, declaration_of, name_of
@@ -60,7 +60,6 @@ class Wanted(NamedTuple):
 class Source:
     """A task's data, once its columns have been read."""
 
-    rows: Rows
     values: Values
     #: The rows that are within the limit. They are the samples.
     kept: np.ndarray
@@ -84,6 +83,8 @@ class Samples:
     shown: Mapping[str, Any] = field(default_factory=dict)
     #: The data's own names for the target's class numbers.
     classes: Sequence[str] = ()
+    #: What the model's class scores are, if that is known.
+    score_type: Literal["logits"] | None = None
     #: Why the inputs are not text. Only a user's Python model can run on them then.
     unreadable: str | None = None
     notes: Sequence[str] = ()
@@ -179,13 +180,13 @@ class Task(Entry, _TableKeys):
         return {key: getattr(self, key) for key in self.asks_with}
 
     def fitted(
-        self, samples: Samples, metrics: Sequence[Metric], name: str, model: Backend
-    ) -> tuple[Samples, Sequence[Metric]]:
-        """The samples and the metrics for one model. It raises an `InputError` if they do not fit the model."""
+        self, samples: Samples, metrics: Metrics, name: str, model: Backend
+    ) -> tuple[Samples, Metrics]:
+        """The samples and the metrics for one model. It raises an `InputError` if the model cannot do the task."""
+        model.check(
+            samples.model_input.request, images=samples.model_input.images is not None, task=self.task
+        )
         return samples, metrics
-
-    def score_type(self, model: Backend) -> Literal["logits"] | None:
-        return None
 
     def answers(self, samples: Samples, output: Predicted, readings: Sequence[Any]) -> Answers:
         """Turn a batch of replies into predictions. A `RowError` counts rows within the batch."""

@@ -56,41 +56,29 @@ class TaskDataset(Dataset):
         settings = {key: value for key, value in keys.items() if value != []}
         if (benchmark := self.entry.benchmark) is not None:
             settings |= {"benchmark_version": benchmark.version, "follows_protocol": not benchmark.changed}
-        if model and self._only_writes(model):
+        if model and self.model_input(model).request != self.entry.request:
             settings |= {"in_writing": True} | ({"follows_protocol": False} if benchmark else {})
         return settings
 
     def model_input(self, model: Backend) -> ModelInput:
-        samples = (
-            self.samples.in_writing()[0]
-            if self.samples.in_writing and self._only_writes(model)
-            else self.samples
-        )
+        samples, _ = self._fitted(model.spec.path, model)
         if model.runs_user_code:
-            count = self.repeats.count if self.repeats else 1
-            return replace(
-                samples.model_input, columns={key: each * count for key, each in self.columns.items()}
-            )
+            columns = {key: each * self._count for key, each in self.columns.items()}
+            return replace(samples.model_input, columns=columns)
         if samples.unreadable:
             raise InputError(samples.unreadable)
         return samples.model_input
 
     def metrics_for(self, name: str, model: Backend | None) -> Metrics:
-        assert model is not None
-        samples, metrics = self._fitted(name, model)
-        model.check(
-            samples.model_input.request, images=samples.model_input.images is not None, task=self.task
-        )
-        return metrics
+        return self._fitted(name, model)[1]
 
     def reading_of(self, metric: Metric) -> Hashable:
         return self.entry.reading_of(declaration_of(metric))
 
     def score_type(self, model: Backend | None) -> Literal["logits"] | None:
-        return self.entry.score_type(model) if model and not self._only_writes(model) else None
+        return self._fitted(self.name, model)[0].score_type
 
     def graded(self, name: str, model: Backend | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
-        assert model is not None
         samples, labelled = self._fitted(name, model)
         metrics = [metric for _, metric in labelled]
         readings = list(dict.fromkeys(map(self.reading_of, metrics)))
@@ -98,16 +86,15 @@ class TaskDataset(Dataset):
         # A user's metric may read any column.
         reads_all = not all(each.built_in for each in declared)
         asked = {name for each in declared for name in each.inputs}
-        count = self.repeats.count if self.repeats else 1
-        for output in _by_question(outputs, self.size, count) if self.repeats else outputs:
+        for output in _by_question(outputs, self.size, self._count) if self.repeats else outputs:
             try:
                 answers = self.entry.answers(samples, output, readings)
             except RowError as error:
                 raise self._restate_in(np.asarray(output.rows), error) from None
             details = {key: output.details[key] for key in _SHOWN_DETAILS if key in output.details}
             answers = replace(answers, texts={**answers.texts, **details})
-            answers = _in_lists(answers, count) if self.repeats else answers
-            rows = np.asarray(output.rows)[::count]
+            answers = _in_lists(answers, self._count) if self.repeats else answers
+            rows = np.asarray(output.rows)[:: self._count]
             inputs = {
                 **_taken({**self.columns, **samples.inputs}, rows, None if reads_all else asked),
                 **answers.inputs,
@@ -130,26 +117,18 @@ class TaskDataset(Dataset):
     def _restate_in(self, rows: np.ndarray, error: RowError) -> InputError:
         return self.restate(error.at(int(rows[error.row])))
 
-    def _only_writes(self, model: Backend) -> bool:
-        """An endpoint may give likelihoods, so a user's own questions are asked in writing only in a chat."""
-        wants_it = self.entry.benchmark is not None or bool(model.spec.chat)
-        return self.samples.in_writing is not None and not model.gives_likelihoods and wants_it
+    @property
+    def _count(self) -> int:
+        return self.repeats.count if self.repeats else 1
 
-    def _fitted(self, name: str, model: Backend) -> tuple[Samples, Metrics]:
+    def _fitted(self, name: str, model: Backend | None) -> tuple[Samples, Metrics]:
+        assert model is not None
         try:
-            if self.samples.in_writing and self._only_writes(model):
-                return self.samples.in_writing()
-            samples, metrics = self.entry.fitted(
-                self.samples, [metric for _, metric in self.metrics], name, model
-            )
+            return self.entry.fitted(self.samples, self.metrics, name, model)
+        except RowError as error:
+            raise self.restate(error) from None
         except InputError as error:
-            model.check(
-                self.samples.model_input.request, images=bool(self.samples.model_input.images), task=self.task
-            )
-            if isinstance(error, RowError):
-                raise self.restate(error) from None
             raise InputError(spoken(str(error), flags=self.flags)) from None
-        return samples, [(label, metric) for (label, _), metric in zip(self.metrics, metrics, strict=True)]
 
 
 def _by_question(outputs: Iterable[Predicted], size: int, count: int) -> Iterator[Predicted]:

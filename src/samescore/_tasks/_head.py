@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from samescore._arrays import take
+from samescore._data.dataset import Metrics
 from samescore._data.keys import ColumnName, Targets
 from samescore._data.task import Problems, Samples, Source, Task, Wanted
 from samescore._engine.declaration import Columns, Declaration
@@ -63,7 +64,7 @@ class HeadTask(Task):
         return self.reading if metric.takes in (None, *self.suits) else metric.columns
 
     def samples(self, source: Source) -> Samples:
-        rows, values, kept = source.rows, source.values, source.kept
+        rows, values, kept = source.values.rows, source.values, source.kept
         names = [f"input {place}" for place in range(len(self.input))]
         texts, images, unreadable = None, None, None
         try:
@@ -87,11 +88,15 @@ class HeadTask(Task):
             unreadable=unreadable,
         )
 
-    def check_metrics(self, metrics: Sequence[Metric], name: str) -> None:
+    def fitted(
+        self, samples: Samples, metrics: Metrics, name: str, model: Backend
+    ) -> tuple[Samples, Metrics]:
         """Refuse the metrics that were let through for a Python model, but do not suit this model's head."""
-        for metric in metrics:
+        super().fitted(samples, metrics, name, model)
+        for _, metric in metrics if model.labels is not None else ():
             for problem in self.misfits(metric, own_models=False) if declaration_of(metric).built_in else ():
                 raise InputError(f"For {name}, {problem}")
+        return samples, metrics
 
 
 def _finder(folder: Path) -> Callable[[Any], Path]:

@@ -205,7 +205,7 @@ class PromptedTask(Task):
         ]
         if self.template:
             return notes
-        titles, holes = set(source.rows.titles), Template(self.prompt or "").columns
+        titles, holes = set(source.values.rows.titles), Template(self.prompt or "").columns
         for column in titles.intersection(re.findall(r"\{\{\s*([^{}]+?)\s*\}\}", self.prompt or "")) - set(
             holes
         ):

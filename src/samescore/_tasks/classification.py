@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from samescore._data import hub
+from samescore._data.dataset import Metrics
 from samescore._data.task import Samples, Source
 from samescore._engine.declaration import COLUMNS
-from samescore._engine.metric import Metric, declaration_of
+from samescore._engine.metric import declaration_of
 from samescore._errors import RowError
 from samescore._models.backend import Backend
 from samescore._models.requests import Request
@@ -23,29 +24,27 @@ class Classification(HeadTask):
     reading = COLUMNS["labels"]
 
     def samples(self, source: Source) -> Samples:
-        samples, table = super().samples(source), source.rows.table
+        samples, table = super().samples(source), source.values.rows.table
         if self.hub and table and len(self.target) == 1:
             return replace(
-                samples, classes=hub.classes_of(table.source.path, source.rows.title(self.target[0]))
+                samples, classes=hub.classes_of(table.source.path, source.values.rows.title(self.target[0]))
             )
         return samples
 
-    def score_type(self, model: Backend) -> Literal["logits"] | None:
-        return None if model.labels is None else "logits"
-
     def fitted(
-        self, samples: Samples, metrics: Sequence[Metric], name: str, model: Backend
-    ) -> tuple[Samples, Sequence[Metric]]:
+        self, samples: Samples, metrics: Metrics, name: str, model: Backend
+    ) -> tuple[Samples, Metrics]:
         """Tell the metrics that the scores are logits, and turn label names into positions among the model's."""
         from samescore.metrics._logits import for_logits
 
-        if (labels := model.labels) is None:
+        super().fitted(samples, metrics, name, model)
+        if (labels := model.labels) is None or self.reading not in samples.targets:
             return samples, metrics
-        self.check_metrics(metrics, name)
-        if (target := samples.targets.get(self.reading)) is None:
-            return samples, metrics
-        fitted = [for_logits(name, labels, metric, named=isinstance(target, list)) for metric in metrics]
-        options = [declaration_of(metric).class_options or {} for metric in metrics]
+        samples, target = replace(samples, score_type="logits"), samples.targets[self.reading]
+        fitted = [
+            (label, for_logits(name, labels, each, named=isinstance(target, list))) for label, each in metrics
+        ]
+        options = [declaration_of(metric).class_options or {} for _, metric in metrics]
         if np.ndim(target) > 1 or any(each.get("classes") for each in options):
             return samples, fitted  # Several labels for each row, or the user has named the classes.
         ignored = {each.get("ignore_index") for each in options} - {None}

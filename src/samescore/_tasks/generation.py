@@ -134,7 +134,7 @@ class Generation(PromptedTask):
             fields["source"] = "source"
         # A scorer's inputs are part of its saved batches' keys, so one that declares nothing gets no new one.
         is_wanted = any(not each.built_in and (each.takes or not each.is_scorer) for each in declared)
-        is_free = self.repeats is not None or "output" not in source.rows.titles
+        is_free = self.repeats is not None or "output" not in source.values.rows.titles
         return Samples(
             model_input=model_input,
             targets=targets,

@@ -16,7 +16,7 @@ from samescore._data.keys import ColumnName, Count, as_list, base_of, distinct, 
 from samescore._data.rows import Values
 from samescore._data.task import Answers, Problems, Samples, Source, Wanted
 from samescore._engine.declaration import Declaration
-from samescore._engine.metric import Metric, declaration_of, name_of
+from samescore._engine.metric import declaration_of, name_of
 from samescore._errors import InputError, RowError
 from samescore._files.columns.cells import text
 from samescore._models.backend import Backend
@@ -170,19 +170,21 @@ class MultipleChoice(PromptedTask):
             inputs={"choices": asked["choices"]} | ({"right": right} if wants_right else {}),
             shown={"prompt": prompts, "choices": options},
             classes=[str(place) for place in range(right.shape[1])],
+            score_type="logits",
             notes=notes,
         )
         return replace(samples, in_writing=cache(lambda: self._in_writing(samples, questions, pool, draws)))
 
-    def score_type(self, model: Backend) -> Literal["logits"]:
-        return "logits"
-
     def fitted(
-        self, samples: Samples, metrics: Sequence[Metric], name: str, model: Backend
-    ) -> tuple[Samples, Sequence[Metric]]:
+        self, samples: Samples, metrics: Metrics, name: str, model: Backend
+    ) -> tuple[Samples, Metrics]:
+        """An endpoint may give likelihoods after all, so a user's own questions are asked in writing only in a chat."""
         from samescore.metrics._logits import for_logits
 
-        return samples, [for_logits(name, samples.classes, metric) for metric in metrics]
+        if samples.in_writing and not model.gives_likelihoods and (self.benchmark or model.spec.chat):
+            return super().fitted(*samples.in_writing(), name, model)
+        fitted = [(label, for_logits(name, samples.classes, metric)) for label, metric in metrics]
+        return super().fitted(samples, fitted, name, model)
 
     def answers(self, samples: Samples, output: Predicted, readings: Sequence[Any]) -> Answers:
         rows = np.asarray(output.rows)

@@ -60,5 +60,5 @@ class Perplexity(Task):
         return Samples(
             model_input=self.model_input(len(texts), texts=[[each] for each in texts], raw=is_raw),
             inputs={"text": counted} if is_read else {},
-            shown={source.rows.title(self.input[0]): texts},
+            shown={source.values.rows.title(self.input[0]): texts},
         )

@@ -1,13 +1,12 @@
 """Regression: a model's head gives one number, or several, for a text, a pair of texts or an image."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
+from samescore._data.dataset import Metrics
 from samescore._data.task import Samples
 from samescore._engine.declaration import COLUMNS
-from samescore._engine.metric import Metric
 from samescore._errors import InputError
 from samescore._models.backend import Backend
 from samescore._models.requests import Request
@@ -21,10 +20,10 @@ class Regression(HeadTask):
     reading = COLUMNS["numbers"]
 
     def fitted(
-        self, samples: Samples, metrics: Sequence[Metric], name: str, model: Backend
-    ) -> tuple[Samples, Sequence[Metric]]:
+        self, samples: Samples, metrics: Metrics, name: str, model: Backend
+    ) -> tuple[Samples, Metrics]:
+        super().fitted(samples, metrics, name, model)
         if model.labels is not None:
-            self.check_metrics(metrics, name)
             outputs = math.prod(np.shape(next(iter(samples.targets.values())))[1:])
             if outputs != len(model.labels):
                 raise InputError(
