@@ -46,6 +46,10 @@ class Workers:
     threads: Annotated[
         int, Option(min=1, help="Threads for each worker. A model's last bits can depend on it.")
     ] = 1
+    allow_code: Annotated[
+        bool,
+        Option("--allow-code", help="Let metrics such as code_tests run the model's programs, in a sandbox."),
+    ] = False
 
 
 @dataclass(frozen=True, kw_only=True)

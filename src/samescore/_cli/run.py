@@ -94,6 +94,9 @@ class PromptKeys:
     temperature: Annotated[float | None, Option(help="Sample at it. By default, generation is greedy.")] = (
         None
     )
+    repeats: Annotated[
+        int | None, Option(min=1, help="Outputs to draw for each question. It adds pass@k and maj@k.")
+    ] = None
     stop: Annotated[list[str] | None, text("End an output before this. Repeatable.")] = None
     extract: Annotated[str | None, text("Score what this finds in an output.", "PATTERN")] = None
     window: Annotated[int | None, Option(help="For perplexity, the tokens in a window.")] = None

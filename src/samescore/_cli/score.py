@@ -41,6 +41,11 @@ class Scoring:
         list[str] | None, text("A further column that a metric reads. Repeatable.", "[NAME=]COLUMN")
     ] = None
     weight: Annotated[str | None, text("Each sample's weight.", "COLUMN")] = None
+    extract: Annotated[str | None, text("Score what this finds in an output.", "PATTERN")] = None
+    repeats_by: Annotated[
+        str | None,
+        text("Rows that are equal in it are outputs for one question: adds pass@k and maj@k.", "COLUMN"),
+    ] = None
     by: flags.By = None
     baseline: Annotated[str | None, text("Test every system against this one.", "FILE")] = None
     batch_size: Annotated[int, Option(min=1, help="Samples in each batch that a scorer sees.")] = 64
@@ -87,6 +92,8 @@ def _work(
         cluster=cluster,
         inputs=dict(map(_named_input, what.input or [])),
         options=options,
+        extract=what.extract,
+        repeats_by=what.repeats_by,
         paired=baseline is not None,
     )
     specs = [spec for each in metrics for spec in split(each)]

@@ -115,6 +115,8 @@ def _refuse_misfits(files: "OutputFiles", metrics: Metrics) -> None:
         "--id": files.id,
         "--input": files.inputs,
         "--weight": files.weight,
+        "--extract": files.extract,
+        "--repeats-by": files.repeats_by,
     }
     if given := [flag for flag, value in flags.items() if value]:
         raise InputError(

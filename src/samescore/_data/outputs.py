@@ -10,8 +10,9 @@ import numpy as np
 
 from samescore._data.columns import ColumnChunk, ColumnReader, as_spelled
 from samescore._data.dataset import Dataset, Graded, Metrics, Predicted
-from samescore._engine.declaration import COLUMNS
-from samescore._engine.metric import declaration_of
+from samescore._data.outputs_answers import answered, by_question, extractor, for_extraction
+from samescore._engine.declaration import COLUMNS, Columns
+from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
 from samescore._files import Field, Options
 from samescore._files.columns.naming import Column, Tables
@@ -39,6 +40,9 @@ class OutputFiles:
     #: By the name under which the metrics get them.
     inputs: dict[str, Column]
     options: Options
+    extract: str | None = None
+    #: The column that names each row's question, where a question has several outputs.
+    repeats_by: str | None = None
     #: Whether the systems are compared sample by sample, so that all must have the same targets.
     paired: bool
 
@@ -82,7 +86,7 @@ class _Outputs(Dataset):
         targets = [tables.field(files.target, [home], "auto") for home in target_files]
         others = _other_fields(files, tables, homes)
         self._reader = ColumnReader(
-            [declaration_of(metric).columns for _, metric in metrics],
+            [self.reading_of(metric) for _, metric in metrics],
             prediction=tables.field(files.prediction, [path], "auto"),
             targets=targets,
             others=others,
@@ -92,6 +96,22 @@ class _Outputs(Dataset):
         self._titles = {text: each.title(others[f"slice {text}"]) for text, each in files.slices.items()}
         self.by = [self._titles[text] for text in files.by]
         self.cluster = files.cluster and self._titles[files.cluster]
+        self._extract = None if files.extract is None else extractor(files.extract)
+        self._questions: Graded | None = None
+        if files.repeats_by is not None:
+            from samescore._data.keys import Repeats
+
+            columns = self._reader.read()
+            self._questions = by_question(self._graded(columns), columns.chunk["question"])
+            self.repeats = Repeats(count=min(map(len, self._questions.prediction)))
+
+    def reading_of(self, metric: Metric) -> Columns:
+        reading = declaration_of(metric).columns
+        return reading if self._files.extract is None else for_extraction(reading)
+
+    def settings(self, model: "Backend | None") -> dict[str, Any]:
+        given = {"extract": self._files.extract, "repeats_by": self._files.repeats_by}
+        return {name: value for name, value in given.items() if value}
 
     @cached_property
     def digest(self) -> str:  # type: ignore[override]
@@ -116,10 +136,15 @@ class _Outputs(Dataset):
         self._shared.target_hashes[self._path] = target_hash
 
     def restate(self, error: RowError) -> InputError:
+        if self._questions:
+            return self._questions.restate(error)
         chunk = next(each.chunk for each in self._reader if error.row < each.chunk.start + len(each.chunk))
         return chunk.restate(error.at(error.row - chunk.start))
 
     def _batches(self) -> Iterator[Graded]:
+        if self._questions:
+            yield self._questions
+            return
         text, files = COLUMNS["text"], self._files
         has_text = any(self.reading_of(metric) == text for _, metric in self.metrics)
         if not (has_text and files.references and len(files.outputs) > 1):
@@ -139,7 +164,7 @@ class _Outputs(Dataset):
     def _graded(self, columns: ColumnChunk) -> Graded:
         chunk = columns.chunk
         inputs = {name: chunk[name] for name in ("source", *self._files.inputs) if name in chunk.values}
-        return Graded(
+        batch = Graded(
             rows=range(chunk.start, chunk.start + len(chunk)),
             columns=columns.pairs,
             restate=chunk.restate,
@@ -149,6 +174,10 @@ class _Outputs(Dataset):
             slices={title: chunk[f"slice {text}"] for text, title in self._titles.items()},
             shown=inputs,
         )
+        try:
+            return answered(batch, self._extract)
+        except RowError as error:
+            raise chunk.restate(error) from None
 
 
 def _open_tables(files: OutputFiles, metrics: Metrics) -> Tables:
@@ -160,10 +189,11 @@ def _open_tables(files: OutputFiles, metrics: Metrics) -> Tables:
         *([] if files.prediction or join or own_targets else files.outputs),
         *([] if files.target or join else files.references),
     ]
-    if any(declaration_of(metric).columns.prediction == "text" for _, metric in metrics):
+    if files.extract or any(declaration_of(metric).columns.prediction == "text" for _, metric in metrics):
         tables.open_as_lines(lines)
     tables.open_as_lines(filter(None, [files.source]))
     others = [*files.slices.values(), *files.inputs.values(), *filter(None, [files.weight])]
+    others += [Column.parse(files.repeats_by)] if files.repeats_by else []
     elsewhere = [*(column for column in others if column.file or column.name == files.id), *join]
     tables.open_with_columns(files.outputs, [*files.prediction, *own_targets, *elsewhere])
     tables.open_with_columns(files.references, [*files.target, *elsewhere])
@@ -176,6 +206,8 @@ def _other_fields(files: OutputFiles, tables: Tables, homes: Sequence[str]) -> d
     fields |= {f"slice {text}": tables.field([each], homes, "keys") for text, each in files.slices.items()}
     if files.weight is not None:
         fields["weight"] = tables.field([files.weight], homes, "numbers")
+    if files.repeats_by is not None:
+        fields["question"] = tables.field([Column.parse(files.repeats_by)], homes, "ids")
     if files.id is not None:
         fields["ids"] = tables.field([Column(files.id)], homes, "ids")
     return fields

@@ -55,6 +55,7 @@ def run(
     limit: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
+    allow_code: bool = False,
     comm: Any = None,
 ) -> Run:
     """Run models on benchmarks or on a suite's datasets, and score them, as `samescore run` does.
@@ -70,6 +71,7 @@ def run(
         limit: Use only this many rows of each dataset.
         data_dir: Read the hub dataset OWNER/NAME from this folder's OWNER/NAME.
         out: A folder for the results, the samples and the report. The same call resumes from it.
+        allow_code: Let metrics such as `code_tests` run the programs that a model writes, in a sandbox.
         comm: As for `Evaluator`. Pass "local" to run on one rank alone.
     """
     if limit is not None and not (is_count(limit) and limit):
@@ -86,6 +88,7 @@ def run(
         executor="inline" if is_here else None,
         threads=torch.get_num_threads() if torch and is_here else 1,
         out=None if out is None else Path(out),
+        allow_code=allow_code,
         reuses_results=False,
     )
     with contextlib.ExitStack() as stack:

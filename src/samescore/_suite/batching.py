@@ -1,7 +1,7 @@
 """How a job's rows are cut into batches. That depends on the data and the batch size alone, never on the workers."""
 
+import dataclasses
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,18 @@ from samescore._suite.work import Pair, joined
 
 
 def model_batches(pair: Pair, asked: ModelInput) -> Sequence[list[int]]:
-    """By length, so that little is padded; or by text, so that a batch's prompts share their start."""
-    if not (pair.dataset.batch_by_text and (asked.prompts or asked.contexts)):
-        return Plan.of(asked.size, batch_size=pair.batch_size, lengths=asked.lengths())
-    order = sorted(range(asked.size), key=plain_inputs(asked).__getitem__)
-    return [order[start : start + pair.batch_size] for start in range(0, asked.size, pair.batch_size)]
+    """By length, so that little is padded; or by text, so that a batch's prompts share their start.
+
+    Each repeat has the same batches, so that asking for more leaves the earlier ones as they are.
+    """
+    count = pair.dataset.repeats.count if pair.dataset.repeats else 1
+    once = asked if count == 1 else asked.take(range(asked.size // count))
+    if pair.dataset.batch_by_text and (once.prompts or once.contexts):
+        order = np.array(sorted(range(once.size), key=plain_inputs(once).__getitem__))
+        plan = dataclasses.replace(Plan.of(once.size, batch_size=pair.batch_size), order=order)
+    else:
+        plan = Plan.of(once.size, batch_size=pair.batch_size, lengths=once.lengths())
+    return [[row + repeat * once.size for row in batch] for repeat in range(count) for batch in plan]
 
 
 def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
@@ -29,7 +36,7 @@ def scorer_batch_size(scorer: Scorer, pair: Pair) -> int:
     return own if isinstance(own, int) and pair.spec else pair.batch_size
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class MetricInput:
     """All of a pair's samples as one kind of metric reads them, from which workers get their batches."""
 

@@ -1,10 +1,16 @@
 """From a suite to its pairs of a model and a dataset, with the data read and checked."""
 
+from functools import partial
+from typing import Any
+
 from samescore._benchmarks.entries import read_datasets
+from samescore._data.dataset import Metrics
 from samescore._data.wording import LineOf, no_line
+from samescore._engine.metric import declaration_of
 from samescore._models.backends import backend_of
 from samescore._suite.config.file import resolved_yaml
 from samescore._suite.config.schema import Suite
+from samescore._suite.judging import with_suite_model
 from samescore._suite.plan import resolve_watched
 from samescore._suite.work import Pair, Work
 
@@ -25,7 +31,7 @@ def work_of(
             own_models=any(backend_of(specs[model]).runs_user_code for model, each in wanted if each == name),
             flags=flags,
             line_of=line_of,
-            resolve=resolve_watched,
+            resolve=partial(_resolve, suite),
         )
         for name, entry in suite.datasets.items()
     }
@@ -39,3 +45,11 @@ def work_of(
         for group, members in suite.groups.items()
     }
     return Work(pairs, groups, slurm=suite.slurm, text=resolved_yaml(suite))
+
+
+def _resolve(suite: Suite, spec: str) -> Metrics:
+    found: list[tuple[str | None, Any]] = resolve_watched(spec)
+    return [
+        (label, with_suite_model(metric, suite.models) if declaration_of(metric).asks_model else metric)
+        for label, metric in found
+    ]

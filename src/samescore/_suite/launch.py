@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from samescore._cluster import detect, log
 from samescore._cluster.devices import checked_request
 from samescore._comm import Communicator, choose_device, current_world, init, resolve
+from samescore._engine.metric import declaration_of, name_of
 from samescore._errors import InputError, RankError
 from samescore._report.folder import check_folder
 from samescore._report.reading import RESULTS
@@ -134,6 +135,8 @@ def launch(
 
 def run_stages(workers: Workers) -> Outcome:
     options = workers.options
+    if not options.allow_code and options.stage in (None, "score"):
+        _refuse_code(workers.work)
     # Asking torch for its GPUs takes seconds, which a finished suite need not spend.
     if not (options.out and (options.out / RESULTS).exists()):
         workers.check_devices()
@@ -148,6 +151,15 @@ def run_stages(workers: Workers) -> Outcome:
         # Bad input needs no log, but what was predicted before it showed is worth keeping.
         folder.is_kept |= any(folder.has_batches or not each.is_bad_input for each in outcome.failures)
         return outcome
+
+
+def _refuse_code(work: Work) -> None:
+    for pair in work.pairs:
+        for metric in (metric for _, metric in pair.metrics if declaration_of(metric).runs_code):
+            raise InputError(
+                f"{name_of(metric)} runs the programs that are predicted for {pair.dataset.name}. To allow that, pass "
+                "--allow-code; in Python, allow_code=True."
+            )
 
 
 def _ranks(comm: Communicator, options: RunOptions) -> "Ranks":

@@ -4,16 +4,16 @@ import contextlib
 import dataclasses
 import os
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import samescore
 from samescore._data.dataset import Metrics
 from samescore._engine.metric import Metric, declaration_of, identity_of, name_of
 from samescore._errors import InputError
 from samescore._loop.plan import Plan
-from samescore._models.requests import ModelInput
+from samescore._models.requests import ModelInput, Request
 from samescore._specs import resolve
 from samescore._store.batch_cache import BatchCache
 from samescore._store.fingerprint import fingerprint
@@ -21,7 +21,15 @@ from samescore._suite.batching import MetricInput, model_batches, scorer_batch_s
 from samescore._suite.code_dependencies.origin import Origin, file_of, metric_fingerprint
 from samescore._suite.code_dependencies.reads import Reads
 from samescore._suite.jobs import Failure, Job, Workload
+from samescore._suite.judging import judge_job
 from samescore._suite.work import Pair, Work
+
+if TYPE_CHECKING:
+    from samescore._models.backend import Backend
+    from samescore._models.spec import ModelSpec
+
+_Columns = Callable[[], MetricInput]
+_Planned = tuple[Hashable, Workload]
 
 #: Rows in a worker's batch for text metrics: enough for the kernels, and few enough to share among workers.
 _TEXT_BATCH = 1024
@@ -37,10 +45,16 @@ class Planner:
         self._origin_of = cache(Origin.of)
         self._first_folders: dict[str, str] = {}
         self._fingerprints: dict[str, str | None] = {}
-        self._find_models([pair for pair in work.pairs if pair.spec])
+        self._backends: dict[str, Backend] = {}
+        # Settings are fetched first, so that an unfit model is refused before any weights are downloaded.
+        for weights in dict.fromkeys([False, download]):
+            for pair in work.pairs:
+                self._find_models(pair, download=weights)
         for pair in work.pairs:
-            for place in pair.scorers:
-                self.fingerprint_of(pair.dataset.specs[place], pair.metrics[place][1])
+            for place, scorer in pair.scorers.items():
+                self.fingerprint_of(pair.dataset.specs[place], scorer)
+            if pair.backend and (asked := pair.dataset.model_input(pair.backend)):
+                pair.model_input, pair.predicting = asked, _predicting_job(pair, asked)
 
     def fingerprint_of(self, spec: str, metric: Metric) -> str | None:
         """None if the metric's files are yet to be downloaded."""
@@ -48,17 +62,13 @@ class Planner:
             self._fingerprints[spec] = metric_fingerprint(spec, metric, download=self._download)
         return self._fingerprints[spec]
 
-    def plan_predicting(self, records: BatchCache | None, *, fresh: bool = False) -> None:
+    def plan_predicting(self, records: BatchCache, *, fresh: bool = False) -> None:
         by_model: dict[str, Workload] = {}
         for pair in self.work.pairs:
-            if not (pair.backend and pair.predicting):
-                continue
-            backend, spec = pair.backend, pair.backend.spec
-            origin = self._origin_of(backend.source_file) if backend.source_file else None
-            _look_up(pair.predicting, self._maker(backend.fingerprint, origin), origin, records, fresh)
-            subject = _subject({"model": dataclasses.asdict(spec)}, origin)
-            workload = Workload(f"the model {pair.model}", subject, spec.gpus, [], backend.has_one_worker)
-            by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
+            if pair.backend and pair.predicting:
+                title = f"the model {pair.model}"
+                workload = self._model_workload(title, pair.backend, pair.predicting, records, fresh)
+                by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
         self.predicting = list(by_model.values())
         for pair in self.work.pairs:
             if pair.backend and (file := pair.backend.source_file):
@@ -71,64 +81,89 @@ class Planner:
         """
         # Jobs are keyed and queued one after another, so one pair's columns at a time are enough.
         input_of = lru_cache(maxsize=1)(partial(MetricInput.of, records))
-        workloads: dict[Any, Workload] = {}
+        workloads: dict[Hashable, Workload] = {}
         for pair in (each for each in self.work.pairs if each.has_predictions):
-            try:
-                for place, scorer in pair.scorers.items():
-                    columns = partial(input_of, pair, pair.reading_of(place))
-                    batches = columns().by_length(scorer_batch_size(scorer, pair), shared=pair.spec is None)
-                    job = _scoring_job(pair, (place,), batches, columns)
-                    spec = pair.dataset.specs[place]
-                    origin = self._origin_of(file) if (file := file_of(spec)) else None
-                    pinned = self.fingerprint_of(spec, scorer)
-                    _look_up(job, maker := self._maker(pinned, origin), origin, records, fresh)
-                    if origin:
-                        origin.report_reuse()
-                    subject = _subject({"scorer": spec, "pinned": origin and pinned}, origin)
-                    workload = Workload(f"the scorer {identity_of(scorer)}", subject, scorer.gpus)
-                    shared_by = maker, getattr(scorer, "batch_size", None)
-                    workloads.setdefault(shared_by, workload).jobs.append(job)
-                if shares_text and pair.spec is None and (places := _text_metrics(pair.metrics)):
-                    columns = partial(input_of, pair, pair.reading_of(places[0]))
-                    if (size := columns().size) <= _TEXT_BATCH:
+            groups: list[tuple[int, ...]] = [(place,) for place in pair.scorers]
+            if shares_text and pair.spec is None:
+                groups += filter(None, [_text_metrics(pair.metrics)])
+            for places in groups:
+                columns = partial(input_of, pair, pair.reading_of(places[0]))
+                try:
+                    if places[0] in pair.judges:
+                        key, workload = self._plan_judge(pair, places[0], records, fresh)
+                    elif places[0] in pair.scorers:
+                        key, workload = self._plan_scorer(pair, places[0], columns, records, fresh)
+                    elif columns().size > _TEXT_BATCH:
+                        key, workload = self._plan_text_metrics(pair, places, columns, records, fresh)
+                    else:
                         continue
-                    job = _scoring_job(pair, places, Plan.of(size, batch_size=_TEXT_BATCH), columns)
-                    specs = tuple(pair.dataset.specs[place] for place in places)
-                    # A user's metric may read anything, so its batches never serve another run.
-                    salt = uuid.uuid4().hex if self.work.has_users_metrics else samescore.__version__
-                    _look_up(job, fingerprint(salt, specs), None, records, fresh)
-                    workload = Workload(f"the metrics {job.scorer}", {"metrics": specs}, 0)
-                    workloads.setdefault(specs, workload).jobs.append(job)
-            except InputError as error:
-                pair.tallying.failure = Failure(str(error), is_bad_input=True)
+                except InputError as error:
+                    _scoring_job(pair, places, [], columns).failure = Failure(str(error), is_bad_input=True)
+                else:
+                    workloads.setdefault(key, workload).jobs.append(pair.scoring[places])
         self.scoring = list(workloads.values())
 
-    def _find_models(self, pairs: Sequence[Pair]) -> None:
-        if not pairs:
-            return
+    # Each of these three gives the pair a job with its saved batches, and returns an empty workload for it, with a
+    # key that is equal for jobs which can share a worker.
+
+    def _plan_judge(self, pair: Pair, place: int, records: BatchCache, fresh: bool) -> _Planned:
+        judge = pair.judges[place]
+        job = pair.scoring[place,] = judge_job(judge, pair, place, self.work, records)
+        backend = self._backends[key := repr(judge._spec)]
+        return key, self._model_workload(f"the judge {judge._spec.path}", backend, job, records, fresh)
+
+    def _plan_scorer(
+        self, pair: Pair, place: int, columns: _Columns, records: BatchCache, fresh: bool
+    ) -> _Planned:
+        scorer, spec = pair.scorers[place], pair.dataset.specs[place]
+        batches = columns().by_length(scorer_batch_size(scorer, pair), shared=pair.spec is None)
+        origin = self._origin_of(file) if (file := file_of(spec)) else None
+        maker = self._maker(pinned := self.fingerprint_of(spec, scorer), origin)
+        if pair.repeats:  # The statistics of repeats are named by the result's key.
+            maker = fingerprint(maker, pair.repeats, pair.metrics[place][0])
+        _look_up(_scoring_job(pair, (place,), batches, columns), maker, origin, records, fresh)
+        if origin:
+            origin.report_reuse()
+        subject = _subject({"scorer": spec, "pinned": origin and pinned, "repeats": pair.repeats}, origin)
+        workload = Workload(f"the scorer {identity_of(scorer)}", subject, scorer.gpus)
+        return (maker, getattr(scorer, "batch_size", None)), workload
+
+    def _plan_text_metrics(
+        self, pair: Pair, places: tuple[int, ...], columns: _Columns, records: BatchCache, fresh: bool
+    ) -> _Planned:
+        job = _scoring_job(pair, places, Plan.of(columns().size, batch_size=_TEXT_BATCH), columns)
+        subject = {"metrics": [pair.dataset.specs[place] for place in places], "repeats": pair.repeats}
+        # A user's metric may read anything, so its batches never serve another run.
+        salt = uuid.uuid4().hex if self.work.has_users_metrics else samescore.__version__
+        _look_up(job, fingerprint(salt, subject), None, records, fresh)
+        return repr(subject), Workload(f"the metrics {job.scorer}", subject, 0)
+
+    def _model_workload(
+        self, title: str, backend: "Backend", job: Job, records: BatchCache, fresh: bool
+    ) -> Workload:
+        """An empty workload of the model. The job is keyed, and gets its saved batches."""
+        origin = self._origin_of(backend.source_file) if backend.source_file else None
+        _look_up(job, self._maker(backend.fingerprint, origin), origin, records, fresh)
+        subject = _subject({"model": dataclasses.asdict(backend.spec)}, origin)
+        return Workload(title, subject, backend.spec.gpus, [], backend.has_one_worker)
+
+    def _find_models(self, pair: Pair, *, download: bool) -> None:
+        if pair.spec and (found := self._find(pair.spec, download)) is not pair.backend:
+            pair.backend, pair.metrics = found, pair.dataset.metrics_for(pair.model, found)
+        for judge in pair.judges.values():
+            if pair.repeats:
+                raise InputError(
+                    f"{pair.dataset.name} has repeats, but a judge grades one output for each question."
+                )
+            self._find(judge._spec, download).check(Request.GENERATION, task="judging")
+
+    def _find(self, spec: "ModelSpec", download: bool) -> "Backend":
         from samescore._models.backends import find_model
 
-        # Settings are fetched first, so that an unfit model is refused before any weights are downloaded.
-        specs = {pair.model: pair.spec for pair in pairs if pair.spec}
-        backends = {name: find_model(spec, download=False) for name, spec in specs.items()}
-        for pair in pairs:
-            pair.backend = backends[pair.model]
-            pair.metrics = pair.dataset.metrics_for(pair.model, pair.backend)
-        for name, found in backends.items():
-            if self._download and found.fingerprint is None:
-                backends[name] = find_model(specs[name], download=True)
-        for pair in pairs:
-            dataset = pair.dataset
-            if pair.backend is not backends[pair.model]:
-                pair.backend = backends[pair.model]
-                pair.metrics = dataset.metrics_for(pair.model, pair.backend)
-            if asked := dataset.model_input(pair.backend):
-                pair.model_input = asked
-                batches, content = model_batches(pair, asked), partial(_questions, asked)
-                pair.predicting = Job("predict", pair.model, dataset.name, batches, content, dataset.restate)
-                pair.predicting.allows_missing = not all(
-                    declaration_of(each).built_in for _, each in pair.metrics
-                )
+        known = self._backends.get(key := repr(spec))
+        if known is None or (download and known.fingerprint is None):
+            self._backends[key] = find_model(spec, download=download)
+        return self._backends[key]
 
     def _maker(self, known_as: str | None, origin: Origin | None) -> str:
         """Copies of one file in several folders may each read their own weights, so they cannot share batches."""
@@ -145,9 +180,18 @@ def resolve_watched(spec: str) -> Metrics:
         return resolve(spec)
 
 
-def _scoring_job(
-    pair: Pair, places: tuple[int, ...], batches: Plan, columns: Callable[[], MetricInput]
-) -> Job:
+def _predicting_job(pair: Pair, asked: ModelInput) -> Job:
+    def content(rows: Sequence[int]) -> dict[str, Any]:
+        return {"questions": asked.take(rows).fields()}
+
+    job = Job(
+        "predict", pair.model, pair.dataset.name, model_batches(pair, asked), content, pair.dataset.restate
+    )
+    job.allows_missing = not all(declaration_of(metric).built_in for _, metric in pair.metrics)
+    return job
+
+
+def _scoring_job(pair: Pair, places: tuple[int, ...], batches: Sequence[list[int]], columns: _Columns) -> Job:
     dataset = pair.dataset
     name = ",".join(label or name_of(metric) for label, metric in map(pair.metrics.__getitem__, places))
     job = Job(
@@ -157,11 +201,11 @@ def _scoring_job(
     return job
 
 
-def _look_up(job: Job, maker: str, origin: Origin | None, records: BatchCache | None, fresh: bool) -> None:
+def _look_up(job: Job, maker: str, origin: Origin | None, records: BatchCache, fresh: bool) -> None:
     job.key_by(maker)
-    if records and fresh:
+    if fresh:
         records.discard(job.keys)
-    for number, record in enumerate(map(records.get, job.keys) if records else ()):
+    for number, record in enumerate(map(records.get, job.keys)):
         if record and (not origin or origin.accepts(record)):
             job.finish(number, record)
 
@@ -173,7 +217,3 @@ def _text_metrics(metrics: Metrics) -> tuple[int, ...]:
 
 def _subject(what: dict[str, Any], origin: Origin | None) -> dict[str, Any]:
     return what | ({"origin": origin.fields()} if origin else {})
-
-
-def _questions(model_input: ModelInput, rows: Sequence[int]) -> dict[str, Any]:
-    return {"questions": model_input.take(rows).fields()}

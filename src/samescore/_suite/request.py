@@ -66,19 +66,24 @@ class Request:
 
     def _table(self) -> dict[str, Any]:
         entry = {"task": "classification", **self.keys}
-        if entry.get("few_shot") or entry.get("temperature"):
+        if entry.get("few_shot") or entry.get("temperature") or entry.get("repeats"):
             entry["seed"] = self.seed
         return {"standard input" if entry["data"] == "-" else printable(entry["data"]): entry}
 
     def _loaded(self, source: Path | Mapping[str, Any]) -> tuple[Suite, LineOf]:
-        for key in [*["benchmark"] * bool(self.benchmarks), *self.keys]:
+        overrides = {key: value for key, value in self.keys.items() if key == "repeats"}
+        for key in [
+            *["benchmark"] * bool(self.benchmarks),
+            *(each for each in self.keys if each not in overrides),
+        ]:
             flag = "benchmarks" if key == "benchmark" else key.replace("_", "-")
             raise InputError(f"--{flag} cannot be given beside a suite. Put `{key}` into {source}.")
         models = {name: _anchored(entry) for name, entry in self.models.items()}
+        additions: dict[str, Any] = {"data_dir": self.data_dir, "models": models, "overrides": overrides}
         if isinstance(source, Path):
-            suite, line_of = load_with_lines(source, data_dir=self.data_dir, models=models)
+            suite, line_of = load_with_lines(source, **additions)
         else:
-            suite, line_of = parse_suite(source, Path(), data_dir=self.data_dir, models=models), no_line
+            suite, line_of = parse_suite(source, Path(), **additions), no_line
         for name, entry in models.items():
             if suite.models[name].path != entry["path"] and self.models[name] != {"path": name}:
                 raise InputError(

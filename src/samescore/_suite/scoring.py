@@ -27,8 +27,9 @@ from samescore._store.fingerprint import fingerprint
 from samescore._suite.code_dependencies.reads import CHANGED
 from samescore._suite.groups import ScoredPair
 from samescore._suite.jobs import Job, made
+from samescore._suite.judging import verdicts_of
 from samescore._suite.plan import Planner
-from samescore._suite.work import Pair
+from samescore._suite.work import Pair, metric_set_of
 
 #: How many bytes of predictions may be read ahead, to learn whether a file is small enough to resample.
 _READ_AHEAD = 128 << 20
@@ -38,13 +39,13 @@ def score_pair(
     pair: Pair, records: BatchCache, uncertainty: Uncertainty, *, threads: int, saves: bool, paired: bool
 ) -> ScoredPair:
     """`saves` asks for the per-sample table, and `paired` for the statistics that a paired test needs."""
-    dataset, metric_set = pair.dataset, MetricSet(pair.metrics)
+    dataset, metric_set = pair.dataset, metric_set_of(pair.metrics, pair.repeats)
     predicting = [pair.predicting] if pair.predicting else []
     scoring = list(pair.scoring.values())
     seconds = ({"predict": _seconds(predicting)} if predicting else {}) | {"score": _seconds(scoring)}
-    metrics = [metric for _, metric in pair.metrics]
+    metrics = [member.metric for member in metric_set.members]
     table = SampleTable(metrics, scores=dataset.score_type(pair.backend)) if saves else None
-    remarks = _model_remarks(predicting)
+    remarks, outputs = _model_remarks(predicting), 0
 
     with timed(seconds, "score"):
         batches = pair.graded(records)
@@ -63,6 +64,7 @@ def score_pair(
             except RowError as error:
                 raise batch.restate(error) from None
             remarks.update(batch.remarks)
+            outputs += sum(map(len, batch.prediction)) if pair.repeats else len(batch.rows)
             if table:
                 table.add(
                     ids,
@@ -71,16 +73,13 @@ def score_pair(
                     weight=batch.weight,
                     slices=batch.slices,
                     inputs=batch.shown,
-                    texts=batch.texts,
+                    texts={**batch.texts, **measurer.reasons(batch)},
                 )
         settled = state.settle()
         result = result_of(metric_set, settled)
 
-    counted = [
-        f"{count:,} of {dataset.size:,} samples {what.rstrip('.')}."
-        for what, count in remarks.items()
-        if count
-    ]
+    total = f"{outputs:,} {'outputs' if pair.repeats else 'samples'}"
+    counted = [f"{count:,} of {total} {what.rstrip('.')}." for what, count in remarks.items() if count]
     entry = Entry(
         pair.model,
         dataset.name,
@@ -92,6 +91,7 @@ def score_pair(
         [
             *dataset.notes,
             *counted,
+            *(note for each in measurer.verdicts.values() for note in each.notes),
             *(note for job in pair.jobs for note in (*job.notes, *_inconsistencies(job))),
         ],
         dataset.by,
@@ -115,18 +115,8 @@ def results_key(planner: Planner, uncertainty: Uncertainty) -> str:
         ]
         batches = [sorted((number, each.digest) for number, each in job.done.items()) for job in pair.jobs]
         described = [dataset.version, dataset.notes, pair.settings] if pair.predicting else []
-        parts.append(
-            [
-                pair.model,
-                dataset.name,
-                dataset.digest,
-                dataset.by,
-                dataset.cluster,
-                described,
-                metrics,
-                batches,
-            ]
-        )
+        names = [pair.model, dataset.name, dataset.by, dataset.cluster]
+        parts.append([names, dataset.digest, described, metrics, batches])
     return fingerprint(samescore.__version__, parts, work.groups, work.baseline, vars(uncertainty))
 
 
@@ -137,22 +127,30 @@ class _Measurer:
         self, pair: Pair, metric_set: MetricSet, records: BatchCache, evidence: InputEvidence
     ) -> None:
         self._metric_set, self._evidence = metric_set, evidence
-        self._saved = [_saved_statistics(job, records) for job in pair.scoring.values()]
+        self.verdicts = {
+            place: verdicts_of(each, pair.scoring[place,], records) for place, each in pair.judges.items()
+        }
+        self._saved = [
+            self.verdicts[first].samples if first in self.verdicts else _saved_statistics(job, records)
+            for (first, *_), job in pair.scoring.items()
+        ]
         for saved, (first, *_) in zip(self._saved, pair.scoring, strict=True):
-            if (
-                first in pair.scorers
-            ):  # Its batches serve under any label, so their names lack the measurement's.
+            # A scorer's batches serve under any label, so their names lack the measurement's.
+            if first in pair.scorers:
                 (prefix,) = metric_set.members[first].measurements
                 saved.statistics = {f"{prefix}/{name}": each for name, each in saved.statistics.items()}
         elsewhere = set(chain.from_iterable(pair.scoring))
         groups: dict[Hashable, Metrics] = {}
         self._checks: dict[Hashable, set[str]] = {}
         for place, metric in enumerate(pair.metrics):
-            if checks := input_checks_of(metric[1]):
+            if checks := input_checks_of(metric_set.members[place].metric):
                 self._checks.setdefault(pair.reading_of(place), set()).update(checks)
             if place not in elsewhere:
                 groups.setdefault(pair.reading_of(place), []).append(metric)
-        self._readers = {reading: MetricSet(metrics) for reading, metrics in groups.items()}
+        self._readers = {reading: metric_set_of(metrics, pair.repeats) for reading, metrics in groups.items()}
+
+    def reasons(self, graded: Graded) -> dict[str, list[str]]:
+        return {each.title: [each.reasons[row] for row in graded.rows] for each in self.verdicts.values()}
 
     def measure(self, graded: Graded, ids: object) -> Samples:
         if graded.weight is not None:

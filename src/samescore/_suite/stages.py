@@ -46,6 +46,8 @@ class RunOptions:
     stage: StageName | None = None
     #: Whether to compute the saved batches again.
     fresh: bool = False
+    #: Whether metrics may run the predictions as programs.
+    allow_code: bool = False
     #: Whether the folder's results may be returned as they are. They have no `Outcome.entries`.
     reuses_results: bool = True
     #: How many of each job's prompts to print.
@@ -206,25 +208,28 @@ class Stages:
 
     def _score_pair(self, pair: Pair) -> ScoredPair | None:
         options, errors = self._options, list[dict[str, Any]]()
-        if all(job.is_complete and not job.failure for job in pair.jobs):
+        sound = pair.without_failed_scorers()
+        if sound.metrics and all(job.is_complete and not job.failure for job in sound.jobs):
             with caught(errors):
                 scored = score_pair(
-                    pair,
+                    sound,
                     self._folder.records,
                     options.uncertainty,
                     threads=options.threads,
                     saves=self._folder.is_kept,
                     paired=self._work.baseline is not None,
                 )
+                notes = scored.entry.notes
+                notes += [f"{job.scorer} failed, and has no score." for job in pair.jobs if job.failure]
                 if not (pair.spec or pair.scorers or options.device in ("auto", "cpu")):
-                    scored.entry.notes.append(
+                    notes.append(
                         f"These metrics have no model, so they ran on the CPU and not on {options.device}."
                     )
                 return scored
             note_in(self._folder.log_of(pair.tallying), errors[0].pop("traceback"))
             pair.tallying.failure = failure_of(errors[0])
         # Files are soon scored again, so a bad one is refused before it replaces the folder's results.
-        for job in pair.jobs if pair.spec is None else ():
+        for job in reversed(pair.jobs) if pair.spec is None else ():
             if job.failure and job.failure.is_bad_input:
                 raise InputError(job.failure.message)
         return None
@@ -237,7 +242,10 @@ class Stages:
                 continue
             table = TableBuffer()
             for each in pair.predicted(self._folder.records):
-                table.add({"id": np.asarray(each.rows), "prediction": each.prediction})
+                rows = np.asarray(each.rows)
+                repeats, ids = np.divmod(rows, pair.dataset.size)
+                place = {"id": ids, "repeat": repeats} if pair.repeats else {"id": rows}
+                table.add(place | {"prediction": each.prediction})
             write_table(
                 path, table, metadata={"format": FORMAT, "model": pair.model, "dataset": pair.dataset.name}
             )

@@ -9,7 +9,6 @@ import numpy as np
 from samescore._arrays import to_host
 from samescore._comm import choose_device
 from samescore._engine.batch import Batch
-from samescore._engine.metric_set import MetricSet
 from samescore._engine.scorer import Scorer
 from samescore._errors import InputError, RowError
 from samescore._loop.placement import scorers_on
@@ -19,6 +18,7 @@ from samescore._models.spec import ModelSpec
 from samescore._specs import resolve
 from samescore._stats.samples import Samples
 from samescore._suite.code_dependencies.origin import metric_fingerprint
+from samescore._suite.work import metric_set_of
 
 Compute = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -28,8 +28,8 @@ def open_subject(subject: Mapping[str, Any], request: str) -> tuple[str, Compute
     if "model" in subject:
         return _open_model(ModelSpec(**subject["model"]), request, subject.get("answers"))
     if "scorer" in subject:
-        return _open_scorer(subject["scorer"], request, subject.get("pinned"))
-    return "cpu", _open_metrics(subject["metrics"])
+        return _open_scorer(subject["scorer"], request, subject["pinned"], subject["repeats"])
+    return "cpu", _open_metrics(subject["metrics"], subject["repeats"])
 
 
 def _open_model(spec: ModelSpec, request: str, answers: str | None) -> tuple[str, Compute]:
@@ -58,12 +58,12 @@ def _refuse_missing(prediction: Any) -> None:
                 raise RowError("prediction", row, f"{verb} {'None' if each is None else 'NaN'}.")
 
 
-def _open_scorer(spec: str, request: str, pinned: str | None) -> tuple[str, Compute]:
-    ((_, scorer),) = resolve(spec)
+def _open_scorer(spec: str, request: str, pinned: str | None, repeats: Sequence[int]) -> tuple[str, Compute]:
+    ((label, scorer),) = resolve(spec)
     assert isinstance(scorer, Scorer)
     if pinned and metric_fingerprint(spec, scorer, download=False) != pinned:
         raise InputError(f"The files of {spec} have changed since this run began. Run it again.")
-    metric_set = MetricSet([(None, scorer)])
+    metric_set = metric_set_of([(label, scorer)], repeats)
     with scorers_on(request):
         device = scorer._load_once()
 
@@ -76,8 +76,8 @@ def _open_scorer(spec: str, request: str, pinned: str | None) -> tuple[str, Comp
     return device, compute
 
 
-def _open_metrics(specs: Sequence[str]) -> Compute:
-    metric_set = MetricSet(resolve(specs))
+def _open_metrics(specs: Sequence[str], repeats: Sequence[int]) -> Compute:
+    metric_set = metric_set_of(resolve(specs), repeats)
 
     def compute(item: dict[str, Any]) -> dict[str, Any]:
         batch = Batch(item["prediction"], item["target"], item["inputs"])

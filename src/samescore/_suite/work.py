@@ -1,15 +1,17 @@
 """What a command is asked to evaluate: pairs of a model and a dataset, whether or not the predictions exist."""
 
+import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from samescore._arrays import take
 from samescore._data.dataset import Dataset, Graded, Metrics, Predicted
 from samescore._engine.metric import declaration_of, identity_of
+from samescore._engine.metric_set import MetricSet
 from samescore._engine.scorer import Scorer
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.jobs import Job
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from samescore._models.requests import ModelInput
     from samescore._models.spec import ModelSpec
     from samescore._suite.executors.settings import SlurmSettings
+    from samescore.scorers._judge import Judge
 
 #: Predictions are scored in windows of this many rows, since measuring a batch has a fixed cost.
 _WINDOW = 512
@@ -71,6 +74,31 @@ class Pair:
             )
         return settings
 
+    @property
+    def judges(self) -> "dict[int, Judge]":
+        return {
+            place: cast("Judge", each)
+            for place, each in self.scorers.items()
+            if declaration_of(each).asks_model
+        }
+
+    @property
+    def repeats(self) -> list[int]:
+        """The k of pass@k, if each question has several outputs."""
+        return list(self.dataset.repeats.k) if self.dataset.repeats else []
+
+    def without_failed_scorers(self) -> "Pair":
+        failed = {place for place in self.scorers if (job := self.scoring.get((place,))) and job.failure}
+        kept = [place for place in range(len(self.metrics)) if place not in failed]
+        pair = copy.copy(self)
+        pair.metrics = [self.metrics[place] for place in kept]
+        pair.scoring = {
+            tuple(map(kept.index, places)): job
+            for places, job in self.scoring.items()
+            if places[0] not in failed
+        }
+        return pair
+
     def reading_of(self, place: int) -> Hashable:
         """How a metric's prediction and target are read: its key in `Graded.columns`."""
         return self.dataset.reading_of(self.metrics[place][1])
@@ -79,12 +107,15 @@ class Pair:
         """The saved predictions in the order of the dataset, a window of rows at a time."""
         if (job := self.predicting) is None:
             return
-        order = np.concatenate(list(job.batches))
-        places = np.argsort(order)
-        is_in_order = (places == np.arange(len(order))).all()
+        order, starts = np.concatenate(list(job.batches)), np.cumsum([0, *map(len, job.batches)])
+        count = self.dataset.repeats.count if self.dataset.repeats else 1
+        wanted = np.arange(len(order)).reshape(count, -1).T.ravel()  # A question's repeats side by side.
+        places = np.argsort(order)[wanted]
+        is_in_order = (order == wanted).all()
         window = _WINDOW if is_in_order else max(_WIDE_WINDOW, -(-len(order) // _MAX_PASSES))
         for start in range(0, len(order), window):
-            numbers, offsets = np.divmod(places[start : start + window], self.batch_size)
+            numbers = np.searchsorted(starts, places[start : start + window], side="right") - 1
+            offsets = places[start : start + window] - starts[numbers]
             by_batch = np.argsort(numbers, kind="stable")
             needed, firsts = np.unique(numbers[by_batch], return_index=True)
             parts = [
@@ -92,7 +123,7 @@ class Pair:
                 for number, rows in zip(needed.tolist(), np.split(offsets[by_batch], firsts[1:]), strict=True)
             ]
             columns = _joined_outputs(parts, np.argsort(by_batch))
-            yield Predicted(range(start, start + len(numbers)), columns.pop("prediction"), columns)
+            yield Predicted(wanted[start : start + window].tolist(), columns.pop("prediction"), columns)
 
     def graded(self, records: BatchCache) -> Iterator[Graded]:
         return self.dataset.graded(self.model, self.backend, self.predicted(records))
@@ -132,6 +163,14 @@ class Work:
             for each in pair.scorers.values()
         }
         return {None: models | scorers, "predict": models, "score": scorers}.get(stage, {})
+
+
+def metric_set_of(metrics: Metrics, repeats: Sequence[int]) -> MetricSet:
+    if not repeats:
+        return MetricSet(metrics)
+    from samescore.metrics._repeats import repeated
+
+    return MetricSet(repeated(metrics, repeats, per_output=("output",)))
 
 
 def joined(parts: Sequence[Any]) -> Any:

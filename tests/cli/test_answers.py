@@ -1,0 +1,129 @@
+"""Generated answers in the commands: reasoning, extraction, repeats, programs, and scorers that fail."""
+
+import json
+from pathlib import Path
+
+import pytest
+from pyarrow import parquet
+
+CODE = """
+import samescore as ss
+
+def draws(batch):
+    with open("asked.log", "a") as log:
+        log.writelines(f"{each}\\n" for each in zip(batch["question"], batch["seed"]))
+    return [str(seed % 2) for seed in batch["seed"]]
+
+class Same(ss.Scorer):
+    gpus = 0
+    def load(self, device): ...
+    def score(self, prediction, target, inputs):
+        return [ours == theirs for ours, theirs in zip(prediction, target)]
+
+class Broken(Same):
+    def load(self, device):
+        raise OSError("no weights")
+"""
+COLUMNS = ["--prediction", "output", "--target", "answer", "--executor", "inline", "--json"]
+
+
+@pytest.fixture
+def score(samescore):
+    Path("own.py").write_text(CODE)
+
+    def run(rows, *flags):
+        keys = ("output", "answer", "question")
+        Path("t.jsonl").write_text(
+            "".join(f"{json.dumps(dict(zip(keys, row, strict=False)))}\n" for row in rows)
+        )
+        return samescore("score", "t.jsonl", *COLUMNS, *flags)
+
+    return run
+
+
+def saved():
+    return parquet.read_table(next(Path("out/samples").glob("*.parquet"))).to_pydict()
+
+
+def test_saved_reasoning_is_kept_and_not_graded(score):
+    rows = [("<think>maybe 3\n\nno</think>so 7", 7), ("<think>perhaps 7", 7), ("8", 8), ("none", 9)]
+    result = score(rows, "--extract", r"\d+", "--metrics", "exact_match,accuracy", "--out", "out").result
+    assert result["scores"] == {"exact_match": 0.5, "accuracy": 0.5}
+    for start in (
+        "1 of 4 samples had reasoning",
+        "1 of 4 samples ended while",
+        "2 of 4 samples had an output in",
+    ):
+        assert any(note.startswith(start) for note in result["notes"])
+    table = saved()
+    assert (table["prediction"], table["output"]) == (["7", "", "8", ""], [output for output, _ in rows])
+    assert table["reasoning"] == ["maybe 3\n\nno", "perhaps 7", None, None]
+    assert score([("<think>B</think>A", "A")], "--metrics", "accuracy").result["scores"] == {"accuracy": 1}
+
+
+def test_extract_serves_labels_and_numbers_and_names_a_bad_line(score):
+    letters = [("The answer is B.", "B"), ("The answer is C.", "A")]
+    assert score(letters, "--extract", "is ([A-D])", "--metrics", "accuracy").result["scores"] == {
+        "accuracy": 0.5
+    }
+    numbers = ["--extract", r"[\d.]+", "--metrics", "mae"]
+    assert score([("about 2.5", 2), ("1 or so", 2)], *numbers).result["scores"] == {"mae": 0.75}
+    assert score([("2", 2), ("unsure", 2)], *numbers).is_refused_with("t.jsonl, line 2", "a number is needed")
+    assert score(letters, "--extract", "(", "--metrics", "accuracy").is_refused_with(
+        "not a regular expression"
+    )
+
+
+def test_rows_of_one_question_are_its_repeats(score):
+    rows = [(output, "7", "a") for output in "77123"] + [("1", "1", "b")] * 6
+    flags = ["--repeats-by", "question", "--metrics", "exact_match,own.py:Same"]
+    result = score(rows[::2] + rows[1::2], *flags, "--out", "out").result
+    assert result["count"] == 2
+    for key in ("exact_match", "same"):
+        assert [result["scores"][key + kind] for kind in ("", "_pass@5", "_maj@5")] == [(0.4 + 1) / 2, 1, 1]
+    assert saved()["id"] == ["a", "b"]
+    assert score([*rows, ("1", "2", "b")], *flags).is_refused_with("t.jsonl, line 12", "share their target")
+
+
+def test_more_repeats_reuse_the_outputs_that_exist(score, samescore):
+    Path("q.csv").write_text("question,answer\n" + "".join(f"q{row},1\n" for row in range(5)))
+    entry = {
+        "task": "generation",
+        "data": "q.csv",
+        "prompt": "{question}",
+        "target": "answer",
+        "temperature": 1,
+    }
+    entry |= {"metrics": ["exact_match", "own.py:Same"], "batch_size": 2}
+    Path("suite.yaml").write_text(json.dumps({"models": {"m": "own.py:draws"}, "datasets": {"q": entry}}))
+    for count in (2, 3):
+        result = samescore("run", "suite.yaml", "--repeats", count, "--out", "out", *COLUMNS[-3:]).result
+    asked = Path("asked.log").read_text().splitlines()
+    assert len(asked) == len(set(asked)) == 5 * 3
+    right = [[int(line[-2]) % 2 for line in asked if f"'q{row}'" in line] for row in range(5)]
+    assert saved()["prediction"] == [list(map(str, each)) for each in right]
+    for key in ("exact_match", "same"):
+        assert [result["scores"][key + kind] for kind in ("", "_pass@3", "_maj@3")] == pytest.approx(
+            [sum(map(sum, right)) / 15, sum(map(any, right)) / 5, sum(sum(each) > 1 for each in right) / 5]
+        )
+    raw = parquet.read_table("out/predictions/m_q.parquet").to_pydict()
+    assert (raw["id"][:4], raw["repeat"][:4]) == ([0, 0, 0, 1], [0, 1, 2, 0])
+
+
+def test_programs_run_only_if_that_is_allowed(score):
+    rows = [("def f():\n    return 1", "assert f() == 1"), ("def f():\n    return 2", "assert f() == 1")]
+    assert score(rows, "--metrics", "code_tests").is_refused_with("--allow-code")
+    assert score(rows, "--metrics", "code_tests", "--allow-code").result["scores"] == {"code_tests": 0.5}
+
+
+def test_a_scorer_that_fails_hides_no_other_metric(score):
+    ran = score(
+        [("a", "a"), ("b", "c")], "--metrics", "own.py:Broken,exact_match,own.py:Same", "--out", "out"
+    )
+    document = json.loads(ran.out)
+    (result,), (failure,) = document["results"], document["failures"]
+    assert (ran.status, result["scores"]) == (1, {"exact_match": 0.5, "same": 0.5})
+    assert (result["notes"], failure["error"]) == (
+        ["broken failed, and has no score."],
+        "broken: OSError: no weights",
+    )
