@@ -14,8 +14,9 @@ import samescore as ss
 from samescore._cluster import notices
 from samescore._cluster.devices import MASK, Hardware
 from samescore._suite.executors import gpus, local
-from samescore._suite.executors.executor import Command
+from samescore._suite.executors.executor import Command, Needs
 from samescore._suite.executors.local import LocalExecutor
+from samescore._suite.executors.memory import free_memory
 from tests.suite.waiting import are_gone, end_of, until, words_in
 
 FAMILY = "sleep 600 & echo $$ $!; wait"
@@ -39,20 +40,20 @@ def executor(workers=None, device="auto", threads=1):
 
 
 def start(on, log, script, gpus=0):
-    (worker,) = on.start("test", [Command(["sh", "-c", script], log)], gpus)
+    (worker,) = on.start("test", [Command(["sh", "-c", script], log)], Needs(gpus))
     return worker
 
 
 def test_each_worker_has_gpus_of_its_own_until_it_ends(monkeypatch, tmp_path):
     monkeypatch.setenv(MASK, "5,7,GPU-aaaa")
     with executor() as pool:
-        assert [pool.room(gpus) for gpus in (0, 1, 2, 3)] == [1, 3, 1, 1]
+        assert [pool.room(Needs(gpus)) for gpus in (0, 1, 2, 3)] == [1, 3, 1, 1]
         assert [pool.describe(gpus) for gpus in (0, 2)] == ["cpu", "2 of the GPUs 5,7,GPU-aaaa"]
         one = start(pool, tmp_path / "one", SHOW_MASK, 1)
         start(pool, tmp_path / "two", SHOW_MASK, 2)
-        assert (pool.room(1), pool.room(0)) == (0, 1)
+        assert (pool.room(Needs(1)), pool.room(Needs(0))) == (0, 1)
         start(pool, tmp_path / "none", SHOW_MASK, 0)
-        assert pool.room(0) == 0
+        assert pool.room(Needs(0)) == 0
         assert [words_in(tmp_path / name) for name in ("one", "two", "none")] == [
             ["[5]"],
             ["[7,GPU-aaaa]"],
@@ -61,7 +62,7 @@ def test_each_worker_has_gpus_of_its_own_until_it_ends(monkeypatch, tmp_path):
         one.stop()
         start(pool, tmp_path / "again", "echo $CUDA_VISIBLE_DEVICES", 1)
         assert words_in(tmp_path / "again") == ["5"]
-        until(lambda: pool.room(1) == 1)
+        until(lambda: pool.room(Needs(1)) == 1)
 
 
 @pytest.mark.parametrize(
@@ -72,18 +73,18 @@ def test_the_device_decides_the_mask(monkeypatch, tmp_path, mask, device, seen):
     if mask:
         monkeypatch.setenv(MASK, mask)
     with executor(device=device) as pool:
-        assert pool.room(1) == 1
+        assert pool.room(Needs(1)) == 1
         start(pool, tmp_path / "log", SHOW_MASK, 1)
-        assert (words_in(tmp_path / "log"), pool.room(1)) == ([seen], 0)
+        assert (words_in(tmp_path / "log"), pool.room(Needs(1))) == ([seen], 0)
 
 
 def test_workers_are_capped_by_the_flag_and_by_the_pool(monkeypatch, tmp_path, caplog):
     monkeypatch.setenv(MASK, "5,7")
-    assert (executor(1).room(1), executor(3, "cpu").room(1)) == (1, 3)
+    assert (executor(1).room(Needs(1)), executor(3, "cpu").room(Needs(1))) == (1, 3)
     with executor(3) as pool:
-        assert (pool.room(1), pool.room(0)) == (2, 3)
+        assert (pool.room(Needs(1)), pool.room(Needs(0))) == (2, 3)
         start(pool, tmp_path / "log", SHOW_MASK, 1)
-        assert (pool.room(1), pool.room(0)) == (1, 2)
+        assert (pool.room(Needs(1)), pool.room(Needs(0))) == (1, 2)
     assert "--workers is 3, but the GPUs 5,7 can serve only 2" in caplog.text
     assert "no GPU driver was found, so the work runs on the CPU" in caplog.text
 
@@ -169,7 +170,7 @@ def test_a_worker_is_no_rank_and_has_fixed_threads_and_no_input(monkeypatch, tmp
     log.write_text("earlier\n")
     code = "import json, os, sys; print(json.dumps([sys.stdin.read(), dict(os.environ)]), file=sys.stderr)"
     with executor(threads=3) as pool:
-        (worker,) = pool.start("test", [Command([sys.executable, "-c", code], log)], 0)
+        (worker,) = pool.start("test", [Command([sys.executable, "-c", code], log)], Needs(0))
         assert end_of(worker) == ("ended", "")
     earlier, line = log.read_text().splitlines()
     text, env = json.loads(line)
@@ -189,9 +190,9 @@ def test_a_death_has_a_reason_and_leaves_no_child(tmp_path, last, reason):
 
 def test_a_command_that_cannot_start_has_died(tmp_path):
     with executor() as pool:
-        (worker,) = pool.start("test", [Command([str(tmp_path / "absent")], tmp_path / "log")], 0)
+        (worker,) = pool.start("test", [Command([str(tmp_path / "absent")], tmp_path / "log")], Needs(0))
         assert "could not be started" in worker.status().reason
-        assert pool.room(0) == 1
+        assert pool.room(Needs(0)) == 1
 
 
 def test_a_frozen_worker_counts_as_dead(monkeypatch, tmp_path):
@@ -218,9 +219,9 @@ def test_nothing_outlives_the_block(tmp_path):
 def test_ctrl_z_is_passed_on_and_nothing_outlives_a_killed_coordinator(tmp_path, suspended):
     code = f"""
 import pathlib, time
-from samescore._suite.executors.local import Command, LocalExecutor
+from samescore._suite.executors.local import Command, Needs, LocalExecutor
 with LocalExecutor(workers=1, device="cpu", threads=1) as pool:
-    pool.start("test", [Command(["sh", "-c", {FAMILY!r}], pathlib.Path("log"))], 0)
+    pool.start("test", [Command(["sh", "-c", {FAMILY!r}], pathlib.Path("log"))], Needs(0))
     print(flush=True)
     time.sleep(600)
 """
@@ -241,3 +242,40 @@ with LocalExecutor(workers=1, device="cpu", threads=1) as pool:
         finally:
             coordinator.kill()
     until(lambda: are_gone(everyone))
+
+
+def test_a_signal_inside_popens_poll_does_not_block_the_end(tmp_path):
+    """A handler that raises right after `poll` has taken its lock leaves it taken, as here."""
+    with executor() as pool:
+        worker = start(pool, tmp_path / "log", "exec sleep 600")
+        for process in (worker.process, worker._cleanup._shell):
+            process._waitpid_lock.acquire()
+    assert are_gone([worker.process.pid, worker._cleanup._shell.pid])
+
+
+def test_without_gpus_a_model_gets_as_many_workers_as_cores_and_memory_allow(monkeypatch, tmp_path):
+    gib = 2**30
+    monkeypatch.setattr(local, "usable_cpus", lambda: 8)
+    monkeypatch.setattr(local, "free_memory", lambda: 20 * gib)
+    # A worker is given twice its weights and 2 GiB.
+    rooms = [
+        executor(device="cpu").room(Needs(1, weights)) for weights in (gib // 8, gib, 50 * gib, 2**20, None)
+    ]
+    assert (rooms, executor(device="cpu", threads=4).room(Needs(1, gib))) == ([8, 5, 1, 1, 1], 2)
+    with executor(device="cpu") as pool:
+        pool.start("test", [Command(["sleep", "600"], tmp_path / "log")], Needs(1, 5 * gib))
+        assert [pool.room(Needs(1, weights)) for weights in (gib, 5 * gib, None)] == [2, 0, 0]
+
+
+def test_free_memory_is_the_least_that_the_machine_and_the_control_groups_leave(tmp_path):
+    files = {
+        "proc/meminfo": "MemTotal: 9000 kB\nMemAvailable: 8000 kB",
+        "proc/self/cgroup": "0::/job/step",
+        "sys/fs/cgroup/job/step/memory.max": "max",
+        "sys/fs/cgroup/job/memory.max": "5000000",
+    }
+    assert free_memory(tmp_path) == 0
+    for (name, text), left in zip(files.items(), [8000 * 1024] * 3 + [5000000], strict=True):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+        assert free_memory(tmp_path) == left

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -14,15 +16,17 @@ import yaml
 import samescore as ss
 from samescore._cluster import notices
 from samescore._cluster.devices import MASK
-from samescore._suite.executors import slurm_commands
-from samescore._suite.executors.executor import Command
+from samescore._suite.executors import slurm as executing
+from samescore._suite.executors import slurm_commands, slurm_worker
+from samescore._suite.executors.executor import Command, Needs
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._suite.executors.slurm import SlurmExecutor
-from samescore._suite.executors.slurm_commands import ask
+from samescore._suite.executors.slurm_commands import Job, ask
 from tests.comm.launch import slurm
 from tests.suite.waiting import are_gone, end_of, until, words_in
 
 PARTITIONS = """
+MaxArraySize=3
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=short Nodes=ALL MaxTime=30
@@ -54,6 +58,9 @@ def daemons():
 def cluster(daemons, monkeypatch):
     for name, value in daemons.items():
         monkeypatch.setenv(name, value)
+    monkeypatch.setattr(executing, "_FIRST_POLL", 0.5)
+    monkeypatch.setattr(executing, "_PAUSES", (0.1,) * 5)
+    monkeypatch.setattr(slurm_worker, "_GRACE", 1)
 
 
 @pytest.fixture
@@ -71,7 +78,7 @@ def executor(folder, device="auto", threads=1, **settings):
 
 
 def start(on, script, *logs, gpus=0):
-    return on.start("test", [Command(["sh", "-c", script], log) for log in logs], gpus)
+    return on.start("test", [Command(["sh", "-c", script], log) for log in logs], Needs(gpus))
 
 
 @pytest.mark.parametrize(
@@ -129,6 +136,87 @@ def test_a_folder_that_slurm_would_misread_is_refused(described, tmp_path, name)
         executor(tmp_path / name).check({})
 
 
+@pytest.mark.parametrize(
+    ("settings", "needs", "asked"),
+    [
+        ({}, Needs(0), (None, 1)),
+        ({"partition": "gpu"}, Needs(2, 4 * 2**30), ("16384M", 4)),  # Twice 4 GiB, and 8 GiB to spare.
+        ({"partition": "gpu"}, Needs(8, 40 * 2**30), (None, 8)),  # More than the t4 nodes have.
+        ({"memory": "1G", "cpus": 1}, Needs(0, 2**30), ("1G", 1)),
+        ({"options": {"mem-per-cpu": "2G"}}, Needs(0, 2**30), (None, 1)),
+    ],
+)
+def test_a_job_asks_for_the_memory_and_cpus_that_its_model_needs(described, tmp_path, settings, needs, asked):
+    parameters = executor(tmp_path, **settings)._parameters("the model m", needs)
+    assert (parameters["mem"], parameters["cpus_per_task"]) == asked
+
+
+def test_the_default_time_suits_each_of_several_partitions(described, tmp_path, monkeypatch):
+    monkeypatch.setattr(slurm_commands, "ask", lambda *_: SINFO + "debug|up|30:00|8|32000|(null)")
+    assert executor(tmp_path, partition="cpu,debug")._parameters("m", Needs(0))["time"] == 30
+
+
+@pytest.mark.parametrize(
+    ("reason", "has_one_partition", "seconds", "state"),
+    [
+        ("InvalidAccount", True, 31, "queued"),  # Slurm 23.11 without accounting, until the backfill pass.
+        ("InvalidAccount", True, 121, "died"),
+        ("PartitionTimeLimit", True, 121, "died"),
+        ("PartitionTimeLimit", False, 9999, "queued"),
+    ],
+)
+def test_a_reason_to_wait_must_last_before_a_job_is_given_up(
+    described, monkeypatch, reason, has_one_partition, seconds, state
+):
+    worker, start = slurm_worker.SlurmWorker("7", None, None, has_one_partition), time.monotonic()
+    for now in (start, start + seconds):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda: now)  # noqa: B023
+            worker.update(Job("PENDING", 0, "", reason, was_preempted=False))
+    assert worker.status().state == state
+
+
+@pytest.mark.slow
+def test_squeue_is_asked_seldom(daemons, monkeypatch, tmp_path):
+    monkeypatch.setenv("SLURM_CONF", daemons["SLURM_CONF"])
+    asked, jobs_now = [], slurm_commands.jobs
+    monkeypatch.setattr(slurm_commands, "jobs", lambda: asked.append(None) or jobs_now())
+    begun = time.monotonic()
+    with executor(tmp_path) as jobs:
+        start(jobs, "sleep 2; echo over", tmp_path / "log")
+        words_in(tmp_path / "log")
+        assert len(asked) <= (time.monotonic() - begun) / 10
+
+
+@pytest.mark.slow
+def test_arrays_are_split_at_the_clusters_limit_and_keep_off_avoided_nodes(cluster, tmp_path):
+    logs = [tmp_path / f"{number}.log" for number in range(4)]
+    commands = [Command(["sh", "-c", "echo $SLURMD_NODENAME"], log) for log in logs]
+    with executor(tmp_path, options={"exclude": "node1"}) as jobs:
+        workers = jobs.start("test", commands, Needs(0, avoid=frozenset({"node2"})))
+        assert [(end_of(worker).state, worker.place) for worker in workers] == [("ended", ["node3"])] * 4
+        assert not jobs.has_place(Needs(0, avoid=frozenset(slurm.NODES)))
+    assert [words_in(log) for log in logs] == [["node3"]] * 4
+
+
+@pytest.mark.slow
+def test_an_sbatch_that_times_out_is_tried_again_and_leaves_no_job_behind(cluster, monkeypatch, tmp_path):
+    """As on a busy controller, the job is queued although sbatch reports a failure."""
+    (tmp_path / "sbatch").write_text(f"""#!/bin/sh
+        mkdir {tmp_path}/tried 2>/dev/null || exec {shutil.which("sbatch")} "$@"
+        {shutil.which("sbatch")} --hold "$@" >/dev/null
+        echo "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation" >&2
+        exit 1
+    """)
+    (tmp_path / "sbatch").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    with executor(tmp_path, partition="short") as jobs:
+        (worker,) = start(jobs, "true", tmp_path / "log")
+        assert end_of(worker).state == "ended"
+    assert (tmp_path / "tried").exists()
+    assert not ask("squeue", "--noheader", "--partition=short")
+
+
 @pytest.mark.slow
 def test_an_array_gets_its_resources_and_users_text_stays_text(cluster, monkeypatch, tmp_path):
     text = 'it\'s "$(touch obeyed)" `touch obeyed`; # é'
@@ -153,10 +241,12 @@ def test_an_array_gets_its_resources_and_users_text_stays_text(cluster, monkeypa
     }
     with executor(folder, threads=2, **settings) as jobs:
         jobs.check({"the model m": 2})
-        workers = jobs.start(f"{text}\ntouch obeyed", commands[:2], 2) + jobs.start("bleu", commands[2:], 0)
-        assert (jobs.room(1), dict(os.environ)) == (1, before)
+        workers = jobs.start(f"{text}\ntouch obeyed", commands[:2], Needs(2)) + jobs.start(
+            "bleu", commands[2:], Needs(0)
+        )
+        assert (jobs.room(Needs(1)), dict(os.environ)) == (1, before)
         assert [end_of(worker) for worker in workers] == [("ended", "")] * 3
-        assert jobs.room(1) == 4
+        assert jobs.room(Needs(1)) == 4
     arguments, places, envs = zip(*(json.loads(each.log.read_text()) for each in commands), strict=True)
     assert (set(arguments), set(places)) == ({text}, {str(tmp_path)})
     assert [env[MASK] for env in envs] == ["0,1", "0,1", ""]
@@ -226,7 +316,7 @@ def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path
         else:
             ask("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
         until(lambda: worker.status().state != "running")
-        assert (worker.status().state, jobs.room(0)) == ("queued", 3)
+        assert (worker.status().state, jobs.room(Needs(0))) == ("queued", 3)
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # Otherwise it waits for two minutes.
         assert end_of(worker).reason.startswith("exited with status 3")
     assert log.read_text().splitlines().count(job) == 2
@@ -245,11 +335,11 @@ def test_a_job_that_can_never_start_is_not_waited_for(cluster, tmp_path):
 def test_no_job_outlives_the_coordinator(cluster, tmp_path, number):
     code = f"""
 import signal, time
-from samescore._suite.executors.slurm import Command, Path, SlurmExecutor, SlurmSettings
+from samescore._suite.executors.slurm import Command, Needs, Path, SlurmExecutor, SlurmSettings
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings = SlurmSettings(partition="requeuing", cpus=4)  # It has room for one, so the other waits.
 with SlurmExecutor(settings, workers=2, device="cpu", threads=1, folder=Path("slurm")) as jobs:
-    jobs.start("test", [Command(["sh", "-c", {STAY!r}], Path("log"))] * 2, 0)
+    jobs.start("test", [Command(["sh", "-c", {STAY!r}], Path("log"))] * 2, Needs(0))
     time.sleep(600)
 """
     with subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) as coordinator:

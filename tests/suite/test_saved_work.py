@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from collections import Counter
 from pathlib import Path
 
@@ -87,9 +88,9 @@ def test_a_changed_metric_of_a_users_is_computed_afresh(project):
         assert project.run("--out", "out", "--json").results[0]["scores"] == {"size": 14 * factor}
 
 
-def test_a_record_cut_off_half_way_is_redone_and_so_is_any_lost_file(project, finished):
-    record = next(path for path in Path("out/batches").rglob("*.*") if b'"remarks"' in path.read_bytes())
-    record.write_bytes(record.read_bytes()[: record.stat().st_size // 2])
+def test_a_damaged_record_is_redone_and_so_is_any_lost_file(project, finished):
+    pack = next(path for path in Path("out/batches").iterdir() if b'"remarks"' in path.read_bytes())
+    pack.write_bytes(pack.read_bytes().replace(b'"remarks"', b'"damaged"', 1))
     assert project.run("--out", "out", "--json").out == finished
     assert [call["kind"] for call in project.calls() if call["kind"] != "load"] == ["predict"]
 
@@ -119,6 +120,36 @@ def test_a_run_that_was_resumed_with_other_threads_says_so(project):
     }
     assert "several thread counts (1, 2)" in notes["shifted", "first"][0]
     assert notes["echo", "first"] == []
+
+
+def test_a_finished_job_is_one_file_and_fresh_computes_only_what_was_asked_again(project, finished):
+    assert len(list(Path("out/batches").rglob("*"))) == 2 * 2 * 2  # Models, datasets and stages.
+    shifted = project.suite["models"].pop("shifted")
+    assert project.run("--out", "out", "--fresh").status == 0
+    assert set(predicted(project).values()) == {1}
+    assert predicted(project).total() == BATCHES
+    project.forget()
+    project.suite["models"]["shifted"] = shifted
+    assert (project.run("--out", "out", "--json").out, project.calls()) == (finished, [])
+    assert len(list(Path("out/batches").rglob("*"))) == 2 * 2 * 2
+
+
+def test_where_flock_does_not_work_a_second_run_leaves_the_first_ones_queue(project, monkeypatch):
+    unbroken = project.unbroken()
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)  # As between two hosts with Lustre's localflock.
+    Path("be-slow").touch()
+    with project.start("--out", "out", "--json", "--executor", "inline") as first:
+        try:
+            until(lambda: project.calls("predict"))
+            (queue,) = Path("out/.queues").iterdir()
+            project.suite["datasets"]["first"]["prompt"] = project.suite["datasets"]["second"]["prompt"] = (
+                "{text}"
+            )
+            assert project.run("--out", "out").status == 0
+            assert queue.exists()
+        finally:
+            Path("go-on").touch()
+        assert first.communicate(timeout=120)[0] == unbroken
 
 
 def test_a_second_run_on_a_folder_in_use_is_refused(project):
@@ -190,7 +221,7 @@ def test_a_work_folder_of_format_1_resumes_without_a_model_call(samescore):
     """The fixture was written by the first release, and must never be written again."""
     shutil.copytree(Path(__file__).with_name("format-1"), ".", dirs_exist_ok=True)
     stored = json.loads(Path("out/results.json").read_text())["results"]
-    batches = {path: path.read_bytes() for path in Path("out/batches").rglob("*.*")}
+    batches = {path.parent.name + path.name: path.read_bytes() for path in Path("out/batches").rglob("*.*")}
     assert samescore("report", "out").status == 0
     for _ in range(2):
         ran = samescore("run", "suite.yaml", "--out", "out", "--json", "--executor", "inline")
@@ -199,7 +230,8 @@ def test_a_work_folder_of_format_1_resumes_without_a_model_call(samescore):
             pytest.approx(each["scores"], 1e-14) for each in stored
         ]
         Path("out/results.json").unlink()
-    assert {path: path.read_bytes() for path in Path("out/batches").rglob("*.*")} == batches
+    packs = [zipfile.Path(path) for path in Path("out/batches").iterdir()]
+    assert {each.name: each.read_bytes() for pack in packs for each in pack.iterdir()} == batches
 
 
 def test_a_checkpoint_of_format_1_resumes_without_a_model_call(tmp_path):

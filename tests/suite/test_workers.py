@@ -61,17 +61,12 @@ def test_a_crashed_workers_batch_is_tried_again(one_job):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("switch", "cause"),
-    [("die-always", "ended 3 workers"), ("die-loading", "No worker could start, in 3 tries")],
-)
-def test_the_tries_are_bounded(one_job, switch, cause):
-    Path(switch).touch()
+def test_the_tries_to_start_are_bounded(one_job):
+    Path("die-loading").touch()
     ran = one_job.run("--json", "--executor", "local", "--device", "cpu", "--out", "out")
     (failure,) = json.loads(ran.out)["failures"]
     assert (ran.status, len(one_job.calls("load"))) == (1, 3)
-    assert cause in failure["error"]
-    assert "killed by signal 9" in failure["error"]
+    assert "No worker could start, in 3 tries. The last one was killed by signal 9" in failure["error"]
 
 
 def test_sigterm_ends_the_workers_and_keeps_the_work(one_job):

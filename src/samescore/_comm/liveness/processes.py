@@ -37,7 +37,18 @@ def signal_groups(leaders: Iterable[Process], number: int) -> None:
 def kill_groups(leaders: Sequence[Process]) -> None:
     signal_groups(leaders, signal.SIGKILL)
     for leader in leaders:
-        leader.wait()
+        exit_status(leader, wait=True)
+
+
+def exit_status(process: Process, *, wait: bool = False) -> int | None:
+    """As `Popen.poll` and `wait`, without their lock. A signal handler that raises inside them leaves it taken."""
+    if process.returncode is None:
+        try:
+            pid, status = os.waitpid(process.pid, 0 if wait else os.WNOHANG)
+        except ChildProcessError:  # An interrupted call has reaped it already.
+            pid, status = process.pid, 0
+        process.returncode = os.waitstatus_to_exitcode(status) if pid else None
+    return process.returncode
 
 
 def killed_by(number: int) -> str:
@@ -78,8 +89,10 @@ class CleanupOnExit:
         )
 
     def revoke(self) -> None:
-        with self._shell:
-            self._shell.kill()
+        if exit_status(self._shell) is None:
+            kill_groups([self._shell])
+        if self._shell.stdin:
+            self._shell.stdin.close()
 
 
 def kill_on_exit(leaders: Iterable[Process]) -> CleanupOnExit:

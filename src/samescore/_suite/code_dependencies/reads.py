@@ -6,6 +6,7 @@ import glob
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -130,6 +131,8 @@ def digest_of(path: str) -> str | None:
 def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if _watching and event in ("open", "os.listdir", "os.scandir") and type(arguments[0]) is not int:
+            if threading.current_thread().name.startswith("samescore-"):
+                return
             caller = sys._getframe(1).f_code.co_filename
             # Every import lists the folders of sys.path, and so does the search for safetensors files.
             if event == "open" or not ("importlib" in caller or caller == __file__):

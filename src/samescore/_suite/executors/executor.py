@@ -23,7 +23,20 @@ class Status(NamedTuple):
     reason: str = ""
 
 
+class Needs(NamedTuple):
+    """What each worker of a model or a scorer needs."""
+
+    gpus: int
+    #: The bytes of its weights, if they are known.
+    weights: int | None = None
+    #: The places at which it must not start, as `Worker.place` names them.
+    avoid: frozenset[str] = frozenset()
+
+
 class Worker(ABC):
+    #: Its GPUs or its node, where it has any to itself.
+    place: Sequence[str] = ()
+
     @abstractmethod
     def status(self) -> Status:
         """Asked many times a second, so it must be cheap."""
@@ -45,12 +58,16 @@ class Executor(ABC):
         """Where a worker with this need would run, for a dry run: "cpu", or "2 of the GPUs 5,7,8"."""
 
     @abstractmethod
-    def room(self, gpus: int) -> int:
-        """How many more workers with this need can be started now. With none running, it is at least 1."""
+    def has_place(self, needs: Needs) -> bool:
+        """Whether such a worker could start somewhere, if no others were running."""
 
     @abstractmethod
-    def start(self, title: str, commands: Sequence[Command], gpus: int) -> list[Worker]:
-        """Start a worker for each command, with `gpus` GPUs of its own if there are any to give."""
+    def room(self, needs: Needs) -> int:
+        """How many more such workers can be started now. With none running and a place, it is at least 1."""
+
+    @abstractmethod
+    def start(self, title: str, commands: Sequence[Command], needs: Needs) -> list[Worker]:
+        """Start a worker for each command, with GPUs of its own if there are any to give."""
 
     def __enter__(self) -> "Executor":
         return self

@@ -11,12 +11,14 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from samescore._cluster import log, visible_devices
+from samescore._cluster.cpus import usable_cpus
 from samescore._cluster.devices import MASK, checked_request
 from samescore._cluster.hardware import has_driver
 from samescore._cluster.notices import say_once
 from samescore._comm.liveness.processes import (
     CleanupOnExit,
     Process,
+    exit_status,
     kill_groups,
     kill_on_exit,
     start_leader,
@@ -24,13 +26,16 @@ from samescore._comm.liveness.processes import (
 )
 from samescore._comm.liveness.watchdog import is_stopped
 from samescore._errors import DeviceError, InputError
-from samescore._suite.executors.executor import Command, Executor, Status, Worker
+from samescore._suite.executors.executor import Command, Executor, Needs, Status, Worker
 from samescore._suite.executors.gpus import find_gpus, usable
+from samescore._suite.executors.memory import free_memory
 from samescore._suite.executors.process import status_after, worker_environment
 
 # In seconds: how long a worker may stay stopped, and how often that is looked at.
 _FROZEN = 60.0
 _CHECK_INTERVAL = 0.5
+#: In bytes. For a smaller model, starting a further worker takes longer than most jobs.
+_SMALL_MODEL = 2**25
 
 
 class LocalExecutor(Executor):
@@ -39,6 +44,7 @@ class LocalExecutor(Executor):
             raise InputError("The local executor needs Linux or macOS. Use --executor inline.")
         self._most, self._threads = workers, threads
         self._device = checked_request(device)
+        self._cpus, self._free_memory = usable_cpus(), free_memory()
         self._workers: list[_LocalWorker] = []
         self._stack = contextlib.ExitStack()
         self._gpu_check: threading.Thread | None = None
@@ -76,18 +82,32 @@ class LocalExecutor(Executor):
             return "mps" if self._device.startswith("mps") else "cpu"
         return _named(self._pool) if gpus == len(self._pool) else f"{gpus} of {_named(self._pool)}"
 
-    def room(self, gpus: int) -> int:
-        running = self._running()
-        if gpus and self._pool:
-            served = len(self._free()) // gpus
-            return served if self._most is None else min(served, self._most - len(running))
-        if self._most is None:  # Work for the CPU goes on beside the workers that hold GPUs.
-            return int(all(worker.gpus for worker in running))
-        return self._most - len(running)
+    def has_place(self, needs: Needs) -> bool:
+        return not self._pool or len(_allowed(self._pool, needs)) >= needs.gpus
 
-    def start(self, title: str, commands: Sequence[Command], gpus: int) -> list[Worker]:
+    def room(self, needs: Needs) -> int:
+        running = self._running()
+        if needs.gpus and self._pool:
+            served = len(_allowed(self._free(), needs)) // needs.gpus
+            return served if self._most is None else min(served, self._most - len(running))
+        if self._most is not None:
+            return self._most - len(running)
+        on_cpu = [worker for worker in running if not worker.gpus]  # They go on beside those that hold GPUs.
+        if (needs.weights or 0) < _SMALL_MODEL or self._may_choose_a_gpu:
+            return int(not on_cpu)
+        memory = self._free_memory - sum(_memory_for(worker.weights) for worker in on_cpu)
+        places = min(self._cpus // self._threads - len(on_cpu), memory // _memory_for(needs.weights))
+        return max(places, int(not on_cpu))
+
+    @cached_property
+    def _may_choose_a_gpu(self) -> bool:
+        """Workers would then share a GPU that is in no pool."""
+        is_possible = sys.platform == "darwin" or (has_driver() and visible_devices(os.environ) != [])
+        return self._device != "cpu" and not self._pool and is_possible
+
+    def start(self, title: str, commands: Sequence[Command], needs: Needs) -> list[Worker]:
+        gpus, free = needs.gpus, _allowed(self._free(), needs)
         share = gpus if self._pool else 0
-        free = self._free()
         if share * len(commands) > len(free):
             raise ValueError(f"{title} asks for {share * len(commands)} GPUs, but {len(free)} are free.")
         started: list[Worker] = []
@@ -95,7 +115,7 @@ class LocalExecutor(Executor):
             own = free[number * share : (number + 1) * share]
             mask = own if self._pool or self._device == "cpu" else None
             self._workers.append(
-                _LocalWorker(command, worker_environment(os.environ, self._threads, mask), own)
+                _LocalWorker(command, worker_environment(os.environ, self._threads, mask), own, needs.weights)
             )
             started.append(self._workers[-1])
         if gpus:
@@ -136,12 +156,11 @@ class LocalExecutor(Executor):
             )
         if self._device != "auto":
             return
-        may_have_gpu = has_driver() and visible_devices(os.environ) != []
-        if not pool and (may_have_gpu or sys.platform == "darwin"):
+        if self._may_choose_a_gpu:
             say_once("NVML lists no GPU, so each worker chooses its own device. The results name it.")
         elif not pool:
             say_once("There is no GPU, so the work runs on the CPU.")
-        elif not may_have_gpu:
+        elif not has_driver():
             say_once(
                 f"The workers get {_named(pool)}, but no GPU driver was found, so the work runs on the CPU.",
                 logging.WARNING,
@@ -153,8 +172,11 @@ class LocalExecutor(Executor):
 
 
 class _LocalWorker(Worker):
-    def __init__(self, command: Command, env: Mapping[str, str], gpus: list[str]) -> None:
-        self.gpus = gpus
+    def __init__(
+        self, command: Command, env: Mapping[str, str], gpus: list[str], weights: int | None
+    ) -> None:
+        self.weights = weights
+        self.gpus, self.place = gpus, [_place_of(entry) for entry in gpus]
         self.process: Process | None = None
         self.end: Status | None = None
         self._cleanup: CleanupOnExit | None = None
@@ -171,7 +193,7 @@ class _LocalWorker(Worker):
 
     def status(self) -> Status:
         if self.process and not self.end:
-            status = self.process.poll()
+            status = exit_status(self.process)
             if status is not None:
                 self._finish(status_after(status))
             elif self._is_frozen(self.process.pid):
@@ -199,6 +221,19 @@ class _LocalWorker(Worker):
         self.end = end
         if self._cleanup:
             self._cleanup.revoke()
+
+
+def _memory_for(weights: int | None) -> int:
+    """Twice the weights, for the loading and the activations, and room for Python and torch."""
+    return 2 * (weights or 0) + 2**31
+
+
+def _place_of(entry: str) -> str:
+    return f"GPU {entry}"
+
+
+def _allowed(entries: Sequence[str], needs: Needs) -> list[str]:
+    return [entry for entry in entries if _place_of(entry) not in needs.avoid]
 
 
 def _named(pool: Sequence[str]) -> str:

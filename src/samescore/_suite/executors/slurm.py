@@ -7,10 +7,10 @@ import os
 import re
 import shlex
 import shutil
-import signal
 import sys
 import threading
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,38 +23,29 @@ from samescore._comm.liveness.processes import CleanupOnExit
 from samescore._errors import DeviceError, InputError, install, suggestion
 from samescore._store.writing import writing_to
 from samescore._suite.executors import slurm_commands
-from samescore._suite.executors.executor import Command, Executor, Status, Worker
-from samescore._suite.executors.process import status_after
+from samescore._suite.executors.executor import Command, Executor, Needs, Status, Worker
 from samescore._suite.executors.settings import SlurmSettings
-from samescore._suite.executors.slurm_commands import Job, Node, SlurmError
+from samescore._suite.executors.slurm_commands import Node, SlurmError
+from samescore._suite.executors.slurm_worker import MOST_REQUEUES, RefusedWorker, SlurmWorker
 
 _WORKERS = 4
 _MINUTES = 240
-_MOST_REQUEUES = 20
+#: After the loading has failed on so many nodes, the fault is taken to lie elsewhere.
+_MOST_AVOIDED = 3
+#: What a worker asks for by default: twice its weights, for loading and for activations, and this much for Python.
+_SPARE_MEGABYTES = 8192
+_CPUS_FOR_A_GPU = 2
 # In seconds. Work is saved as it goes, so the warning before the time limit has to leave time only to requeue.
 _WARNING = 20
-_FIRST_POLL, _LONGEST_POLL = 1.0, 15.0
-_WIND_DOWN = 15.0
+_FIRST_POLL, _LONGEST_POLL = 10.0, 60.0
+#: The pauses before sbatch is tried again.
+_PAUSES = (2.0, 5.0, 15.0, 30.0, 60.0)
+#: The pauses before each look at whether cancelled jobs have ended.
+_WIND_DOWN = (0.5, 2.0, 4.0)
 
 # The variables that say which cluster is meant, and those that stand in for a setting that is left out.
 _CLUSTER = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT")
 _DEFAULTS = ("partition", "account", "qos", "constraint", "reservation")
-
-_DEATHS = {
-    "BOOT_FAIL": "lost its node, which did not boot.",
-    "CANCELLED": "was cancelled.",
-    "DEADLINE": "missed its deadline.",
-    "NODE_FAIL": "lost its node.",
-    "OUT_OF_MEMORY": "ran out of memory. Raise `memory` under `slurm:`.",
-    "PREEMPTED": "was pre-empted, and could not be requeued.",
-    "TIMEOUT": "ran into its time limit. Raise `time` under `slurm:`.",
-}
-# Reasons for waiting that need no notice, and those that waiting cannot fix.
-_USUAL = {"", "None", "Priority", "Resources", "BeginTime", "Cleaning", "JobArrayTaskLimit"}
-_HOPELESS = re.compile(
-    r"BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)|(Account|QOS)NotAllowed|PartitionTimeLimit"
-    r"|(QOS|Assoc)(Max\w+Per(Job|Node)|Min)\w*|JobHoldMaxRequeue|.*requeued.held"
-)
 
 
 class SlurmExecutor(Executor):
@@ -71,7 +62,7 @@ class SlurmExecutor(Executor):
         self._settings, self._most, self._threads = settings, workers or _WORKERS, threads
         self._cpus = settings.cpus or threads
         self._folder = folder.absolute()
-        self._workers: list[_SlurmWorker] = []
+        self._workers: list[SlurmWorker] = []
         self._cleanups: list[CleanupOnExit] = []
         self._watch: threading.Thread | None = None
         self._closing = threading.Event()
@@ -166,47 +157,92 @@ class SlurmExecutor(Executor):
         what = _gpus(gpus, self._settings.gpu_type) if gpus and self._has_gpus else "cpu"
         return f"{what} in the Slurm partition {self._partition}"
 
-    def room(self, gpus: int) -> int:
+    @cached_property
+    def _node_names(self) -> set[str]:
+        try:
+            return slurm_commands.node_names(self._partition)
+        except SlurmError:  # No node is then avoided.
+            return set()
+
+    @cached_property
+    def _largest_array(self) -> int:
+        try:
+            return slurm_commands.largest_array()
+        except SlurmError:  # Some sites hide their configuration.
+            return 1001
+
+    def has_place(self, needs: Needs) -> bool:
+        return not needs.avoid or (len(needs.avoid) < _MOST_AVOIDED and not self._node_names <= needs.avoid)
+
+    def room(self, needs: Needs) -> int:
         return self._most - len(self._unfinished())
 
-    def start(self, title: str, commands: Sequence[Command], gpus: int) -> list[Worker]:
-        import submitit
-        from submitit.core.utils import FailedJobError
-
-        from samescore._suite.executors.slurm_task import Task
-
-        if not commands:
-            return []
-        gpus = gpus if self._has_gpus else 0
+    def start(self, title: str, commands: Sequence[Command], needs: Needs) -> list[Worker]:
+        needs = needs if self._has_gpus else needs._replace(gpus=0)
         commands = [replace(command, log=command.log.absolute()) for command in commands]
-        with writing_to(self._folder), self._outside_any_job():
-            for command in commands:
-                command.log.parent.mkdir(parents=True, exist_ok=True)
-            # -P keeps a user's own submitit.py or samescore.py in the current folder from being imported.
-            python = f"{shlex.quote(sys.executable)} -P"
-            slurm = submitit.SlurmExecutor(self._folder, max_num_timeout=_MOST_REQUEUES, python=python)
-            slurm.update_parameters(**self._parameters(title, gpus), array_parallelism=len(commands))
-            earlier = set(self._folder.glob("*.pkl"))
-            try:
-                jobs = slurm.submit_array([Task(command, self._threads, gpus > 0) for command in commands])
-            except FailedJobError as error:
-                for unsent in set(self._folder.glob("*.pkl")) - earlier:
-                    unsent.unlink(missing_ok=True)
-                cause = " ".join(str(error).replace("sbatch: error:", "").split()).rstrip(".")
+        started: list[Worker] = []
+        for first in range(0, len(commands), self._largest_array):
+            started += self._start_array(title, commands[first : first + self._largest_array], needs)
+        if self._watch is None:
+            self._watch = threading.Thread(target=self._poll, name="samescore-slurm", daemon=True)
+            self._watch.start()
+        return started
+
+    def _start_array(self, title: str, commands: Sequence[Command], needs: Needs) -> Sequence[Worker]:
+        try:
+            jobs = self._submit(title, commands, needs)
+        except SlurmError as error:
+            if not self._workers:
                 raise InputError(
-                    f"Slurm refused the job: {cause}. Check the settings under `slurm:`."
+                    f"Slurm refused the job: {error}. Check the settings under `slurm:`."
                 ) from None
+            return [RefusedWorker(f"was refused by Slurm: {error}.") for _ in commands]  # The others go on.
+        has_one_partition = "," not in self._partition
         workers = [
-            _SlurmWorker(job.job_id, job.paths, each.log) for job, each in zip(jobs, commands, strict=True)
+            SlurmWorker(job.job_id, job.paths, each.log, has_one_partition)
+            for job, each in zip(jobs, commands, strict=True)
         ]
         self._workers += workers
         cancellation = ["scancel", "--quiet", *(worker.id for worker in workers)]
         self._cleanups.append(CleanupOnExit(cancellation, slurm_commands.unfiltered_environment()))
         self._changed = time.monotonic()
-        if self._watch is None:
-            self._watch = threading.Thread(target=self._poll, name="samescore-slurm", daemon=True)
-            self._watch.start()
-        return list(workers)
+        return workers
+
+    def _submit(self, title: str, commands: Sequence[Command], needs: Needs) -> list[Any]:
+        """An sbatch that timed out may have queued its jobs all the same, so they are cancelled by their name.
+
+        A failure counts as a refusal when it repeats while Slurm answers other commands.
+        """
+        import submitit
+        from submitit.core.utils import FailedJobError
+
+        from samescore._suite.executors.slurm_task import Task
+
+        tasks = [Task(command, self._threads, needs.gpus > 0) for command in commands]
+        # -P keeps a user's own submitit.py or samescore.py in the current folder from being imported.
+        python, refusals = f"{shlex.quote(sys.executable)} -P", 0
+        parameters = self._parameters(title, needs)
+        for pause in (*_PAUSES, None):
+            with writing_to(self._folder), self._outside_any_job():
+                for command in commands:
+                    command.log.parent.mkdir(parents=True, exist_ok=True)
+                slurm = submitit.SlurmExecutor(self._folder, max_num_timeout=MOST_REQUEUES, python=python)
+                slurm.update_parameters(**parameters, array_parallelism=len(commands))
+                earlier = set(self._folder.glob("*.pkl"))
+                try:
+                    return slurm.submit_array(tasks)
+                except FailedJobError as error:
+                    for unsent in set(self._folder.glob("*.pkl")) - earlier:
+                        unsent.unlink(missing_ok=True)
+                    cause = " ".join(str(error).replace("sbatch: error:", "").split()).rstrip(".")
+            with contextlib.suppress(SlurmError):
+                slurm_commands.cancel([f"--user={os.getuid()}", f"--name={parameters['job_name']}"])
+                refusals += 1
+            if pause is None or refusals == 2:
+                break
+            say_once(f"sbatch failed, and will be tried again: {cause}.")
+            time.sleep(pause)
+        raise SlurmError(cause)
 
     def __exit__(self, *_: object) -> None:
         self._closing.set()
@@ -216,36 +252,49 @@ class SlurmExecutor(Executor):
         with contextlib.suppress(SlurmError):
             if ids := [worker.id for worker in self._workers if worker.may_run]:
                 slurm_commands.cancel(ids)
-                end = time.monotonic() + _WIND_DOWN
-                while time.monotonic() < end and _any_running(ids):
-                    time.sleep(_FIRST_POLL / 2)
+                for pause in _WIND_DOWN:
+                    time.sleep(pause)
+                    if not _any_running(ids):
+                        break
             while self._cleanups:
                 self._cleanups.pop().revoke()
         for worker in self._workers:
             worker.tidy_up()
 
-    def _unfinished(self) -> list["_SlurmWorker"]:
+    def _unfinished(self) -> list[SlurmWorker]:
         return [worker for worker in self._workers if not worker.is_over]
 
-    def _parameters(self, title: str, gpus: int) -> dict[str, Any]:
-        settings = self._settings
+    def _parameters(self, title: str, needs: Needs) -> dict[str, Any]:
+        settings, gpus = self._settings, needs.gpus
         options: dict[str, Any] = {} if "no-requeue" in settings.options else {"requeue": True}
         options |= settings.options
+        if needs.avoid:
+            options["exclude"] = ",".join(
+                filter(None, [str(options.get("exclude", "")), *sorted(needs.avoid)])
+            )
+        # The defaults must fit every node that has the GPUs, or they would narrow the choice.
+        nodes = [node for node in self._nodes if sum(node.gpus.values()) >= gpus] or self._nodes
+        cpus = settings.cpus or max(self._cpus, min(_CPUS_FOR_A_GPU * gpus, *(node.cpus for node in nodes)))
+        memory = settings.memory
+        if not memory and needs.weights and not any(name.startswith("mem-per") for name in options):
+            megabytes = 2 * needs.weights // 2**20 + _SPARE_MEGABYTES
+            memory = f"{megabytes}M" if megabytes <= min(node.megabytes for node in nodes) else None
+        name = re.sub(r"[^\w.]+", "-", title, flags=re.ASCII).strip("-")[:60]
         gres = [":".join(filter(None, ("gpu", settings.gpu_type, str(gpus))))] if gpus else []
         gres += [str(options.pop("gres"))] if "gres" in options else []
         return {
-            "job_name": "samescore-" + re.sub(r"[^\w.]+", "-", title, flags=re.ASCII).strip("-")[:60],
+            "job_name": f"samescore-{name}-{uuid.uuid4().hex[:6]}",
             "partition": settings.partition,
-            "time": settings.minutes or int(min(_MINUTES, self._longest)),
+            "time": settings.minutes or min(_MINUTES, *(node.minutes or _MINUTES for node in self._nodes)),
             "account": settings.account,
             "qos": settings.qos,
-            "mem": settings.memory,
+            "mem": memory,
             "constraint": settings.constraint,
             "gres": ",".join(gres) or None,
             "ntasks_per_node": 1,
-            "cpus_per_task": self._cpus,
+            "cpus_per_task": cpus,
             # Not every release of srun takes these over from the job.
-            "srun_args": [f"--cpus-per-task={self._cpus}", "--export=ALL"],
+            "srun_args": [f"--cpus-per-task={cpus}", "--export=ALL"],
             "setup": list(settings.setup),
             "signal_delay_s": _WARNING,
             "stderr_to_stdout": True,
@@ -268,7 +317,7 @@ class SlurmExecutor(Executor):
     def _poll(self) -> None:
         """One squeue call covers all jobs. The calls get rarer while nothing changes."""
         asked = time.monotonic()
-        while not self._closing.wait(_FIRST_POLL / 4):
+        while not self._closing.wait(_FIRST_POLL / 10):
             pause = min(max((asked - self._changed) / 4, _FIRST_POLL), _LONGEST_POLL)
             # A job that is submitted after the call would be missing from its output.
             workers = self._unfinished()
@@ -285,101 +334,6 @@ class SlurmExecutor(Executor):
                     if worker.status() != before:
                         self._changed = time.monotonic()
             asked = time.monotonic()
-
-
-class _SlurmWorker(Worker):
-    def __init__(self, job_id: str, paths: Any, log: Path) -> None:
-        self.id = job_id
-        #: Until Slurm itself has said that the job is over.
-        self.may_run = True
-        self._paths, self._log = paths, log
-        self._status = Status("queued")
-        self._requeues = 0
-        self._lock = threading.Lock()
-
-    @property
-    def is_over(self) -> bool:
-        return self._status.state in ("ended", "died")
-
-    def status(self) -> Status:
-        return self._status
-
-    def stop(self) -> None:
-        if not self.is_over:
-            self.set_status(Status("died", "was stopped."))
-            self._cancel()
-
-    def set_status(self, status: Status) -> None:
-        """An end is final, whichever thread finds it."""
-        with self._lock:
-            if not self.is_over:
-                self._status = status
-
-    def update(self, job: Job | None) -> None:
-        if job is None:
-            # Slurm forgets a job some minutes after its end. submitit leaves this file where the task returned.
-            returned = self._paths.result_pickle.exists()
-            self._end(Status("ended") if returned else Status("died", "has vanished from Slurm's queue."))
-        elif job.state == "COMPLETED":
-            self._end(Status("ended"))
-        elif job.was_preempted and job.state in ("PREEMPTED", "FAILED") and self._requeue():
-            self.set_status(Status("queued"))
-        elif job.state == "FAILED" or job.state in _DEATHS:
-            self._end(Status("died", _DEATHS.get(job.state) or _failure(job.status)), job.node)
-        elif job.state == "RUNNING":
-            self.set_status(Status("running"))
-        elif job.state == "PENDING" and _HOPELESS.fullmatch(job.reason):
-            self.set_status(
-                Status("died", f"can never start, as Slurm says: {job.reason}. Its job was {self.id}.")
-            )
-            self._cancel()
-        elif job.state != "COMPLETING":  # That leads to an end, or back into the queue.
-            self.set_status(Status("queued"))
-            if job.state == "PENDING" and job.reason not in _USUAL:
-                say_once(f"A job is waiting, and Slurm gives the reason: {job.reason}")
-
-    def tidy_up(self) -> None:
-        """submitit hands a task over as a pickle, which has no place among the results."""
-        for path in (self._paths.submitted_pickle, self._paths.result_pickle):
-            with contextlib.suppress(OSError):
-                path.unlink()
-
-    def _end(self, end: Status, node: str = "") -> None:
-        self.may_run = False
-        if end.state == "died":
-            end = Status("died", f"{end.reason} Its Slurm job was {self.id}{f', on {node}' if node else ''}.")
-            self._copy_output()
-        self.set_status(end)
-
-    def _copy_output(self) -> None:
-        """What the setup lines, Slurm and submitit printed explains a worker that never started."""
-        with contextlib.suppress(OSError), self._log.open("ab") as log:
-            if self._paths.stdout.exists():
-                lines = self._paths.stdout.read_bytes().splitlines(keepends=True)
-                log.writelines(line for line in lines[-40:] if not line.startswith(b"submitit INFO"))
-            else:
-                advice = f"The job wrote nothing to {self._paths.folder}. Can the nodes reach that folder?"
-                log.write(f"{advice}\n".encode(errors="backslashreplace"))
-
-    def _requeue(self) -> bool:
-        """For clusters that pre-empt a job by ending it."""
-        self._requeues += 1
-        if self.is_over or self._requeues > _MOST_REQUEUES:
-            return False
-        try:
-            slurm_commands.ask("scontrol", "requeue", self.id)
-        except SlurmError:
-            return False
-        return True
-
-    def _cancel(self) -> None:
-        with contextlib.suppress(SlurmError):  # The executor tries again when it closes.
-            slurm_commands.cancel([self.id])
-
-
-def _failure(status: int) -> str:
-    """srun and the task report a signal as a shell does."""
-    return status_after(128 - status if 128 < status < 128 + signal.NSIG else status or 1).reason
 
 
 def _any_running(ids: Sequence[str]) -> bool:

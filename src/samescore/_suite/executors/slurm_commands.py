@@ -66,6 +66,16 @@ def node_of(line: str) -> Node:
     )
 
 
+def node_names(partitions: str) -> set[str]:
+    return set(ask("sinfo", "--Node", "--noheader", f"--partition={partitions}", "--format=%N").split())
+
+
+def largest_array() -> int:
+    """The most jobs that one array may hold. Where arrays are turned off it is 1, which is submitted as a plain job."""
+    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", ask("scontrol", "show", "config"))
+    return max(1, min(map(int, limits), default=1001))
+
+
 def jobs() -> dict[str, Job]:
     """All of this user's, including those that ended in the last few minutes."""
     names = ("JobArrayID", "State", "exit_code", "NodeList", "PreemptTime", "Reason")

@@ -21,6 +21,8 @@ class BatchRunner:
     def __init__(self, subject: dict[str, Any], request: str, threads: int) -> None:
         """`request` is a device such as "auto"."""
         self._threads = threads
+        #: More than one means that `run` is called from several threads.
+        self.batches_at_once: int = subject.get("batches_at_once", 1)
         self._origin = origin_in(subject)
         self._reads = self._origin and Reads.of(self._origin.file)
         self._watched = self._reads.watched if self._reads else contextlib.nullcontext
@@ -32,7 +34,8 @@ class BatchRunner:
         if (torch := sys.modules.get("torch")) and torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
         start = time.perf_counter()
-        with self._watched(), _seeded(int(item["key"][:8], 16)):
+        is_alone = self.batches_at_once == 1  # Threads would share the global generators.
+        with self._watched(), _seeded(int(item["key"][:8], 16)) if is_alone else contextlib.nullcontext():
             outputs = self._compute(item)
         made = {
             "device": self.device,
@@ -47,6 +50,23 @@ class BatchRunner:
                 "reads": self._reads.digests(),
             }
         return outputs | {"made": made}
+
+    def cancel(self) -> None:
+        """Send no further request for the batches that other threads are running."""
+        if self.batches_at_once > 1:
+            from samescore._models.endpoint.pool import cancel_requests
+
+            cancel_requests()
+
+
+def has_broken_cuda() -> bool:
+    """After an error such as a device-side assert, every CUDA call of the process fails until it ends."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError:
+            return True
+    return False
 
 
 @contextlib.contextmanager

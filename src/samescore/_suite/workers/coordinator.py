@@ -3,25 +3,27 @@
 import itertools
 import sys
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from samescore._cluster.notices import log
-from samescore._suite.executors.executor import Command, Executor, Status, Worker
+from samescore._suite.executors.executor import Command, Executor, Needs, Status, Worker
 from samescore._suite.folder import WorkFolder
-from samescore._suite.jobs import Failure, Workload, listing
-from samescore._suite.workers.bookkeeping import apply_event, recover_lost_events
+from samescore._suite.jobs import Failure, Workload
+from samescore._suite.workers.bookkeeping import Bookkeeper
+from samescore._suite.workers.crashes import ATTEMPTS, Crashes
 from samescore._suite.workers.logs import note_in
+from samescore._suite.workers.queue import ItemId
+from samescore._suite.workers.slow_batches import SlowBatches
 
-#: Maximum attempts at a batch, or at loading, when workers crash.
-ATTEMPTS = 3
 #: The seconds that a worker gets to exit by itself.
 _EXIT_SECONDS = 3.0
 
 
 class Coordinator:
-    def __init__(self, executor: Executor, device: str, threads: int) -> None:
-        self._executor = executor
+    def __init__(
+        self, executor: Executor, device: str, threads: int, batch_timeout: float | None = None
+    ) -> None:
+        self._executor, self._timeout = executor, batch_timeout
         # A worker's mask holds its own GPUs alone, whatever they are called here.
         self._device, self._threads = device.partition(":")[0], threads
         self._numbers = itertools.count(1)
@@ -31,7 +33,7 @@ class Coordinator:
     def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None:
         """Return once each job is complete or has failed."""
         pools = [
-            _Pool(workload, folder, self._device, self._threads)
+            _Pool(workload, folder, self._executor, self._threads, self._timeout)
             for workload in sorted(workloads, key=lambda workload: -workload.gpus)
             if workload.is_open
         ]
@@ -51,75 +53,93 @@ class Coordinator:
         """Free places are shared among the workloads, so that each model is loaded by as few workers as possible."""
         short = sorted((pool for pool in pools if pool.wanted), key=lambda pool: len(pool.workers))
         for place, pool in enumerate(short):
-            workload = pool.workload
-            share = -(-self._executor.room(workload.gpus) // (len(short) - place))
-            names = [f"worker {next(self._numbers)}" for _ in range(min(share, pool.wanted))]
-            if names:
-                started = self._executor.start(workload.title, pool.commands(names), workload.gpus)
-                pool.workers |= dict(zip(names, started, strict=True))
+            share = -(-self._executor.room(pool.needs) // (len(short) - place))
+            if names := [f"worker {next(self._numbers)}" for _ in range(min(share, pool.wanted))]:
+                pool.start(names, self._device)
         self.workers = max(self.workers, sum(len(pool.workers) for pool in pools))
 
 
 class _Pool:
     """The workers of one workload."""
 
-    def __init__(self, workload: Workload, folder: WorkFolder, device: str, threads: int) -> None:
-        self.workload, self._folder = workload, folder
+    def __init__(
+        self, workload: Workload, folder: WorkFolder, executor: Executor, threads: int, timeout: float | None
+    ) -> None:
+        self.workload, self._folder, self._executor, self._timeout = workload, folder, executor, timeout
         self.workers: dict[str, Worker] = {}
         self._queue = folder.queue_for(workload, threads)
         self._queue.share()
-        self._device = device
+        self._books = Bookkeeper(workload, folder, self._queue)
+        self._crashes, self._slow = Crashes(self._books, self._queue), SlowBatches(workload)
+        # Workers by name: those seen running, those that have loaded, and those that have finished a batch.
         self._running: set[str] = set()
         self._loaded: set[str] = set()
-        self._crashes: Counter[tuple[int, int]] = Counter()
-        #: Those that have finished a batch.
         self._productive: set[str] = set()
-        #: Workers that ended before they took a batch, and how many may. Beyond that the others go on alone, so that
-        #: one broken node is not sent job after job.
+        #: The GPUs or nodes on which the loading failed. No further worker starts there.
+        self._unfit: set[str] = set()
+        self._has_place = True
+        #: Those on which a worker crashed before it finished a batch, by that batch. Others are preferred.
+        self._suspect: dict[ItemId, set[str]] = {}
+        #: Workers that ended before they took a batch, and how many may. Beyond that the others go on alone.
         self._failed_starts, self._most_failed_starts = 0, ATTEMPTS
         self._last_failure = ""
 
     @property
-    def wanted(self) -> int:
-        left = sum(len(job.batches) - len(job.done) for job in self.workload.jobs if job.is_open)
-        useful = min(left, 1) if self.workload.has_one_worker else left
-        return max(useful - len(self.workers), 0) if self._failed_starts < self._most_failed_starts else 0
+    def needs(self) -> Needs:
+        careful = Needs(
+            self.workload.gpus, self.workload.memory, frozenset(self._unfit.union(*self._suspect.values()))
+        )
+        return (
+            careful if self._executor.has_place(careful) else careful._replace(avoid=frozenset(self._unfit))
+        )
 
-    def commands(self, names: Sequence[str]) -> list[Command]:
-        workers = len(self.workers) + len(names)
-        self._most_failed_starts = max(self._most_failed_starts, ATTEMPTS - 1 + workers)
-        start = [sys.executable, "-P", "-u", "-m", "samescore._suite.workers.worker", str(self._queue.folder)]
-        path = self._folder.log_of(next(job for job in self.workload.jobs if job.is_open))
-        return [
-            Command([*start, self._device, name, str(index), str(workers)], path)
-            for index, name in enumerate(names, len(self.workers))
+    @property
+    def wanted(self) -> int:
+        jobs = enumerate(self.workload.jobs)
+        left = sum(
+            len(job.batches) - len(job.done) - len(self._books.lost[at]) for at, job in jobs if job.is_open
+        )
+        useful = min(left, 1) if self.workload.has_one_worker else left
+        may_start = self._has_place and self._failed_starts < self._most_failed_starts
+        return max(useful - len(self.workers), 0) if may_start else 0
+
+    def start(self, names: Sequence[str], device: str) -> None:
+        count = len(self.workers) + len(names)
+        self._most_failed_starts = max(self._most_failed_starts, ATTEMPTS - 1 + count)
+        argv = [
+            sys.executable,
+            "-P",
+            "-u",
+            "-m",
+            "samescore._suite.workers.worker",
+            str(self._queue.folder),
+            device,
         ]
+        commands = []
+        for index, name in enumerate(names, len(self.workers)):
+            self._queue.enrol(name)
+            commands.append(Command([*argv, name, str(index), str(count)], self._queue.output_of(name)))
+        self.workers |= zip(
+            names, self._executor.start(self.workload.title, commands, self.needs), strict=True
+        )
 
     def poll(self) -> None:
-        for name, worker in list(self.workers.items()):
-            status = worker.status()  # Before the events, which are then all there if it has ended.
-            for event in self._queue.new_events(name):
-                apply_event(event, self.workload, self._folder.records, name)
-                if "done" in event:
-                    self._productive.add(name)
-                elif "loaded" in event:
-                    self._loaded.add(name)
-            if status.state == "running":
-                self._running.add(name)
-            elif status.state != "queued":
-                self._remove(name, status)
-            elif name in self._running:  # It was pre-empted, which is not the batch's fault.
-                self._running.remove(name)
-                self._queue.release(name)
+        for name in list(self.workers):
+            self._poll_worker(name)
+        self._slow.warn()
         if self._productive and not self.workers:
             self._productive, self._failed_starts = set(), 0
-        if self._failed_starts >= self._most_failed_starts and not self.workers:
-            tries = f"No worker could start, in {self._failed_starts} tries."
-            self.workload.fail(Failure(f"{tries} {self._last_failure}"))
+        # Jobs that are still queued may wait for hours, only to meet the same error.
+        is_hopeless = not self.workers or not (self._loaded or self._running & self.workers.keys())
+        if not self._has_place and is_hopeless:
+            self.workload.fail(next(iter(self._books.load_failures.values())))
+        elif self._failed_starts >= self._most_failed_starts and not self.workers:
+            self.workload.fail(
+                Failure(f"No worker could start, in {self._failed_starts} tries. {self._last_failure}")
+            )
         elif not self.workers and self.workload.is_open and not self._queue.waiting():
             # All batches were taken and none is in flight, so only their events can have been lost.
-            recover_lost_events(self.workload, self._folder.records, "A worker")
-        self._queue.withdraw(self.workload.newly_failed())
+            self._books.recover_lost_events("A worker")
         if not self.workload.is_open:
             self._wait_for_exit()
             self.stop()
@@ -127,7 +147,32 @@ class _Pool:
     def stop(self) -> None:
         """End all workers, including those that are still queued or loading."""
         while self.workers:
-            self.workers.popitem()[1].stop()
+            name, worker = self.workers.popitem()
+            worker.stop()
+            self._books.copy_output(name, has_ended=True)
+
+    def _poll_worker(self, name: str) -> None:
+        status = self.workers[name].status()  # Before the events, which are then all there if it has ended.
+        for event in self._books.read(name):
+            self._slow.see(name, event)
+            self._crashes.see(event)
+            if "done" in event:
+                self._productive.add(name)
+            elif "loaded" in event:
+                self._loaded.add(name)
+        if status.state in ("ended", "died"):
+            self._remove(name, status, self._queue.held(name))
+        elif self._timeout and (late := self._slow.over(name, self._timeout)):
+            reason = (
+                f"was ended after the --batch-timeout of {self._timeout:g} s. {next(iter(late.values()))}"
+            )
+            self._remove(name, Status("died", reason), list(late))
+        elif status.state == "running":
+            self._running.add(name)
+        elif name in self._running:  # It was pre-empted, which is not the batch's fault.
+            self._running.remove(name)
+            self._slow.forget(name)
+            self._queue.release(name)
 
     def _wait_for_exit(self) -> None:
         """A user's code may have files to close. Ours has none, and torch takes a second to shut down."""
@@ -136,21 +181,39 @@ class _Pool:
             while time.monotonic() < end and self.workers[name].status().state == "running":
                 time.sleep(0.01)
 
-    def _remove(self, name: str, status: Status) -> None:
-        self.workers.pop(name).stop()
+    def _remove(self, name: str, status: Status, blamed: Sequence[ItemId]) -> None:
+        worker = self.workers.pop(name)
+        worker.stop()
+        self._slow.forget(name)
+        self._books.copy_output(name, has_ended=True)
         self._folder.check_room()
-        held = self._queue.release(name)
+        if name in self._books.load_failures:
+            return self._leave_out(name, worker.place)
         reason = status.reason or "exited before it had finished."
-        if status.state == "died" or held:
+        if name in self._books.broken:
+            reason = f"could no longer use its GPU after this error: {self._books.broken[name]}"
+        if status.state == "died" or blamed:
             log.warning(f"Of {self.workload.title}, {name} {reason}")
-        if not held and name not in self._productive and (status.state == "died" or self._queue.waiting()):
-            self._failed_starts += 1
+        if name not in self._productive and (status.state == "died" or self._queue.waiting() or blamed):
+            self._suspect.setdefault(blamed[0][:2] if blamed else (), set()).update(worker.place)
+            self._failed_starts += not blamed
             self._last_failure = f"The last one {reason}"
-        for place, number in held:
-            job = self.workload.jobs[place]
-            note_in(self._folder.log_of(job), f"During batch {number + 1}, {name} {reason}")
-            self._crashes[place, number] += 1
-            if self._crashes[place, number] >= ATTEMPTS and number not in job.done:
-                job.failure = job.failure or Failure(
-                    f"The batch with {listing(job.batches[number])} ended {ATTEMPTS} workers. The last one {reason}"
-                )
+        for item in blamed:
+            note_in(
+                self._folder.log_of(self.workload.jobs[item[0]]),
+                f"During batch {item[1] + 1}, {name} {reason}",
+            )
+            if not self._crashes.add(item, reason):
+                self._queue.finish(name, item)
+                self._suspect.pop(item[:2], None)  # The batch was at fault, and not where it ran.
+        return self._queue.release(name)
+
+    def _leave_out(self, name: str, place: Sequence[str]) -> None:
+        """A worker without a GPU or a node of its own has no other place to try."""
+        self._unfit.update(place)
+        self._has_place = bool(place) and self._executor.has_place(self.needs)
+        if self._has_place:
+            cause = self._books.load_failures[name].message
+            log.warning(
+                f"{name} could not load {self.workload.title}, so {', '.join(place)} is left out: {cause}"
+            )

@@ -1,16 +1,19 @@
 """A workload's queue, as a folder that the coordinator and its workers share, on one host or many.
 
-    config            what a worker loads, and where it saves and logs
-    todo/N            a batch that no worker has claimed
-    taken/WORKER/N    a batch in flight; a rename is the claim, so one worker wins it even on NFS
-    events/WORKER     lines of JSON that only this worker appends
+    config              what a worker loads, and where it saves
+    todo/ITEM           a work item that no worker has claimed
+    taken/WORKER/ITEM   one in flight. A rename is the claim, so one worker wins it even on NFS
+    events/WORKER       lines of JSON
+    output/WORKER       what the worker prints
 
-It lasts for one run. Finished batches are in the batch cache, so nothing here has to survive a crash.
+Each file has one writer, since appending from several hosts is not safe on NFS. The queue lasts for one run: finished
+batches are in the batch cache, so nothing here has to survive a crash.
 """
 
 import contextlib
 import json
-from collections.abc import Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,21 +21,25 @@ from typing import Any
 from samescore._store.codec import pack, unpack
 from samescore._store.writing import writing_to
 
+#: The numbers of a job and of its batch. A third number stands for one sample of that batch, tried alone.
+ItemId = tuple[int, ...]
+
+#: In a worker's output, this line says that what follows belongs to that job's log.
+_MARK = re.compile(rb"\0job (\d+)\n")
+
 
 class WorkQueue:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._todo = folder / "todo"
-        self._offsets: dict[str, int] = {}
+        self._offsets: dict[Path, int] = {}
+        self._job_of: dict[str, int] = {}
 
-    def fill(self, config: dict[str, Any], items: Iterable[dict[str, Any]]) -> None:
-        """Before any worker starts."""
+    def create(self, config: dict[str, Any]) -> None:
         self.config = config
         with writing_to(self.folder):
-            for name in ("todo", "taken", "events"):
+            for name in ("todo", "taken", "events", "output"):
                 (self.folder / name).mkdir(parents=True)
-            for item in items:
-                (self._todo / _name(item["job"], item["batch"])).write_bytes(pack("work item", item))
 
     def share(self) -> None:
         """Write the config for other processes. One that stays in this process may hold a live model."""
@@ -44,45 +51,57 @@ class WorkQueue:
         config: dict[str, Any] = unpack("config", (self.folder / "config").read_bytes())
         return config
 
-    def waiting(self) -> list[tuple[int, int]]:
+    def add(self, items: Iterable[tuple[ItemId, dict[str, Any]]]) -> None:
+        partial = self._todo / ".partial"
+        with writing_to(self.folder):
+            for item, content in items:
+                partial.write_bytes(pack("work item", content))
+                partial.rename(self._todo / _name(item))
+
+    def enrol(self, worker: str) -> None:
+        """Make a worker's files before it starts, since NFS remembers for up to a minute that a file was absent."""
+        with writing_to(self.folder):
+            (self.folder / "taken" / worker).mkdir()
+            (self.folder / "events" / worker).touch()
+            self.output_of(worker).touch()
+
+    def waiting(self) -> list[ItemId]:
         return _listed(self._todo)
 
-    def claims(self, worker: str, index: int, workers: int) -> Iterator[dict[str, Any]]:
-        """The work items that this worker wins, until none is left. Each is in flight until the next is asked for.
+    def withdraw(self, unwanted: Callable[[ItemId], bool]) -> None:
+        for item in filter(unwanted, self.waiting()):
+            (self._todo / _name(item)).unlink(missing_ok=True)
+
+    def claims(self, worker: str, index: int, workers: int) -> Iterator[tuple[ItemId, dict[str, Any]]]:
+        """The items that this worker wins, until none is left. It holds each until `finish`.
 
         It first tries every `workers`-th, so that a thousand workers do not all reach for the same file.
         """
         own = self.folder / "taken" / worker
-        with writing_to(own):
-            own.mkdir(exist_ok=True)
         while waiting := self.waiting():
             misses = 0
-            for job, batch in waiting[index % min(workers, len(waiting)) :: workers]:
-                name = _name(job, batch)
+            for item in waiting[index % min(workers, len(waiting)) :: workers]:
                 with writing_to(own), contextlib.suppress(FileNotFoundError):
-                    (self._todo / name).rename(own / name)
+                    (self._todo / _name(item)).rename(own / _name(item))
                 try:  # NFS may report a rename as failed that it has made.
-                    payload = (own / name).read_bytes()
+                    payload = (own / _name(item)).read_bytes()
                 except FileNotFoundError:
                     if (misses := misses + 1) > 8:
                         break
                     continue
-                yield unpack("work item", payload)
-                (own / name).unlink(missing_ok=True)
+                yield item, unpack("work item", payload)
 
-    def release(self, worker: str) -> list[tuple[int, int]]:
-        """Put back the batches of a worker that has ended, and return them."""
-        own = self.folder / "taken" / worker
-        held = _listed(own)
-        for name in (_name(*each) for each in held):
+    def held(self, worker: str) -> list[ItemId]:
+        return _listed(self.folder / "taken" / worker)
+
+    def finish(self, worker: str, item: ItemId) -> None:
+        (self.folder / "taken" / worker / _name(item)).unlink(missing_ok=True)
+
+    def release(self, worker: str) -> None:
+        """Put back the items of a worker that has ended."""
+        for name in map(_name, self.held(worker)):
             with writing_to(self._todo), contextlib.suppress(FileNotFoundError):
-                (own / name).rename(self._todo / name)
-        return held
-
-    def withdraw(self, jobs: Collection[int]) -> None:
-        for each in self.waiting() if jobs else ():
-            if each[0] in jobs:
-                (self._todo / _name(*each)).unlink(missing_ok=True)
+                (self.folder / "taken" / worker / name).rename(self._todo / name)
 
     def report(self, worker: str, event: dict[str, Any]) -> None:
         # The line break in front ends whatever a worker of this name left half-written.
@@ -92,27 +111,49 @@ class WorkQueue:
 
     def new_events(self, worker: str) -> list[dict[str, Any]]:
         """What a worker has reported since the last call."""
-        try:
-            with (self.folder / "events" / worker).open("rb") as file:
-                file.seek(self._offsets.get(worker, 0))
-                whole, end, _ = file.read().rpartition(b"\n")
-        except FileNotFoundError:
-            return []
-        self._offsets[worker] = self._offsets.get(worker, 0) + len(whole + end)
         events = []
-        for line in filter(None, whole.split(b"\n")):
+        for line in filter(None, self._new_lines(self.folder / "events" / worker).split(b"\n")):
             with contextlib.suppress(ValueError):
                 events.append(json.loads(line))
         return events
 
+    def output_of(self, worker: str) -> Path:
+        return self.folder / "output" / worker
 
-def _name(job: int, batch: int) -> str:
-    return f"{job}-{batch}"
+    def mark_output(self, worker: str, job: int) -> None:
+        """What the worker prints from now on belongs to this job."""
+        with contextlib.suppress(OSError), self.output_of(worker).open("ab") as file:
+            file.write(b"\0job %d\n" % job)
+
+    def new_output(self, worker: str, *, has_ended: bool) -> Iterator[tuple[int | None, bytes]]:
+        """What a worker has printed since the last call, by job. The job is None before the worker's first mark."""
+        parts = _MARK.split(self._new_lines(self.output_of(worker), whole=has_ended))
+        for mark, text in zip([None, *parts[1::2]], parts[::2], strict=True):
+            if mark:
+                self._job_of[worker] = int(mark)
+            if text:
+                yield self._job_of.get(worker), text.removesuffix(b"\n") + b"\n"
+
+    def _new_lines(self, path: Path, *, whole: bool = False) -> bytes:
+        """Unless `whole`, a line that is still being written is left for the next call."""
+        try:
+            with path.open("rb") as file:
+                file.seek(self._offsets.get(path, 0))
+                new = file.read()
+        except FileNotFoundError:
+            return b""
+        new = new if whole else new[: new.rfind(b"\n") + 1]
+        self._offsets[path] = self._offsets.get(path, 0) + len(new)
+        return new
 
 
-def _listed(folder: Path) -> list[tuple[int, int]]:
+def _name(item: ItemId) -> str:
+    return "-".join(map(str, item))
+
+
+def _listed(folder: Path) -> list[ItemId]:
     try:
-        names = [path.name.partition("-") for path in folder.iterdir() if path.name[0] != "."]
+        names = [path.name for path in folder.iterdir() if path.name[0] != "."]
     except FileNotFoundError:
         return []
-    return sorted((int(job), int(batch)) for job, _, batch in names)
+    return sorted(tuple(map(int, name.split("-"))) for name in names)

@@ -18,12 +18,13 @@ from samescore._engine.scorer import unload_scorers
 from samescore._loop.evaluate import patience
 from samescore._store.codec import pack, unpack
 from samescore._suite.folder import WorkFolder
-from samescore._suite.jobs import Workload
-from samescore._suite.workers.batch_runner import BatchRunner
-from samescore._suite.workers.bookkeeping import apply_event, recover_lost_events
-from samescore._suite.workers.errors import caught
+from samescore._suite.jobs import Failure, Workload
+from samescore._suite.workers.batch_runner import BatchRunner, has_broken_cuda
+from samescore._suite.workers.bookkeeping import Bookkeeper, batch_failure
+from samescore._suite.workers.errors import caught, failure_of
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import WorkQueue
+from samescore._suite.workers.slow_batches import SlowBatches, repeating
 from samescore._suite.workers.worker import serve
 
 #: Batches for each rank in a round.
@@ -42,7 +43,7 @@ class Ranks:
             ranks = 1 if workload.has_one_worker else self._comm.size
             queue = folder.queue_for(workload, self._threads)
             if ranks == 1 or all(self._instruct({"look": str(queue.folder)})):
-                self._from_queue(workload, queue, ranks, folder, tick)
+                self._from_queue(Bookkeeper(workload, folder, queue), queue, ranks, tick)
             else:
                 self._in_rounds(workload, folder, tick)
             self._instruct({"unload": True})
@@ -56,30 +57,37 @@ class Ranks:
         while (instruction := self._broadcast(None)) is not None:
             self._execute(instruction, lambda: None)
 
-    def _from_queue(
-        self, workload: Workload, queue: WorkQueue, ranks: int, folder: WorkFolder, tick: Callable[[], None]
-    ) -> None:
-        due = 0.0
+    def _from_queue(self, books: Bookkeeper, queue: WorkQueue, ranks: int, tick: Callable[[], None]) -> None:
+        names, due = [self._name(rank) for rank in range(ranks)], 0.0
+        # Rank 0 may be the one that is stuck, so a thread looks for slow batches, with its own view of the events.
+        slow, view = SlowBatches(books.workload), WorkQueue(queue.folder)
 
-        def poll(*, now: bool = False) -> None:
+        def watch() -> None:
+            for name in names:
+                for event in view.new_events(name):
+                    slow.see(name, event)
+            slow.warn()
+
+        def poll() -> None:
             nonlocal due
-            if now or time.monotonic() >= due:
-                for name in map(self._name, range(ranks)):
-                    for event in queue.new_events(name):
-                        apply_event(event, workload, folder.records, name)
-                queue.withdraw(workload.newly_failed())
+            if time.monotonic() >= due:
+                for name in names:
+                    books.read(name)
                 tick()
                 due = time.monotonic() + (ranks - 1) / 100  # Rank 0 has batches of its own to do.
 
-        if self._comm.size == 1:
-            serve(queue, self._name(0), 0, 1, device=self._device, pause=poll)
-        else:
-            queue.share()
-            self._instruct({"serve": str(queue.folder), "ranks": ranks}, poll)
-        poll(now=True)
-        recover_lost_events(
-            workload, folder.records, "A rank"
-        )  # Events may be slow to cross a network file system.
+        for name in names:
+            queue.enrol(name)
+        with repeating(watch, 0.5 + ranks / 100):
+            if self._comm.size == 1:
+                serve(queue, names[0], 0, 1, device=self._device, pause=poll)
+            else:
+                queue.share()
+                self._instruct({"serve": str(queue.folder), "ranks": ranks}, poll)
+        for name in names:
+            books.read(name, has_ended=True)
+        _fail_what_is_left(books, queue)
+        books.recover_lost_events("A rank")  # Events may be slow to cross a network file system.
 
     def _in_rounds(self, workload: Workload, folder: WorkFolder, tick: Callable[[], None]) -> None:
         size = self._comm.size
@@ -90,8 +98,9 @@ class Ranks:
                     job, name = workload.jobs[place[0]], self._name(rank)
                     if error := outcome.get("error"):
                         note_in(folder.log_of(job), f"{name} failed:\n{error.pop('traceback')}")
-                        failed = None if outcome["is_loading"] else place
-                        apply_event({"failed": failed, "error": error}, workload, folder.records, name)
+                        if outcome["is_loading"]:
+                            workload.fail(failure_of(error))
+                        job.failure = job.failure or batch_failure(job, place[1], error, name)
                     else:
                         job.finish(place[1], folder.records.put(job.keys[place[1]], outcome["data"]))
                         note_in(folder.log_of(job), f"{name} finished batch {place[1] + 1}.")
@@ -156,9 +165,22 @@ class Ranks:
         return f"rank {rank}" if self._comm.size > 1 else "this process"
 
 
+def _fail_what_is_left(books: Bookkeeper, queue: WorkQueue) -> None:
+    """A rank cannot be replaced. One whose GPU broke leaves its batch, and batches wait if no rank could go on."""
+    failures = list(books.load_failures.values())
+    for name, cause in books.broken.items():
+        advice = "Only a new process can use it again, which --executor local and slurm start."
+        failures.append(Failure(f"{name} could no longer use its GPU after this error: {cause}\n{advice}"))
+        for job, batch in queue.held(name):
+            books.lose(job, batch, failures[-1])
+    if failures and queue.waiting():
+        books.workload.fail(failures[-1])
+
+
 def _free_memory() -> None:
     """Unload what has finished, since the next model needs the memory."""
     unload_scorers()
     if torch := sys.modules.get("torch"):
         gc.collect()
-        torch.cuda.empty_cache()
+        if not has_broken_cuda():
+            torch.cuda.empty_cache()

@@ -1,0 +1,184 @@
+"""A bad GPU, a bad sample or a batch that hangs costs only itself."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from samescore._suite.executors import local
+from samescore._suite.workers import slow_batches
+from samescore._suite.workers.queue import WorkQueue
+
+# The stand-in for torch behaves as CUDA's manual says of a device-side assert: every later call fails too.
+MODEL = """
+import os, signal, sys, time, types
+from pathlib import Path
+
+GPU = os.environ.get("CUDA_VISIBLE_DEVICES")
+state = types.SimpleNamespace(is_broken=False)
+
+def use_gpu():
+    if state.is_broken:
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+def break_gpu():
+    state.is_broken = True
+    use_gpu()
+
+def wait_for(name):
+    while not Path(name).exists():
+        time.sleep(0.01)
+
+def pretend_torch():
+    import contextlib
+    sys.modules["torch"] = types.SimpleNamespace(
+        cuda=types.SimpleNamespace(is_initialized=lambda: True, synchronize=use_gpu),
+        nn=types.SimpleNamespace(Module=bytes), Tensor=bytes, inference_mode=contextlib.nullcontext,
+        manual_seed=id, get_num_threads=lambda: 1, __version__="2",
+    )
+
+class Model:
+    def __init__(self, device):
+        with open("loads", "a") as file:
+            print(GPU, file=file)
+        LOADING
+
+    def __call__(self, batch):
+        use_gpu()
+        rows = batch["x"]
+        PREDICTING
+        return [float(x) for x in rows]
+"""
+SUITE = """
+models: {m: "m.py:Model"}
+datasets:
+  a: {task: regression, data: a.csv, target: y, metrics: mean, batch_size: 3}
+  b: {task: regression, data: b.csv, target: y, metrics: mean, batch_size: 3}
+"""
+
+
+@pytest.fixture
+def run(samescore, monkeypatch):
+    """Dataset a has the rows 0 to 8, and b has 10 to 18. Returns the document and stderr."""
+    monkeypatch.setattr(local, "has_driver", lambda: False)
+    for name, start in (("a", 0), ("b", 10)):
+        Path(f"{name}.csv").write_text("x,y\n" + "".join(f"{x},0\n" for x in range(start, start + 9)))
+    Path("suite.yaml").write_text(SUITE)
+
+    def ran(*flags, loading="pass", predicting="pass", gpus=""):
+        Path("m.py").write_text(MODEL.replace("LOADING", loading).replace("PREDICTING", predicting))
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+        done = samescore("run", "suite.yaml", "--out", "out", "--json", "--no-intervals", *flags)
+        return json.loads(done.out), done.err
+
+    return ran
+
+
+def means(document):
+    return {each["dataset"]: each["scores"]["mean"] for each in document["results"]}
+
+
+@pytest.mark.slow
+def test_a_busy_gpu_leaves_the_work_to_the_others_and_the_result_says_so(run):
+    busy = "if GPU == '5': raise RuntimeError('CUDA out of memory')"
+    after_its_failure = (
+        "while b'failed' not in b''.join(map(Path.read_bytes, Path().glob('out/logs/*'))): pass"
+    )
+    document, told = run(loading=busy, predicting=after_its_failure, gpus="5,7")
+    assert means(document) == {"a": 4, "b": 14}
+    assert re.search(
+        "DEVICES=5 could not load the model m.*out of memory", " ".join(document["results"][0]["notes"])
+    )
+    assert sorted(Path("loads").read_text().split()) == ["5", "7"], told
+
+
+@pytest.mark.slow
+def test_a_model_that_loads_nowhere_fails_with_its_own_error(run):
+    document, _ = run(loading="raise ValueError('no such layer')", gpus="5,7")
+    assert [each["error"] for each in document["failures"]] == ["ValueError: no such layer"] * 2
+    assert sorted(Path("loads").read_text().split()) == ["5", "7"]
+
+
+@pytest.mark.slow
+def test_a_gpu_on_which_every_batch_crashes_is_avoided(run):
+    crash = "os.kill(os.getpid(), signal.SIGKILL) if GPU == '5' else wait_for('crashed')"
+    document, _ = run(predicting=f"GPU == '5' and Path('crashed').touch(); {crash}", gpus="5,7")
+    assert (means(document), Path("loads").read_text().split().count("5")) == ({"a": 4, "b": 14}, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "flags", "cause"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", [], "killed by signal 9"),
+        ("break_gpu()", [], "could no longer use its GPU after this error: RuntimeError: CUDA error"),
+        ("wait_for('ever')", ["--batch-timeout", 2], "--batch-timeout of 2 s"),
+    ],
+)
+def test_a_sample_that_ends_every_worker_is_named_and_all_other_batches_are_saved(run, fault, flags, cause):
+    document, _ = run(
+        *flags, "--device", "cpu", loading="pretend_torch()", predicting=f"4 in rows and {fault}"
+    )
+    (failure,) = document["failures"]
+    assert means(document) == {"b": 14}
+    for part in ("The sample 4 is at fault", "a.csv, line 6", cause, "1 of 3 batches failed"):
+        assert part in failure["error"]
+    assert len(list(Path("out/batches").rglob("*.safetensors"))) == 2
+
+
+@pytest.mark.slow
+def test_a_batch_that_crashes_only_whole_is_called_too_large(run):
+    document, _ = run("--device", "cpu", predicting="rows == [3, 4, 5] and os._exit(3)")
+    assert (
+        "Each of its samples works alone, so try a smaller --batch-size" in document["failures"][0]["error"]
+    )
+
+
+@pytest.mark.slow
+def test_a_batch_that_hangs_once_is_ended_and_tried_again(run):
+    hang = "4 in rows and not Path('hung').exists() and (Path('hung').touch() or wait_for('ever'))"
+    document, told = run("--batch-timeout", 2, "--device", "cpu", predicting=hang)
+    assert (means(document), "was ended after the --batch-timeout" in told) == ({"a": 4, "b": 14}, True)
+
+
+@pytest.mark.parametrize("executor", ["inline", "local"])
+def test_a_slow_batch_is_named_with_its_worker_and_its_stack(run, monkeypatch, executor):
+    def warn(text):
+        warnings.append(text)
+        if "wait_for" in text:
+            Path("named").touch()
+
+    warnings = []
+    monkeypatch.setattr(slow_batches, "_LEAST", 1.5)
+    monkeypatch.setattr(slow_batches.log, "warning", warn)
+    document, _ = run("--executor", executor, "--device", "cpu", predicting="7 in rows and wait_for('named')")
+    assert means(document) == {"a": 4, "b": 14}
+    assert re.match(
+        r"(?s)(worker 1|this process) has spent \d+ s on batch 3 of `predict m on a` \(the samples 6, 7, 8\), where "
+        r"others took .* Its code stands at:.*m\.py\", line \d+, in __call__",
+        warnings[-1],
+    )
+
+
+def test_only_the_coordinator_writes_a_jobs_log(run):
+    """Appending from several hosts can tear a file on NFS."""
+    document, _ = run("--device", "cpu", predicting="print('rows', *rows, os.readlink('/proc/self/fd/1'))")
+    for name, first in (("a", 0), ("b", 10)):
+        lines = re.findall(r"rows (\d+) \d+ \d+ (.*)", Path(f"out/logs/predict_m_{name}.log").read_text())
+        assert [int(row) for row, _ in lines] == [first, first + 3, first + 6]
+        assert all(path.endswith("/output/worker 1") for _, path in lines)
+    assert means(document) == {"a": 4, "b": 14}
+
+
+def test_the_coordinator_never_looks_for_a_workers_file_before_it_exists(run, monkeypatch):
+    """NFS would go on reporting it as absent for up to a minute."""
+    absent, new_lines = [], WorkQueue._new_lines
+
+    def noting(queue, path, **options):
+        absent.extend([] if os.path.lexists(path) else [path])
+        return new_lines(queue, path, **options)
+
+    monkeypatch.setattr(WorkQueue, "_new_lines", noting)
+    assert (means(run("--device", "cpu")[0]), absent) == ({"a": 4, "b": 14}, [])
