@@ -37,7 +37,14 @@ def launched(
         return launch(prepare, options, lead)
 
 
-def present(outcome: Outcome, output: flags.Output, *, as_suite: bool, saved: str) -> None:
+def present(
+    outcome: Outcome,
+    output: flags.Output,
+    *,
+    as_suite: bool,
+    saved: str,
+    show: Callable[[Outcome], None] | None = None,
+) -> None:
     """Print the results and the failures, and exit with status 1 if any job failed."""
     document, as_json = outcome.document, output.as_json
     if (
@@ -48,6 +55,8 @@ def present(outcome: Outcome, output: flags.Output, *, as_suite: bool, saved: st
         raise InputError(outcome.failures[0].message)
     if as_json:
         print(document.to_json())
+    elif show and not document.failures:
+        show(outcome)
     else:
         show_results(document, as_suite=as_suite)
     if as_json or not as_suite:

@@ -1,8 +1,9 @@
 """`samescore score`: a suite whose predictions are in files already."""
 
 import shlex
+import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from typer import Argument, Option
 
 from samescore._cli import flags
 from samescore._cli.flags import text
+from samescore._cli.plain_scores import print_sample_scores, print_scores
 from samescore._cli.running import launched, present, run_options
 from samescore._data.outputs import OutputFiles, read_outputs
 from samescore._engine.metric_set import MetricSet
@@ -20,6 +22,7 @@ from samescore._files.columns.naming import Column
 from samescore._specs import resolve, split
 from samescore._suite.launch import run_stages
 from samescore._suite.plan import resolve_watched
+from samescore._suite.stages import Outcome
 from samescore._suite.work import Pair, Work
 
 
@@ -33,9 +36,17 @@ class Scoring:
     references: Annotated[
         list[str] | None, text("A file that holds the targets. Repeat it for several references.", "FILE")
     ] = None
+    num_refs: Annotated[
+        int, Option(min=1, help="How many references each of their lines holds, between tabs.")
+    ] = 1
     source: Annotated[str | None, text("The source text, for metrics such as comet.", "FILE")] = None
     id: Annotated[
-        str | None, text("Pair the files' rows by this column, not by order.", "COLUMN", "--id")
+        str | None,
+        text(
+            "Pair the files' rows by this column, not by order. A,B is the first of these in each file.",
+            "COLUMN",
+            "--id",
+        ),
     ] = None
     input: Annotated[
         list[str] | None, text("A further column that a metric reads. Repeatable.", "[NAME=]COLUMN")
@@ -51,6 +62,16 @@ class Scoring:
     batch_size: Annotated[int, Option(min=1, help="Samples in each batch that a scorer sees.")] = 64
 
 
+@dataclass(frozen=True, kw_only=True)
+class Plain:
+    score_only: Annotated[bool, Option("--score-only", "-b", help="Print the numbers and nothing else.")] = (
+        False
+    )
+    sentence_level: Annotated[
+        bool, Option("--sentence-level", help="Print each sample's scores on a line.")
+    ] = False
+
+
 @flags.grouped
 def score(
     outputs: Annotated[
@@ -63,15 +84,38 @@ def score(
     *,
     what: Annotated[Scoring, "What to score"],
     output: flags.Output,
+    plain: Annotated[Plain, "For scripts"],
     where: flags.Workers,
     statistics: flags.Statistics,
     tables: flags.Tables,
 ) -> None:
     """Score predictions or translations that are in files."""
+    is_plain = plain.score_only or plain.sentence_level
+    if is_plain and (output.as_json or what.baseline):
+        raise InputError("--score-only and --sentence-level cannot go with --json or --baseline.")
+    if plain.sentence_level and len(outputs) > 1:
+        raise InputError("--sentence-level prints one system. Give one file, or save all with --out.")
+    if is_plain:
+        statistics = replace(statistics, intervals=statistics.intervals or (None if output.out else False))
+
+    def show(outcome: Outcome) -> None:
+        if plain.sentence_level:
+            print_sample_scores(outcome.entries[0], header=not plain.score_only, ids=what.id is not None)
+        else:
+            print_scores(outcome.entries)
+
+    options = run_options(
+        output,
+        where,
+        statistics,
+        stage="score",
+        reuses_results=not is_plain,
+        keeps_samples=plain.sentence_level,
+    )
     prepare = partial(_work, outputs, metrics, what, statistics.cluster, tables)
-    if outcome := launched(prepare, run_options(output, where, statistics, stage="score"), run_stages):
+    if outcome := launched(prepare, options, run_stages):
         saved = f"Saved. For a page, run: samescore report {shlex.quote(str(output.out))}"
-        present(outcome, output, as_suite=False, saved=saved)
+        present(outcome, output, as_suite=False, saved=saved, show=show if is_plain else None)
 
 
 def _work(
@@ -95,6 +139,8 @@ def _work(
         extract=what.extract,
         repeats_by=what.repeats_by,
         paired=baseline is not None,
+        references_per_line=what.num_refs,
+        notes=_stray_references(sys.argv, outputs),
     )
     specs = [spec for each in metrics for spec in split(each)]
     labelled = [each for spec in specs for each in resolve_watched(spec)] if specs else resolve([])
@@ -103,6 +149,15 @@ def _work(
     datasets = zip(names.values(), read_outputs(files, labelled, specs), strict=True)
     pairs = [Pair(name, dataset, what.batch_size) for name, dataset in datasets]
     return Work(pairs, baseline=baseline and names[baseline])
+
+
+def _stray_references(words: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    """In `out.txt --references a.txt b.txt` the flag takes one file, so b.txt is one more system."""
+    return [
+        f"{words[place + 2]} was scored as a system. If it holds references, put --references before it too."
+        for place, word in enumerate(words[:-2])
+        if word == "--references" and words[place + 2] in outputs and set(outputs) & set(words[:place])
+    ]
 
 
 def _with_baseline(outputs: Sequence[str], baseline: str | None) -> tuple[list[str], str | None]:

@@ -1,7 +1,7 @@
 """Files of outputs as datasets whose predictions exist: the input of `samescore score`."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,9 @@ from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
 from samescore._files import Field, Options
 from samescore._files.columns.naming import Column, Tables
+from samescore._files.formats.lines import KeyedLines, Lines, TabbedLines
+from samescore._files.formats.sentences import Sentences, has_a_token_per_row
+from samescore._files.formats.trec import Queries, is_run
 from samescore._store.data_version import Version
 from samescore._store.digests import digests
 from samescore._store.fingerprint import fingerprint
@@ -45,6 +48,9 @@ class OutputFiles:
     repeats_by: str | None = None
     #: Whether the systems are compared sample by sample, so that all must have the same targets.
     paired: bool
+    #: How many references each line of a file of references holds, separated by tabs.
+    references_per_line: int = 1
+    notes: Sequence[str] = ()
 
     @property
     def slices(self) -> dict[str, Column]:
@@ -58,15 +64,25 @@ def read_outputs(files: OutputFiles, metrics: Metrics, specs: Sequence[str]) -> 
         from samescore._data.coco import read_coco
 
         return read_coco(files, metrics, specs)
-    shared = _Shared(_open_tables(files, metrics))
-    return [_Outputs(path, files, metrics, specs, shared) for path in files.outputs]
+    tables, shared = Tables(files.options), _Shared()
+    takes = {declaration_of(metric).takes for _, metric in metrics}
+    if files.extract or any(declaration_of(metric).columns.prediction == "text" for _, metric in metrics):
+        takes.add("text")  # A user's scorer gets text unless it declares otherwise.
+    is_bare = len(files.references) == 1 and not (files.prediction or files.target)
+    if "rankings" in takes and is_bare and all(is_run(tables.source(path)) for path in files.outputs):
+        files = dataclasses.replace(files, id="id")
+        runs = _open_runs(tables, files)
+        return [_Outputs(path, files, metrics, specs, own, shared) for path, own in runs.items()]
+    _open_tables(tables, files, takes)
+    if "tags" in takes:
+        _join_sentences(tables, files, takes)
+    return [_Outputs(path, files, metrics, specs, tables, shared) for path in files.outputs]
 
 
 @dataclass
 class _Shared:
     """What the systems have in common."""
 
-    tables: Tables
     #: References that remember their tokens.
     references: Any = None
     #: For each file that holds its own targets, a hash of which id has which.
@@ -77,11 +93,17 @@ class _Outputs(Dataset):
     task = "score"
 
     def __init__(
-        self, path: str, files: OutputFiles, metrics: Metrics, specs: Sequence[str], shared: _Shared
+        self,
+        path: str,
+        files: OutputFiles,
+        metrics: Metrics,
+        specs: Sequence[str],
+        tables: Tables,
+        shared: _Shared,
     ) -> None:
         self.metrics, self.specs = metrics, specs
         self._path, self._files, self._shared = path, files, shared
-        tables, homes = shared.tables, [path, *files.references]
+        homes = [path, *files.references]
         target_files = files.references or ([path] if files.target else [])
         targets = [tables.field(files.target, [home], "auto") for home in target_files]
         others = _other_fields(files, tables, homes)
@@ -126,7 +148,7 @@ class _Outputs(Dataset):
             size += len(batch.rows)
             target_hash += _hash_of_targets(batch) if must_match else 0
             yield batch
-        self.version, self.size, self.notes = str(version), size, self._reader.notes
+        self.version, self.size, self.notes = str(version), size, [*self._files.notes, *self._reader.notes]
         for path, other in self._shared.target_hashes.items():
             if other != target_hash:
                 raise InputError(
@@ -180,24 +202,61 @@ class _Outputs(Dataset):
             raise chunk.restate(error) from None
 
 
-def _open_tables(files: OutputFiles, metrics: Metrics) -> Tables:
-    tables = Tables(files.options)
-    join = [] if files.id is None else [Column(files.id)]
+def _open_tables(tables: Tables, files: OutputFiles, takes: Set[str | None]) -> None:
+    join = [] if files.id is None else [Column(name) for name in {files.id, *files.id.split(",")}]
     own_targets = [] if files.references else files.target
+    if (count := files.references_per_line) > 1:
+        if not files.references or files.target or join:
+            raise InputError(
+                "--num-refs is for --references with a sample on each line, without --target or --id."
+            )
+        tables |= {path: TabbedLines(tables.source(path), files.options, count) for path in files.references}
     # Without a column to look for, a file of text is one sample to a line, whatever its lines hold.
     lines = [
-        *([] if files.prediction or join or own_targets else files.outputs),
-        *([] if files.target or join else files.references),
+        *([] if files.prediction or own_targets else files.outputs),
+        *([] if files.target else files.references),
     ]
-    if files.extract or any(declaration_of(metric).columns.prediction == "text" for _, metric in metrics):
+    if files.id == "1" or ("text" in takes and not join):
         tables.open_as_lines(lines)
+    for path in lines if files.id == "1" else ():
+        if type(tables[path]) is Lines:
+            tables[path] = KeyedLines(tables.source(path), files.options)
     tables.open_as_lines(filter(None, [files.source]))
     others = [*files.slices.values(), *files.inputs.values(), *filter(None, [files.weight])]
     others += [Column.parse(files.repeats_by)] if files.repeats_by else []
     elsewhere = [*(column for column in others if column.file or column.name == files.id), *join]
     tables.open_with_columns(files.outputs, [*files.prediction, *own_targets, *elsewhere])
     tables.open_with_columns(files.references, [*files.target, *elsewhere])
-    return tables
+
+
+def _open_runs(tables: Tables, files: OutputFiles) -> dict[str, Tables]:
+    """For each TREC run, the run and the qrels with the queries that both have."""
+    if files.slices or files.inputs or files.weight:
+        raise InputError(
+            "A TREC run has no further columns. Leave out --by, --cluster, --input and --weight."
+        )
+    qrels, runs = Queries(tables.source(files.references[0]), files.options), {}
+    for path in files.outputs:
+        run, runs[path] = Queries(tables.source(path), files.options), Tables(files.options)
+        runs[path].update({path: run.shared_with(qrels), files.references[0]: qrels.shared_with(run)})
+    return runs
+
+
+def _join_sentences(tables: Tables, files: OutputFiles, takes: Set[str | None]) -> None:
+    """Where a file has a row for each token, make each run of rows between blank lines one sample."""
+    own = [*files.prediction, *([] if files.references else files.target)]
+    for path, columns in {
+        **dict.fromkeys(files.outputs, own),
+        **dict.fromkeys(files.references, files.target),
+    }.items():
+        tags = tables.field(columns, [path], "auto").indices
+        if not tables[path].typed and has_a_token_per_row(tables[path], tags[0]):
+            if takes != {"tags"}:
+                raise InputError(
+                    f"{path} has a row for each token. Some of these metrics score its sentences and others its "
+                    "rows, so give each kind a command of its own."
+                )
+            tables[path] = Sentences(tables[path], tags)
 
 
 def _other_fields(files: OutputFiles, tables: Tables, homes: Sequence[str]) -> dict[str, Field]:
@@ -209,7 +268,7 @@ def _other_fields(files: OutputFiles, tables: Tables, homes: Sequence[str]) -> d
     if files.repeats_by is not None:
         fields["question"] = tables.field([Column.parse(files.repeats_by)], homes, "ids")
     if files.id is not None:
-        fields["ids"] = tables.field([Column(files.id)], homes, "ids")
+        fields["ids"] = Field(table := tables[homes[0]], table.id_column(files.id), "ids")
     return fields
 
 

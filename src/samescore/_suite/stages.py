@@ -50,6 +50,8 @@ class RunOptions:
     allow_code: bool = False
     #: Whether the folder's results may be returned as they are. They have no `Outcome.entries`.
     reuses_results: bool = True
+    #: Whether the results must hold each sample's statistics.
+    keeps_samples: bool = False
     #: How many of each job's prompts to print.
     show_prompts: int = 0
     uncertainty: Uncertainty = field(default_factory=Uncertainty)
@@ -217,7 +219,7 @@ class Stages:
                     options.uncertainty,
                     threads=options.threads,
                     saves=self._folder.is_kept,
-                    paired=self._work.baseline is not None,
+                    paired=self._work.baseline is not None or options.keeps_samples,
                 )
                 notes = scored.entry.notes
                 notes += [f"{job.scorer} failed, and has no score." for job in pair.jobs if job.failure]
