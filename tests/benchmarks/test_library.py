@@ -178,6 +178,12 @@ def test_humaneval_takes_a_chat_models_whole_function(read, data):
 
 
 @pytest.mark.slow
+def test_humanevals_own_solutions_reach_the_grader_whole(read, data):
+    bodies = own_answers(data, "humaneval", "canonical_solution")
+    assert graded(read("humaneval"), bodies).prediction == bodies
+
+
+@pytest.mark.slow
 def test_glue_reads_each_tasks_columns(read):
     sizes = {part: read(f"glue:{part}").size for part in ("cola", "sst2", "mrpc", "stsb")}
     assert sizes == {"cola": 1043, "sst2": 872, "mrpc": 408, "stsb": 1500}

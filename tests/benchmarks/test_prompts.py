@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from samescore._benchmarks.catalogue import definition
-from samescore._models.prompts import continuations
+from samescore._models.prompts import as_text, continuations
 from tests.tasks.datasets import asked, graded, model
 
 pytestmark = pytest.mark.slow
@@ -97,6 +97,11 @@ def test_likelihood_benchmarks(read, theirs, name, folder, task, shots):
     prediction, greedy = ([[pair[part] for pair in each] for each in replies] for part in (0, 1))
     keys = {"acc": "right_probability"} if name == "truthfulqa:mc2" else KEYS
     assert_same_scores(found, task, prediction, replies, keys, greedy=greedy)
+
+
+def test_gsm8k(read, theirs):
+    questions, task = asked(read("gsm8k", limit=50)), theirs("gsm8k", "gsm8k", shots=5, limit=50)
+    assert [as_text(questions, row) for row in range(50)] == [each.args[0] for each in task.instances]
 
 
 def test_wikitext(read, theirs):

@@ -422,3 +422,21 @@ def test_batches_are_graded_one_at_a_time_and_name_their_own_lines():
     assert (first.target.tolist(), first.slices) == ([0, 1], {"kind": ["c", "a"]})
     with pytest.raises(InputError, match="line 2: prediction is"):
         next(batches)
+
+
+def test_a_parquet_files_class_names_decide_over_its_numbers():
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    features = {"label": {"_type": "ClassLabel", "names": ["good", "bad"]}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    parquet.write_table(pa.table({"text": ["a", "b"], "label": [0, 1]}, metadata=metadata), "rows.parquet")
+    found = dataset("classification", "rows.parquet", input="text", target="label")
+    assert scored(found, np.array([[0.0, 1.0], [1.0, 0.0]]), ["BAD", "GOOD"])["accuracy"] == 1
+
+
+def test_references_that_pandas_printed_are_a_list():
+    Path("rows.csv").write_text("q,a\nWhere?,\"['New York', 'NYC']\"\n")
+    found = dataset("generation", "rows.csv", input="q", target="a", metrics="exact_match")
+    assert scored(found, ["NYC"])["exact_match"] == 1
+    assert "list of references" in found.notes[0]

@@ -101,5 +101,7 @@ def _is_whole(field: Field) -> bool:
 
 def _has_several(field: Field) -> bool:
     """Whether some row has several references. All chunks then give lists, so that they are of one type."""
-    chunks = stream({"": field}) if field.table.typed or len(field.indices) > 1 else ()
+    chunks = (
+        stream({"": field}) if field.table.typed or field.indices[1:] or field.holds_printed_lists else ()
+    )
     return any(len(row) > 1 for chunk in chunks for row in chunk[""])

@@ -15,7 +15,7 @@ _WITHOUT_FLAG = ("hub", "key_variable", "top_p")
 _KEY = re.compile(r"(?<!the extra )`([a-z_]+)(?::( [^`]+))?`")
 _TABLE_FLAG = re.compile(rf"--(no-)?({'|'.join(TABLE_OPTIONS)})\b( [.,](?!\S))?")
 # Only `samescore score` can pair rows by an id.
-_ID_ADVICE = re.compile(r"; to pair them by a column, pass --id| To pair them by id, pass --id id\.")
+_ID_ADVICE = re.compile(r"; to pair them by a column, pass --id| To pair them by id, pass --id .*")
 
 
 def spoken(message: str, *, flags: bool) -> str:

@@ -24,12 +24,16 @@ class Classification(HeadTask):
     reading = COLUMNS["labels"]
 
     def samples(self, source: Source) -> Samples:
-        samples, table = super().samples(source), source.values.rows.table
-        if self.hub and table and len(self.target) == 1:
-            return replace(
-                samples, classes=hub.classes_of(table.source.path, source.values.rows.title(self.target[0]))
-            )
-        return samples
+        samples, field = super().samples(source), source.values.fields["target"]
+        if len(self.target) > 1:
+            return samples
+        table, [index] = field.table, field.indices
+        names = (
+            hub.classes_of(table.source.path, table.columns[index])
+            if self.hub and table is source.values.rows.table
+            else table.class_names.get(index, [])
+        )
+        return replace(samples, classes=names)
 
     def fitted(
         self, samples: Samples, metrics: Metrics, name: str, model: Backend

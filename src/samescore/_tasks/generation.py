@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from samescore._data.task import Answers, Problems, Samples, Source, Wanted
 from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Metric, declaration_of, name_of
 from samescore._errors import InputError, RowError
-from samescore._files.columns.cells import is_empty, shown, text
+from samescore._files.columns.cells import is_empty, printed_strings, shown, text
 from samescore._models.backend import Backend
 from samescore._models.reasoning import read_reply
 from samescore._models.requests import ModelInput, Request
@@ -188,11 +189,19 @@ class Generation(PromptedTask):
     def _references(self, values: Values) -> list[list[str]]:
         """Beside a real reference, an empty cell is left out: an empty output would match it."""
 
-        def texts(cell: Any) -> list[str]:
-            items = cell if isinstance(cell, list) else [cell]
+        def texts(cell: Any, *, is_printed: bool) -> list[str]:
+            items = cell if isinstance(cell, list) else (is_printed and printed_strings(cell)) or [cell]
             return [text(item) for item in items if isinstance(item, str) or not is_empty(item)]
 
-        columns = [values.converted(name, texts) for name in values.fields if name.startswith("target")]
+        columns = []
+        for name, field in values.fields.items():
+            if name.startswith("target"):
+                columns.append(values.converted(name, partial(texts, is_printed=field.holds_printed_lists)))
+                if field.holds_printed_lists:
+                    field.table.note(
+                        name,
+                        "each target was read as a list of references. JSON Lines keeps such text as it is.",
+                    )
         rows = [[each for cell in row for each in cell] for row in zip(*columns, strict=True)]
         if [] in rows:
             raise InputError(f"{values.chunk.place(rows.index([]), 'target')}: there is no reference.")
