@@ -10,6 +10,13 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
+import samescore as ss
+from samescore._report.build import build_document
+from samescore._report.document import Run
+from samescore._report.entry import Entry
+from samescore._report.folder import save_results
+from samescore._report.samples import SampleTable
+from samescore._report.uncertainty import Uncertainty
 from tests.report.browser import chromium
 from tests.report.folders import FORMAT_1, HOSTILE, document, write_csv
 
@@ -98,8 +105,8 @@ def test_hostile_names_and_samples_stay_text(samescore, opened):
         ]
         assert page.locator("[onerror], [onmouseover]").count() == 0
         assert set(HOSTILE) <= set(page.locator(".samples bdi").all_text_contents())
-        assert HOSTILE[1] in page.inner_text(".leaderboard")
-        assert "\u202e" not in page.inner_text(".slices")
+        assert HOSTILE[1] in page.text_content(".leaderboard")
+        assert "\u202e" not in page.text_content(".slices")
         assert page.evaluate(FITS)
 
 
@@ -142,3 +149,167 @@ def test_a_page_of_100_000_samples_is_small_and_has_the_worst(samescore, opened)
         page.select_option("[name=model]", label="b")
         assert ids(page) == [f"#{row}" for row in np.argsort(-errors)[:20]]
         assert "100,000 samples, worst first. This page holds the" in page.inner_text("[role=status]")
+
+
+def entry_of(model, dataset, prediction, target, metric=None, slices=None, **columns):
+    metric = metric or ss.metrics.Accuracy()
+    samples = SampleTable([metric])
+    samples.add(np.arange(len(target)), prediction, target, slices=slices, **columns)
+    result = metric(prediction, target, slices=slices)
+    entry = Entry(model, dataset, "v", "test", result, {}, 1, by=list(slices or ()), samples=samples)
+    Uncertainty().add_intervals(entry)
+    return entry
+
+
+def save(entries):
+    save_results(Path("out"), build_document(entries, run=Run()), entries)
+
+
+def fields(item):
+    return dict(
+        zip(item.locator("dt").all_text_contents(), item.locator("dd").all_text_contents(), strict=True)
+    )
+
+
+def test_a_sample_shows_what_the_model_received_and_gave(samescore, opened):
+    questions = ["Who’s  there?", "Name a <b>colour</b>.\n" + "Be brief. " * 200 + "Go"]
+    write_csv("data.csv", q=questions, a=["7", "8"])
+    Path("model.py").write_text(
+        "import json\n"
+        "def reply(batch):\n"
+        "    open('received', 'a').writelines(json.dumps(each) + '\\n' for each in batch['prompt'])\n"
+        "    return ['<think>maybe 3</think>so 7'] * len(batch['prompt'])"
+    )
+    flags = ["--task", "generation", "--prompt", "Q: {q}\nA: ", "--target", "a", "--extract", r"\d+"]
+    samescore(
+        "run",
+        "--model",
+        "model.py:reply",
+        "--data",
+        "data.csv",
+        *flags,
+        "--executor",
+        "inline",
+        "--out",
+        "out",
+    )
+    received = set(map(json.loads, Path("received").read_text().splitlines()))
+    with opened() as page:
+        inputs = page.locator("dt:text-is('model input') + dd bdi")
+        assert set(inputs.all_text_contents()) == received
+        wrong = page.locator(".samples li").first
+        reasoning = wrong.locator("dt:text-is('reasoning') + dd bdi")
+        assert (reasoning.text_content(), reasoning.is_visible()) == ("maybe 3", False)
+        assert (fields(wrong)["output"], fields(wrong)["answer"]) == ("<think>maybe 3</think>so 7", "7")
+        long = wrong.locator("bdi:has(button)")
+        assert long.text_content().endswith("Be brief. Go\nA: ")
+        assert len(long.text_content()) < 700
+        long.locator("button").click()
+        assert fields(wrong)["prompt"] in received
+        page.fill("[name=search]", "who's")
+        assert (ids(page), page.locator("mark").first.text_content()) == (["#0"], "Who’s")
+
+
+def test_options_are_shown_by_their_text_and_reasons_for_the_chosen_models_only(opened):
+    options = [["iron", "mercury", "tin"]] * 2
+    save(
+        [
+            entry_of(
+                model,
+                "exam",
+                np.eye(3)[[1, chosen]],
+                [1, 1],
+                texts={"options": options, "judge_reason": [f"{model} said so"] * 2},
+            )
+            for model, chosen in {"first": 1, "second": 2, "third": 0}.items()
+        ]
+    )
+    with opened() as page:
+        page.select_option("[name=model]", label="second")
+        item = page.locator(".samples ol.card > li").first
+        assert item.locator(".options li").all_text_contents() == ["iron", "mercuryright", "tinchosen"]
+        assert (fields(item)["judge reason"], "third" in item.text_content()) == ("second said so", False)
+        page.select_option("[name=view]", "disputed")
+        page.select_option("[name=other]", label="third")
+        assert item.locator(".options .tag").all_text_contents() == [
+            "chosen by third",
+            "right",
+            "chosen by second",
+        ]
+        page.fill("[name=search]", "first said")
+        assert ids(page) == []
+
+
+def test_after_back_the_controls_and_the_list_agree(samescore, browser):
+    save(
+        [entry_of(model, "d", np.arange(9) != wrong, [True] * 9) for model, wrong in {"a": 3, "b": 5}.items()]
+    )
+    samescore("report", "out")
+    with browser.new_page(offline=True) as page:
+        page.goto(Path("out/report.html").absolute().as_uri())
+        page.select_option("[name=model]", label="b")
+        page.goto("about:blank")
+        page.go_back()
+        page.wait_for_function("() => new Promise((done) => setTimeout(() => done(true), 100))")
+        assert ids(page)[0] == ["#3", "#5"][int(page.input_value("[name=model]"))]
+
+
+def test_the_winner_comes_first_and_headers_stay_in_view(opened):
+    save(
+        [
+            entry_of(
+                f"organisation/checkpoint_{model}",
+                f"dataset {dataset}",
+                np.arange(40) < 8 + 4 * model,
+                [True] * 40,
+            )
+            for dataset in range(22)
+            for model in range(6)
+        ]
+    )
+    with opened(width=375) as page:
+        assert page.evaluate(FITS)
+        assert page.inner_text(".verdict").startswith(
+            "organisation/checkpoint_5 is first, and significantly ahead"
+        )
+        assert page.text_content("#overview thead th:nth-child(2)") == "organisation/checkpoint_5"
+        assert page.locator("#overview tbody tr").first.locator("span.loss").count() == 4
+        page.wait_for_selector("#overview .wider")
+        box = page.locator("#overview .scroll")
+        box.evaluate("box => box.scrollTo(9999, 9999)")
+        frame, header, label = (
+            each.bounding_box() for each in (box, box.locator("thead th").last, box.locator("tbody th").last)
+        )
+        assert (abs(header["y"] - frame["y"]) < 3, abs(label["x"] - frame["x"]) < 3) == (True, True)
+        page.click("#overview a[href='#dataset-22']")
+        page.wait_for_selector("#dataset-22 .samples li", state="attached")
+        assert page.get_attribute("#dataset-22 .dataset a", "href") == "#overview"
+
+
+def test_small_datasets_leave_their_room_to_large_ones_and_a_cut_list_says_what_it_lacks(opened, monkeypatch):
+    monkeypatch.setattr("samescore._report.page._ROOM", 100_000)
+    inputs = {"text": [f"{row} {'word ' * 40}" for row in range(2000)]}
+    small = [entry_of("m", f"small {number}", [1], [1]) for number in range(9)]
+    save([entry_of("m", "large", np.arange(2000) % 2, [1] * 2000, inputs=inputs), *small])
+    with opened() as page:
+        status = page.text_content("#dataset-1 [role=status]")
+        held = int(status.partition("holds the ")[2].split()[0])
+        assert 300 < held < 500  # A tenth of the room would hold 40.
+        assert f"lacks {1000 - held} of the 1,000 errors" in status
+
+
+def test_class_names_slices_and_infinite_scores_read_rightly(opened):
+    names = [f"a class with a very long name, number {number}" for number in range(3)]
+    save(
+        [
+            entry_of("m", "classes", names, names, slices={"size": ["10", "9", "100"]}),
+            entry_of("m", "scores", [0.0, 0.5], [1, 0], ss.metrics.Auroc()),
+            entry_of("m", "diverged", [1e200, 0.0], [0.0, 0.0], ss.metrics.Mse()),
+        ]
+    )
+    with opened(width=375) as page:
+        assert page.locator("#dataset-1 .matrix tbody .name").all_text_contents() == names
+        assert page.locator(".slices tbody .name").all_text_contents() == ["9", "10", "100"]
+        assert page.text_content("#dataset-3 .leaderboard .score") == "∞"
+        assert "A ROC curve needs scores" in page.text_content("#dataset-1 .plots")
+        assert "threshold=" in page.text_content("#dataset-2 .plots")

@@ -206,7 +206,7 @@ def test_detections_are_saved_without_their_boxes(samescore, tmp_path):
     ran = samescore("score", results, "--references", annotations, "--metrics", "coco", "--out", "out")
     assert ran.status == 0, ran.err
     assert list(table()) == ["id"]
-    assert samescore("report", "out").status == 0
+    assert '<section class="samples">' not in page_of(Path("out"))
 
 
 def test_names_make_safe_and_distinct_files():
@@ -263,7 +263,7 @@ def test_every_metric_has_a_table_and_a_page(tmp_path):
         samples.add(ids, prediction, target, inputs=inputs)
         entries.append(Entry("model", str(case), "", "test", evaluator.compute(), {}, 1, samples=samples))
     save_results(tmp_path, build_document(entries, run=Run()), entries)
-    assert page_of(tmp_path).count('<section class="samples">') == len(entries)
+    assert page_of(tmp_path).count('<section class="leaderboard">') == len(entries)
 
 
 @pytest.mark.parametrize("name", ["results.json", "summary.md", "summary.csv", "report.html"])

@@ -13,7 +13,8 @@ from scipy.stats import binomtest
 from samescore._report.document import TableColumn
 from samescore._report.leaderboard import boards_of
 from samescore._report.reading import read_document
-from samescore._report.sample_selection import Table, select_samples
+from samescore._report.sample_selection import select_samples
+from samescore._report.saved_samples import Table
 from tests.report.folders import FORMAT_1, document, write_csv
 
 LABELS = ["--prediction", "p", "--target", "t", "--metrics", "accuracy", "--out", "out"]
@@ -101,7 +102,7 @@ def marks(samescore, rights, *more):
         write_csv(f"r{right}.csv", p=[1] * right + [0] * (40 - right), t=[1] * 40)
     samescore("score", *(f"r{right}.csv" for right in rights), *LABELS, *more)
     (board,) = boards_of(read_document(Path("out")).results)
-    return [(row.model, row.cells[0].mark) for row in board.leaderboard()]
+    return [(row.model, row.cells[0].mark) for row in board.leaderboard]
 
 
 def test_only_significant_differences_from_the_baseline_are_marked(samescore):
@@ -110,8 +111,8 @@ def test_only_significant_differences_from_the_baseline_are_marked(samescore):
 
 
 def test_without_a_baseline_the_best_wins_only_by_beating_all(samescore):
-    assert marks(samescore, [5, 33, 35]) == [("r35", ""), ("r33", ""), ("r5", "")]
-    assert marks(samescore, [5, 25, 35]) == [("r35", "win"), ("r25", ""), ("r5", "")]
+    assert marks(samescore, [5, 33, 35]) == [("r35", ""), ("r33", ""), ("r5", "loss")]
+    assert marks(samescore, [5, 25, 35]) == [("r35", "win"), ("r25", "loss"), ("r5", "loss")]
     assert document()["results"][2]["leads"]["accuracy"]["p_value"] == pytest.approx(binomtest(0, 10).pvalue)
 
 
@@ -134,12 +135,12 @@ def test_a_page_without_room_for_all_keeps_the_worst_and_the_disputed():
     easy = int(loss.argmin())
     theirs = ours.set_column(1, "prediction", [["other" if row == easy else "same" for row in range(5000)]])
     shuffled = theirs.take(np.arange(5000)[::-1])
-    found = select_samples([Table("ours", columns, ours), Table("theirs", columns, shuffled)], room=10_000)
-    kept = list(map(int, found["ids"]))
+    found, _ = select_samples([Table("ours", columns, ours), Table("theirs", columns, shuffled)], room=10_000)
+    kept = list(map(int, found["columns"][found["ids"]]["rows"]))
     assert len(kept) < 1000
     assert {easy, *np.argsort(-loss)[:50].tolist()} <= set(kept)
     assert (found["total"], found["disputed"]) == (5000, {"0 1": 1})
-    assert found["models"][1]["prediction"][kept.index(easy)] == "other"
+    assert found["columns"][found["models"][1]["prediction"]]["rows"][kept.index(easy)] == "other"
     assert found["models"][1]["scores"][0][kept.index(17)] == "Infinity"
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import html
+import io
 import json
 import re
 import subprocess
@@ -11,9 +12,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from samescore._report import terminal
+from samescore._report.formats import as_csv, as_latex, as_markdown, summary_files
 from samescore._report.page import page_of
 from samescore._report.reading import parse_document
-from samescore._report.summary import show_summary, summary_files
+from samescore._report.summary import show_summary
 from tests.report.folders import FORMAT_1, HOSTILE, write_csv
 
 
@@ -110,23 +112,55 @@ def cells_in(page):
 
 
 def test_the_terminal_has_the_table_the_devices_the_notes_and_the_failures(shown):
-    text = shown(SUITE, 70)
-    assert [line.split() for line in text.splitlines()[:7]] == [list(filter(None, row)) for row in ROUNDED]
+    text = shown(SUITE)
+    lines = re.sub(r"\[.*?\]", "", text).splitlines()[:7]
+    assert [line.split() for line in lines] == [list(filter(None, row)) for row in ROUNDED]
     for part in (
-        "The intervals do not fit",
         "Devices: predict on cuda:0, score on cpu\n",
         "Note for de: 2 inputs were cut.\n",
         "Failed: b on fr, at the stage predict\n  RuntimeError: no room\n  while loading\n  Log: logs/1.log\n",
     ):
         assert part in text
-    assert "33.33 [32.33, 34.33]" in shown(SUITE)
+    assert "33.33 [32.33, 34.33]" in text
 
 
-def test_models_that_do_not_fit_go_into_further_tables(shown):
-    results = [result(f"model-{number}", "de", bleu=10.25 + number) for number in range(12)]
-    tables = shown({"results": results}, 60).partition("Samples")[0]
-    assert max(map(len, tables.splitlines())) <= 60
-    assert re.findall(r"\d\d\.25", tables) == [f"{10 + number}.25" for number in range(12)]
+def test_many_models_and_metrics_keep_their_intervals_at_80_columns(shown):
+    keys = {f"metric_{number}": 100 * number for number in range(1, 6)}
+    results = [
+        result(
+            f"organisation/model-{number}", "de", **{key: base + number + 0.25 for key, base in keys.items()}
+        )
+        for number in range(12)
+    ]
+    tables = shown({"results": results}, 80).partition("Samples")[0]
+    assert max(map(len, tables.splitlines())) <= 80
+    for score in (each for one in results for each in one["scores"].values()):
+        assert f"{score:.2f} [{score - 1:.2f}, {score + 1:.2f}]" in tables
+
+
+def test_each_format_has_the_intervals():
+    document = parse_document(SUITE)
+    page = MarkdownIt("commonmark").enable("table").render(as_markdown(document))
+    assert cells_in(page)[1][4:] == ["33.33 [32.33, 34.33]", "40.00 [39.00, 41.00]", "11.00 [10.00, 12.00]"]
+    rows = list(csv.DictReader(io.StringIO(as_csv(document))))
+    assert [float(rows[0][name]) for name in ("score", "low", "high")] == [100 / 3, 100 / 3 - 1, 100 / 3 + 1]
+    assert [row["score"] for row in rows if row["dataset"] == "fr"] == ["20.0", "failed", "13.0"]
+    assert r"de & ter & undefined & \textbf{50.00} {\scriptsize [49.00, 51.00]} & 70.00 {" in as_latex(
+        document
+    )
+
+
+def test_users_text_stays_text_in_latex():
+    names = [r"\input{/etc/passwd}", "a&b%c#d$e$_f", "[3cm]", "*x^^5cy~", "a--b''c", "}{<|>"]
+    document = parse_document(
+        {"format": 1, "results": [result("m", name, ["a\nb"], bleu=1.0) for name in names]}
+    )
+    lines = as_latex(document).splitlines()
+    cells = [line.partition(" & ")[0] for line in lines[4 : 4 + len(names)]]
+    ours = r"\\text(backslash|asciicircum|asciitilde|less|greater|bar)\{\}|\\[#$%&_{}]|\{[][*]?\}"
+    assert [cell for cell in cells if set(re.sub(ours, "", cell)) & set("\\#$%&_{}^~[]*<>|")] == []
+    assert cells[1] == r"a\&b\%c\#d\$e\$\_f"
+    assert all(line.startswith("%") for line in lines[lines.index(r"\end{tabular}") + 2 :])
 
 
 def test_the_files_hold_the_same_table_and_keep_every_bit(tmp_path):
@@ -221,10 +255,11 @@ def test_the_page_has_the_groups_and_the_datasets_on_which_all_failed(tmp_path):
         re.search(rf'(?s)id="{name}".*?</section>', page)[0] for name in ("overview", "groups")
     )
     assert "3 datasets" in page
+    assert "So the group <b>wmt</b> has no score for b." in page.partition('id="overview"')[0]
     assert cells_in(overview)[-1] == ["uk", "failed", "", ""]
     assert cells_in(groups)[1:] == [
         ["wmt 20 samples in de, fr"],
-        ["bleu ↑ pooled", "25.00", "failed", "12.50"],
-        ["bleu ↑ mean", "26.67", "failed", "12.00"],
+        ["bleu ↑ pooled", "25.00", "12.50", "failed"],
+        ["bleu ↑ mean", "26.67", "12.00", "failed"],
     ]
     assert re.findall(r'best">(.*?)<', groups) == ["25.00", "26.67"]

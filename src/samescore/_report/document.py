@@ -6,9 +6,9 @@ document against the same annotations. Field names are the stored format.
 
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from samescore._results.result import strict_json
 
@@ -47,6 +47,11 @@ _Count = Annotated[int, _Constraints(ge=0, lt=2**63)]
 _Share = Annotated[float, _Constraints(gt=-0.1, lt=1.1, allow_inf_nan=False)]
 
 Role = Literal["id", "slice", "input", "text", "prediction", "target", "weight", "label", "score"]
+#: A group's score takes all samples as one dataset, or is the mean of the datasets' scores.
+Mode = Literal["pooled", "mean"]
+MODES: tuple[Mode, ...] = get_args(Mode)
+#: The level of significance at which a difference counts as a win or a loss.
+LEVEL = 0.05
 
 
 @dataclass(kw_only=True)
@@ -71,6 +76,24 @@ class Difference(Test):
     difference: Number
     low: Number
     high: Number
+
+
+@dataclass(kw_only=True)
+class Tested(Scores):
+    """Scores, and their tests against other models' on the same samples. Each field is by result key."""
+
+    interval_methods: dict[str, str] = field(default_factory=dict)
+    higher_is_better: dict[str, bool | None] = field(default_factory=dict, metadata=_STORED_ONLY)
+    #: Against the baseline, if there is one.
+    comparisons: dict[str, Difference] = field(default_factory=dict, metadata=_OMIT_EMPTY)
+    #: Otherwise the best model has its weakest test against the others, and they have theirs against it.
+    leads: dict[str, Test] = field(default_factory=dict, metadata=_STORED_ONLY)
+    behind: dict[str, Difference] = field(default_factory=dict, metadata=_STORED_ONLY)
+
+    @property
+    def main_key(self) -> str | None:
+        """The first key that has a direction, by which models are ranked."""
+        return next((key for key in self.scores if self.higher_is_better.get(key) is not None), None)
 
 
 @dataclass
@@ -138,21 +161,26 @@ class _Names:
 
 
 @dataclass(kw_only=True)
-class ModelResult(Scores, _Names):
+class ModelResult(Tested, _Names):
     """One model's result on one dataset."""
 
-    interval_methods: dict[str, str] = field(default_factory=dict)
     signatures: dict[str, str] = field(default_factory=dict)
     details: dict[str, dict[str, Any]] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    #: How many the model read ("input") and wrote ("output"), if it says.
+    tokens: dict[str, _Count] = field(default_factory=dict, metadata=_OMIT_EMPTY)
     devices: dict[str, str] = field(default_factory=dict)
     threads: _Count = 0
     slices: dict[str, dict[str, Scores]] = field(default_factory=dict, metadata=_OMIT_EMPTY)
-    comparisons: dict[str, Difference] = field(default_factory=dict, metadata=_OMIT_EMPTY)
-    higher_is_better: dict[str, bool | None] = field(default_factory=dict, metadata=_STORED_ONLY)
+    #: For each key of a built-in metric, a spec from which it can be built again.
+    specs: dict[str, str] = field(default_factory=dict, metadata=_STORED_ONLY)
+    #: The slice whose values were resampled whole.
+    cluster: str | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+    #: The slice over whose values KEY_macro averages.
+    macro: str | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+    #: In a joined folder, the key of its run in `Document.sources`.
+    source: str | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
     seconds: dict[str, _Amount] = field(default_factory=dict, metadata=_STORED_ONLY)
-    #: For each key on which it is the best model, its weakest test against the others.
-    leads: dict[str, Test] = field(default_factory=dict, metadata=_STORED_ONLY)
     plots: Plots = field(default_factory=Plots, metadata=_STORED_ONLY)
     samples: TableFiles | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
 
@@ -168,6 +196,59 @@ class Group:
     count: _Count
     pooled: dict[str, Number]
     mean: dict[str, Number]
+    notes: list[str] = field(default_factory=list)
+    higher_is_better: dict[str, bool | None] = field(default_factory=dict, metadata=_STORED_ONLY)
+    #: These are as in `Tested`, for each mode.
+    intervals: dict[Mode, dict[str, Bounds]] = field(default_factory=dict)
+    interval_methods: dict[Mode, dict[str, str]] = field(default_factory=dict)
+    comparisons: dict[Mode, dict[str, Difference]] = field(default_factory=dict)
+    leads: dict[Mode, dict[str, Test]] = field(default_factory=dict, metadata=_STORED_ONLY)
+    behind: dict[Mode, dict[str, Difference]] = field(default_factory=dict, metadata=_STORED_ONLY)
+
+    def __post_init__(self) -> None:
+        for by_mode in (self.intervals, self.interval_methods, self.comparisons, self.leads, self.behind):
+            for mode in MODES:
+                by_mode.setdefault(mode, {})
+
+    def tested(self, mode: Mode) -> Tested:
+        """A view of one mode: what is entered in it is entered in the group."""
+        return Tested(
+            count=self.count,
+            scores=self.pooled if mode == "pooled" else self.mean,
+            higher_is_better=self.higher_is_better,
+            intervals=self.intervals[mode],
+            interval_methods=self.interval_methods[mode],
+            comparisons=self.comparisons[mode],
+            leads=self.leads[mode],
+            behind=self.behind[mode],
+        )
+
+
+@dataclass(kw_only=True)
+class Rank:
+    model: str
+    #: Of the datasets' main scores. NaN where those have different scales.
+    mean: Number
+    interval: Bounds | None
+    #: The datasets on which no model scores better.
+    best: _Count
+    #: Over every dataset and every other model.
+    wins: _Count
+    losses: _Count
+    ties: _Count
+    untested: _Count
+
+
+@dataclass(kw_only=True)
+class Standing:
+    """The models in order, over the datasets on which they all have a result."""
+
+    datasets: list[str]
+    #: What the mean is of, if there is one. The models are then in its order, and else in that of wins less losses.
+    key: str | None
+    ranks: Annotated[list[Rank], _Constraints(min_length=2)]
+    #: Of the first against the second.
+    test: Test | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -216,6 +297,15 @@ class Document:
     run: Run = field(default_factory=Run, metadata=_STORED_ONLY)
     #: A hash of all that the results were computed from.
     key: str | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+    standing: Standing | None = field(default=None, metadata=_STORED_ONLY | _OMIT_EMPTY)
+    #: In a joined folder, how each of the folders that were joined was made.
+    sources: dict[str, Run] = field(default_factory=dict, metadata=_STORED_ONLY | _OMIT_EMPTY)
+
+    def __post_init__(self) -> None:
+        for group in self.groups:  # The first release stored no directions for groups.
+            members = (each for each in self.results if each.dataset in group.datasets)
+            known = next((each.higher_is_better for each in members), {})
+            group.higher_is_better = group.higher_is_better or known
 
     @property
     def models(self) -> list[str]:
@@ -224,6 +314,10 @@ class Document:
             [*(each.model for each in self.results), *(each.model for each in self.failures)]
         )
         return [model for model in self.planned.models if model in named] if self.planned else list(named)
+
+    @property
+    def baseline(self) -> str | None:
+        return next((test.baseline for each in self.results for test in each.comparisons.values()), None)
 
     def to_json(self) -> str:
         """What `--json` prints: strict JSON, in which a score that is not finite is null."""
@@ -239,6 +333,32 @@ class Document:
         tree = {"format": FORMAT, **plain(self, stored=True)}
         infinite = list(_infinite_scores(tree, ()))
         return dict(strict_json(tree | ({"infinite": infinite} if infinite else {})))
+
+
+def by_dataset(results: Iterable[ModelResult], *, compared: bool = False) -> list[list[ModelResult]]:
+    """The results that are on the same samples.
+
+    Files of outputs are, whatever they are called, if they have the same targets or are `compared` with a baseline.
+    """
+    found: dict[object, list[ModelResult]] = {}
+    for each in results:
+        targets = None if compared else (each.version, each.count)
+        place = targets if each.mode == "score" else (each.dataset, each.version, each.mode)
+        found.setdefault(place, []).append(each)
+    return list(found.values())
+
+
+def slice_order(values: Iterable[str]) -> list[str]:
+    """A slice column's values: sorted as numbers if they all are, and else as they came.
+
+    >>> slice_order(["10", "", "9", "-1.5"]), slice_order(["10", "9", "none"])
+    (['-1.5', '9', '10', ''], ['10', '9', 'none'])
+    """
+    listed = list(dict.fromkeys(values))
+    try:
+        return sorted(listed, key=lambda value: float(value or "inf"))
+    except ValueError:
+        return listed
 
 
 def plain(value: Any, *, stored: bool = False) -> Any:

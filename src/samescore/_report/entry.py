@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from samescore._report.document import ModelResult, Scores
+from samescore._engine.metric import declaration_of, name_of
+from samescore._engine.options import spec_of
+from samescore._report.document import Group, ModelResult, Scores
 from samescore._results.intervals import Interval, Resampling
 from samescore._results.result import Result
 
@@ -33,14 +35,20 @@ class Entry:
     by: Sequence[str] = ()
     seconds: dict[str, float] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    tokens: dict[str, int] = field(default_factory=dict)
     #: Needs the result's samples kept, under the same ids.
     samples: "SampleTable | None" = None
+    #: A slice column over whose values each score is also averaged, as KEY_macro.
+    macro: str | None = None
     #: `Uncertainty.add_intervals` sets the rest.
+    intervals_wanted: bool | None = None
     resampling: Resampling = field(default_factory=Resampling)
     intervals: Intervals = field(default_factory=dict)
     slice_intervals: dict[tuple[str, Any], Intervals] = field(default_factory=dict)
-    #: The keys that are quick enough to resample for tests that nobody asked for.
-    quick_keys: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if self.macro is not None:
+            self.result._add_macros(self.macro)
 
     def record(self) -> ModelResult:
         result, public = self.result, self.result._public()
@@ -54,6 +62,7 @@ class Entry:
             signatures=public["signatures"],
             details=public["details"],
             settings=self.settings,
+            tokens=self.tokens,
             devices=self.devices,
             threads=self.threads,
             slices={
@@ -65,7 +74,18 @@ class Entry:
             },
             higher_is_better={key: result.higher_is_better[key] for key in numbers(result)},
             seconds=self.seconds,
+            specs=self._specs(),
+            cluster=self.resampling.cluster,
+            macro=self.macro,
         )
+
+    def _specs(self) -> dict[str, str]:
+        members = {key: self.result._member(key) for key in numbers(self.result) if self.samples}
+        return {
+            key: f"{each.label + '=' if each.label else ''}{spec_of(name_of(each.metric), each.metric)}"
+            for key, each in members.items()
+            if declaration_of(each.metric).built_in
+        }
 
     def _notes(self) -> list[str]:
         """A note that several keys share is given once, after all their names."""
@@ -74,6 +94,13 @@ class Entry:
             key, _, rest = note.partition(": ")
             keys.setdefault(rest if key in self.result else note, []).extend([key] * (key in self.result))
         return [f"{', '.join(owners)}: {note}" if owners else note for note, owners in keys.items()]
+
+
+@dataclass
+class GroupEntry:
+    record: Group
+    #: The result over all its samples together.
+    pooled: Entry
 
 
 def numbers(result: Result) -> dict[str, float]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from samescore._errors import InputError
 from samescore._report.document import FORMAT, TABLE, Document
 from samescore._report.entry import Entry
+from samescore._report.formats import SUMMARIES, summary_files
 from samescore._report.reading import PAGE, RESULTS, checksum, page_checksum, read_document
-from samescore._report.summary import SUMMARIES, summary_files
 from samescore._store.digests import digest
 from samescore._store.writing import atomically, writing_to
 

@@ -3,17 +3,28 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import PurePath
 
-from samescore._report.document import Document, Group, ModelResult, Scores
+from samescore._report.document import (
+    LEVEL,
+    MODES,
+    Document,
+    Group,
+    ModelResult,
+    Rank,
+    Scores,
+    Tested,
+    by_dataset,
+    slice_order,
+)
 
-LEVEL = 0.05
 _MOST_SLICE_ROWS = 150
 
 
 @dataclass(frozen=True)
 class Cell:
-    score: float | None
+    score: float
     interval: tuple[float, float] | None
     #: The interval's low end, the score and the high end, in percent of a scale that the column shares.
     bar: tuple[float, float, float] | None
@@ -80,6 +91,17 @@ class Board:
             for key, signature in each.signatures.items()
         }
 
+    @property
+    def key(self) -> str | None:
+        """The key by which it is sorted, and which the overview shows."""
+        return self.results[0].main_key or next(iter(self.directions), None)
+
+    def overview(self) -> dict[str, Cell | None]:
+        """Each model's cell for that key."""
+        at = list(self.directions).index(self.key) if self.key else None
+        return {row.model: None if at is None else row.cells[at] for row in self.leaderboard}
+
+    @cached_property
     def leaderboard(self) -> list[Row]:
         rows = self._rows([[(each.model, each) for each in self.results]])[0]
         return [
@@ -104,7 +126,7 @@ class Board:
             sizes = {value: parts[0][1].count for value, parts in groups.items()}
             room = max(10, _MOST_SLICE_ROWS // len(self.results))
             largest = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[:room])
-            shown = [value for value in groups if value in largest]
+            shown = [value for value in slice_order(groups) if value in largest]
             rows = self._rows([groups[value] for value in shown])
             found.append(Slices(column, dict(zip(shown, rows, strict=True)), len(groups) - len(shown)))
         return found
@@ -130,25 +152,25 @@ class Board:
 
 
 def boards_of(results: Sequence[ModelResult]) -> list[Board]:
-    """One board for each dataset, best first by its first key that has a direction.
+    """One board for each dataset, best first by its first key that has a direction."""
 
-    Files of outputs are on one dataset if they have the same targets, whatever they are called, or were compared.
-    """
-    boards: dict[object, Board] = {}
-    compared = any(each.comparisons for each in results)
-    for each in results:
-        same_samples = None if compared else (each.version, each.count)
-        place = same_samples if each.mode == "score" else (each.dataset, each.version, each.mode)
-        boards.setdefault(place, Board()).results.append(each)
-    for board in boards.values():
-        key, higher = next((item for item in board.directions.items() if item[1] is not None), ("", None))
+    def order(result: ModelResult, key: str) -> float:
+        score = result.scores.get(key, math.nan)
+        return math.inf if math.isnan(score) else -score if result.higher_is_better.get(key) else score
 
-        def rank(result: ModelResult, key: str = key, higher: bool | None = higher) -> float:
-            score = result.scores.get(key, math.nan)
-            return math.inf if math.isnan(score) else -score if higher else score
+    return [
+        Board(sorted(rivals, key=partial(order, key=rivals[0].main_key or "")))
+        for rivals in by_dataset(results, compared=any(each.comparisons for each in results))
+    ]
 
-        board.results.sort(key=rank)
-    return list(boards.values())
+
+def standing_cells(ranks: Sequence[Rank]) -> list[Cell]:
+    """The models' means, on one scale."""
+    parts = [
+        Scores(count=0, scores={"": each.mean}, intervals={"": each.interval} if each.interval else {})
+        for each in ranks
+    ]
+    return [cell for part in parts if (cell := _cell(part, "", _scale(parts, ""), ranks[0].mean))]
 
 
 @dataclass(frozen=True)
@@ -156,38 +178,49 @@ class GroupBoard:
     name: str
     datasets: list[str]
     count: int
-    #: Each key with its mode and direction, and each model's cell.
+    #: Each key with its mode and direction, and each model's cell. A group that failed for all models has none.
     rows: list[tuple[str, str, bool | None, dict[str, Cell]]]
     #: Each note, and the models that it is about, unless that is all of them.
     notes: dict[str, list[str]]
+    #: The models that have no score here, because they failed on one of the datasets.
+    failed: list[str]
 
 
 def group_boards_of(document: Document) -> list[GroupBoard]:
     groups: dict[str, list[Group]] = {}
     for each in document.groups:
         groups.setdefault(each.group, []).append(each)
-    return [_group_board(name, parts, document.results) for name, parts in groups.items()]
+    planned = {each.group: each.datasets for each in document.planned.groups} if document.planned else {}
+    members = planned | {name: parts[0].datasets for name, parts in groups.items()}
+    boards = (
+        _group_board(name, datasets, groups.get(name, []), document) for name, datasets in members.items()
+    )
+    return [board for board in boards if board.name in groups or board.failed]
 
 
-def _group_board(name: str, parts: Sequence[Group], results: Sequence[ModelResult]) -> GroupBoard:
-    datasets = parts[0].datasets
-    directions = Board([each for each in results if each.dataset in datasets]).directions
-    rows = []
+def _group_board(name: str, datasets: list[str], parts: Sequence[Group], document: Document) -> GroupBoard:
+    rows: list[tuple[str, str, bool | None, dict[str, Cell]]] = []
     for key in dict.fromkeys(key for each in parts for key in (*each.pooled, *each.mean)):
-        for mode in ("pooled", "mean"):
-            scores = {each.model: getattr(each, mode)[key] for each in parts if key in getattr(each, mode)}
-            best = _best_of(scores.values(), directions.get(key))
+        higher = parts[0].higher_is_better.get(key)
+        for mode in MODES:
+            views = {each.model: each.tested(mode) for each in parts}
+            best = _best_of((view.scores.get(key) for view in views.values()), higher)
+            scale = _scale(list(views.values()), key)
             cells = {
-                model: Cell(score, None, None, best=best is not None and score == best)
-                for model, score in scores.items()
+                model: _marked(cell, view, key, higher)
+                for model, view in views.items()
+                if (cell := _cell(view, key, scale, best))
             }
             if cells:
-                rows.append((key, mode, directions.get(key), cells))
+                rows.append((key, mode, higher, cells))
     owners = {
         note: [each.model for each in parts if note in each.notes] for part in parts for note in part.notes
     }
     notes = {note: models if len(models) < len(parts) else [] for note, models in owners.items()}
-    return GroupBoard(name, datasets, parts[0].count, rows, notes)
+    failed = dict.fromkeys(each.model for each in document.failures if each.dataset in datasets)
+    scored = {each.model for each in parts}
+    count = parts[0].count if parts else 0
+    return GroupBoard(name, datasets, count, rows, notes, [model for model in failed if model not in scored])
 
 
 def _best_of(scores: Iterable[float | None], higher: bool | None) -> float | None:
@@ -209,13 +242,14 @@ def verdict(difference: float | None, p_value: float | None, higher: bool | None
     return "win" if (difference > 0) == higher else "loss"
 
 
-def _marked(cell: Cell, result: ModelResult, key: str, higher: bool | None) -> Cell:
-    if (test := result.comparisons.get(key)) and (mark := verdict(test.difference, test.p_value, higher)):
+def _marked(cell: Cell, result: Tested, key: str, higher: bool | None) -> Cell:
+    test = result.comparisons.get(key) or result.behind.get(key)
+    if test and (mark := verdict(test.difference, test.p_value, higher)):
         side = "Better" if mark == "win" else "Worse"
         return replace(
             cell, mark=mark, reason=f"{side} than {test.baseline}: p = {test.p_value:.3g}, {test.method}"
         )
-    if (lead := result.leads.get(key)) and lead.p_value is not None and lead.p_value < LEVEL:
+    if (lead := result.leads.get(key)) and lead.p_value < LEVEL:
         return replace(
             cell, mark="win", reason=f"Better than every other model: p ≤ {lead.p_value:.3g}, {lead.method}"
         )
@@ -245,7 +279,7 @@ def _cell(part: Scores, key: str, scale: tuple[float, float] | None, best: float
         return None
     score, interval = part.scores[key], _interval(part, key)
     if scale is None or not all(map(math.isfinite, [score, *(interval or ())])):
-        return Cell(score, interval, None)
+        return Cell(score, interval, None, best=score == best)
     ends = interval or (score, score)
     reach = max(map(abs, scale))  # A diverged loss can be so large that a difference would overflow.
     start, width = scale[0] / reach, scale[1] / reach - scale[0] / reach

@@ -22,7 +22,7 @@ def timed(seconds: dict[str, float], stage: str) -> Iterator[None]:
     seconds[stage] = round(seconds.get(stage, 0.0) + time.perf_counter() - start, 3)
 
 
-def run_facts(workers: int, launcher: str, gpu: str | None, versions: Mapping[str, str]) -> Run:
+def run_facts(workers: int, launcher: str | None, gpu: str | None, versions: Mapping[str, str]) -> Run:
     return Run(
         command=["samescore", *sys.argv[1:]],
         finished=datetime.now(UTC).isoformat(timespec="seconds"),

@@ -5,11 +5,12 @@ import hashlib
 import json
 import math
 import operator
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from samescore._errors import InputError
-from samescore._report.document import FORMAT, Document, TableFiles
+from samescore._report.document import FORMAT, Document, TableColumn, TableFiles
 from samescore._store.digests import digest
 from samescore._store.writing import encodable
 
@@ -84,14 +85,12 @@ def page_checksum(folder: Path, content: bytes) -> bytes:
     return f"<!-- {hashlib.sha256((folder / RESULTS).read_bytes() + content).hexdigest()} -->\n".encode()
 
 
-def read_table(folder: Path, samples: TableFiles) -> "pa.Table":
-    """The table, less the raw class scores where labels stand for them."""
+def read_table(folder: Path, samples: TableFiles, columns: Sequence[TableColumn]) -> "pa.Table":
+    """These columns of a result's table, among which is `id`."""
     import pyarrow as pa
     from pyarrow import parquet
 
-    path = folder / samples.file
-    labelled = any(column.role == "label" for column in samples.columns)
-    names = [each.name for each in samples.columns if not (labelled and each.role == "prediction")]
+    path, names = folder / samples.file, list(dict.fromkeys(each.name for each in columns))
     try:
         if digest(path) != samples.sha256:
             raise InputError(
@@ -105,7 +104,7 @@ def read_table(folder: Path, samples: TableFiles) -> "pa.Table":
         ) from None
     if missing := {"id", *names} - set(table.column_names):
         raise InputError(f"{folder / RESULTS} is damaged: {path} has no column {min(missing)!r}. {_AGAIN}")
-    for name in (each.name for each in samples.columns if each.role == "score"):
+    for name in (each.name for each in columns if each.role == "score"):
         if not pa.types.is_floating(table[name].type) and not pa.types.is_integer(table[name].type):
             raise InputError(f"{folder / RESULTS} is damaged: {name!r} in {path} is no score. {_AGAIN}")
     return table

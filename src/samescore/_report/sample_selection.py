@@ -2,8 +2,8 @@
 
 import json
 import math
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -11,110 +11,71 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from samescore._report.document import TableColumn
+from samescore._report.saved_samples import Table, cell_text
 
-_LONGEST_TEXT = 2000
-_BLOCK = 1024
-
-
-@dataclass(frozen=True)
-class Table:
-    model: str
-    columns: Sequence[TableColumn]
-    data: pa.Table
-
-    def by_role(self, role: str) -> dict[str, TableColumn]:
-        return {column.title: column for column in self.columns if column.role == role}
-
-    def shown(self, role: str, label: str) -> Any:
-        """The prediction or the target; as a class's name where there is one."""
-        column = self.by_role("label").get(label) or next(iter(self.by_role(role).values()), None)
-        return None if column is None or column.name not in self.data.column_names else self.data[column.name]
-
-    def scores(self) -> dict[str, np.ndarray]:
-        return {
-            key: np.asarray(self.data[column.name].to_numpy(), np.float64)
-            for key, column in self.by_role("score").items()
-        }
+#: Of a longer text, the page holds the start and the end.
+_LONGEST_TEXT = 20_000
+_LARGEST_BLOCK = 1024
 
 
-def select_samples(tables: Sequence[Table], room: int) -> dict[str, Any]:
-    """Plain data of about `room` characters, in columns, with the rows in the order of the first table."""
+def select_samples(tables: Sequence[Table], room: int) -> tuple[dict[str, Any] | None, int]:
+    """Plain data of about `room` characters, and how many it has. None if the tables have nothing but ids.
+
+    Each distinct column is stored once, less the start that all its rows share, such as few-shot examples.
+    A model names its columns by their place in that list.
+    """
     first = tables[0]
-    tables = [aligned for table in tables if (aligned := _aligned(table, first))]
+    if all(column.role == "id" for column in first.columns):
+        return None, 0
+    tables = [aligned for table in tables if (aligned := table.in_order_of(first))]
     scores = [table.scores() for table in tables]
-    directions = {
-        key: each.higher_is_better for table in tables for key, each in table.by_role("score").items()
-    }
-    outputs = [table.shown("prediction", "predicted") for table in tables]
+    directions = {key: higher for table in tables for key, higher in table.directions.items()}
+    outputs = [table.prediction for table in tables]
     codes = _codes(outputs, len(first.data))
+    columns: list[pa.ChunkedArray] = []
 
-    beside = {role: _beside(tables, role) for role in ("slice", "input", "text")}
-    shared = {
-        "id": first.data["id"],
-        "target": first.shown("target", "expected"),
-        **{f"{role} {title}": column for role, each in beside.items() for title, column in each.items()},
-    }
-    columns = {
-        name: column for name, column in (shared | dict(enumerate(outputs))).items() if column is not None
-    }
+    def place(column: pa.ChunkedArray | None) -> int | None:
+        if column is None:
+            return None
+        if (at := next((at for at, known in enumerate(columns) if known.equals(column)), None)) is not None:
+            return at
+        columns.append(column)
+        return len(columns) - 1
+
+    ids = place(first.data["id"])
+    models: list[dict[str, Any]] = [
+        {"name": table.model, "prediction": place(output), "target": place(table.target)}
+        | {
+            f"{role}s": [[title, place(column)] for title, column in table.by_role(role).items()]
+            for role in ("slice", "input", "text")
+        }
+        for table, output in zip(tables, outputs, strict=True)
+    ]
     order = _by_interest(scores, directions, codes)
-    rows, texts = _fitting(columns, order, room, per_row=7 * sum(map(len, scores)))
-    alike = _renumbered(codes[:, rows])
-
-    def titled(role: str) -> list[Any]:
-        return [[title, texts[f"{role} {title}"]] for title in beside[role]]
-
-    return {
+    rows, cells, size = _fitting(columns, order, room, per_row=7 * sum(map(len, scores)))
+    for model, own, alike in zip(models, scores, _renumbered(codes[:, rows]), strict=True):
+        # Texts may be cut short, so equal outputs are told by these.
+        model["codes"] = alike.tolist() if len(tables) > 1 else None
+        model["scores"] = [_numbers(own[key][rows]) if key in own else None for key in directions]
+        model["errors"] = [_error_count(own.get(key), higher) for key, higher in directions.items()]
+    data = {
         "total": len(first.data),
-        "ids": texts["id"],
-        "target": texts.get("target"),
-        "slices": titled("slice"),
-        "inputs": titled("input") + titled("text"),
+        "columns": cells,
+        "ids": ids,
         "keys": [{"name": key, "higher": higher} for key, higher in directions.items()],
-        "models": [
-            {
-                "name": table.model,
-                "prediction": texts.get(place),
-                # Texts may be cut short, so equal outputs are told by these.
-                "codes": alike[place].tolist() if len(tables) > 1 else None,
-                "scores": [_numbers(own[key][rows]) if key in own else None for key in directions],
-            }
-            for place, (table, own) in enumerate(zip(tables, scores, strict=True))
-        ],
+        "models": models,
         "disputed": {
             f"{a} {b}": int((codes[a] != codes[b]).sum()) for a, b in combinations(range(len(codes)), 2)
         },
     }
+    return data, size
 
 
-def _beside(tables: Sequence[Table], role: str) -> dict[str, Any]:
-    """The columns by title: once where the models have the same, else once for each, as with raw outputs."""
-    found: dict[str, dict[str, Any]] = {}
-    for table in tables:
-        for title, column in table.by_role(role).items():
-            found.setdefault(title, {})[table.model] = table.data[column.name]
-    shown: dict[str, Any] = {}
-    for title, by_model in found.items():
-        first, *others = by_model.values()
-        alike = all(first.equals(each) for each in others)
-        shown |= (
-            {title: first} if alike else {f"{title} of {model}": each for model, each in by_model.items()}
-        )
-    return shown
-
-
-def _aligned(table: Table, first: Table) -> Table | None:
-    """The table with its rows in the order of the first one's ids. One with other ids cannot stand beside it."""
-    ids, wanted = table.data["id"], first.data["id"]
-    if ids.equals(wanted):
-        return table
-    places = pc.index_in(wanted, value_set=ids.combine_chunks()) if ids.type == wanted.type else None
-    return (
-        None
-        if places is None or places.null_count
-        else Table(table.model, table.columns, table.data.take(places))
-    )
+def _error_count(scores: np.ndarray | None, higher: bool | None) -> int | None:
+    """How many samples are wrong, where each is simply right or wrong."""
+    if scores is None or higher is None or not (np.isin(scores, (0, 1)) | np.isnan(scores)).all():
+        return None
+    return int((scores == int(not higher)).sum())
 
 
 def _codes(outputs: Sequence[Any], size: int) -> np.ndarray:
@@ -159,34 +120,51 @@ def _by_interest(
 
 
 def _fitting(
-    columns: dict[Any, Any], order: np.ndarray, room: int, per_row: int
-) -> tuple[np.ndarray, dict[Any, list[Any]]]:
-    """The first rows of `order` that fit, in the order of the dataset, and their cells."""
-    whole = {name: column.combine_chunks() for name, column in columns.items()}
-    cells: dict[Any, list[Any]] = {name: [] for name in columns}
-    count = 0
-    while count < len(order) and room > 0:
-        block = order[count : count + min(_BLOCK, max(64, count))]
-        for name, column in whole.items():
-            texts = [_text(value) for value in column.take(block).to_pylist()]
-            room -= sum(map(len, texts)) + 3 * len(texts)
-            cells[name] += texts
+    columns: Sequence[pa.ChunkedArray], order: np.ndarray, room: int, per_row: int
+) -> tuple[np.ndarray, list[dict[str, Any]], int]:
+    """The first rows of `order` that fit, in the order of the dataset, with their cells and their size."""
+    starts = [_common_start(column) for column in columns]
+    whole = [column.combine_chunks() for column in columns]
+    cells: list[list[Any]] = [[] for _ in columns]
+    count, size = 0, sum(map(len, starts))
+    while count < len(order) and (size < room or not count):
+        fitting = (room - size) * count // size if count else 0
+        block = order[count : count + max(1, min(_LARGEST_BLOCK, count, fitting))]
+        for column, start, own in zip(whole, starts, cells, strict=True):
+            added = [_cell(value, len(start)) for value in column.take(block).to_pylist()]
+            size += len(json.dumps(added, ensure_ascii=False))
+            own += added
         count += len(block)
-        room -= per_row * len(block)
+        size += per_row * len(block)
     back = np.argsort(order[:count])
-    return order[:count][back], {name: [texts[row] for row in back.tolist()] for name, texts in cells.items()}
+    stored = [
+        {"start": start, "rows": [own[row] for row in back.tolist()]}
+        for start, own in zip(starts, cells, strict=True)
+    ]
+    return order[:count][back], stored, size
 
 
-def _text(value: Any) -> str:
+def _common_start(column: pa.ChunkedArray) -> str:
+    if column.type != pa.string() or column.null_count == len(column):
+        return ""
+    extremes: list[str] = list(pc.min_max(column).as_py().values())
+    return os.path.commonprefix(extremes)[:_LONGEST_TEXT]  # noqa: RUF071
+
+
+def _cell(value: Any, skipped: int) -> str | list[str] | None:
+    """Null stays null, and a list of texts, such as options or references, stays a list."""
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
-        text = "\n".join(value)
-    elif isinstance(value, list):
-        text = f"[{', '.join(map(_text, value[:12]))}{', …' if len(value) > 12 else ''}]"
-    elif isinstance(value, dict):
-        text = json.dumps(value, ensure_ascii=False, default=str)
-    else:
-        text = "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+        return [_within_limit(item) for item in value]
+    return None if value is None else _within_limit(cell_text(value)[skipped:])
+
+
+def _within_limit(text: str) -> str:
+    half, cut = _LONGEST_TEXT // 2, len(text) - _LONGEST_TEXT
+    return (
+        text
+        if cut <= 0
+        else f"{text[:half]}\n[{cut:,} characters are only in the folder's table]\n{text[-half:]}"
+    )
 
 
 def _numbers(values: np.ndarray) -> list[Any]:

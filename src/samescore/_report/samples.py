@@ -125,7 +125,7 @@ class SampleTable:
         # Without the slices and weights, so that none can hide a score of the same name.
         bare = replace(kept, everything=replace(kept.everything, ids=None, slices={}, weight=None))
         scores = {f"metric {key}": values[order] for key, values in bare.per_sample().items()}
-        outranked = self._classification and self._classification.outranked()
+        outranked = self._classification.outranked() if self._classification else None
         return scores if outranked is None else scores | {"score outranked": outranked}
 
     def _columns(self, result: Result, scores: Mapping[str, np.ndarray]) -> dict[str, TableColumn]:

@@ -29,6 +29,7 @@ class Uncertainty:
         return count <= MOST_SAMPLES if self.wanted is None else self.wanted
 
     def add_intervals(self, entry: Entry) -> None:
+        entry.intervals_wanted = self.wanted
         entry.resampling = Resampling(resamples=self.resamples, seed=self.seed, cluster=self.cluster)
         if self.wanted is False:
             return
@@ -36,7 +37,6 @@ class Uncertainty:
         slow = [key for key in keys if not self._is_quick(entry.result, key)]
         keys = [key for key in keys if key not in slow]
         entry.intervals = self._intervals(entry.result, keys)
-        entry.quick_keys = list(entry.intervals) if entry.result._kept_samples else []
         skipped = [f"for {', '.join(slow)} on this much data"] if slow else []
         for column in entry.by:
             parts = entry.result.by(column)

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
@@ -61,6 +63,55 @@ class Resampling:
             raise InputError(f"seed is {self.seed!r}, but it must be an integer.")
 
 
+@dataclass(frozen=True)
+class Side:
+    """One score of a comparison, with the samples behind it and how to resample them."""
+
+    kept: KeptSamples
+    member: BoundMetric
+    key: str
+    score: float
+    how: Resampling
+
+    @cached_property
+    def outcomes(self) -> np.ndarray | None:
+        """Each sample's 1 or 0 (NaN if it is ignored), if the score is the share of ones among independent samples."""
+        samples = self.samples
+        columns = [column for each in samples.statistics.values() for column in each._columns.values()]
+        # Floats pass only as a bare column, as in `(prediction == target).float()`.
+        has_floats = any(column.dtype.kind == "f" and column.ndim > 1 for column in columns)
+        if self.how.cluster or samples.weight is not None or has_floats:
+            return None
+        outcomes = (scores_alone(self.member, samples.statistics, _MOST_OUTCOMES) or {}).get(self.key)
+        if outcomes is None:
+            return None
+        ones, zeros, ignored = (
+            int(each.sum()) for each in (outcomes == 1, outcomes == 0, np.isnan(outcomes))
+        )
+        plain = (
+            ones + zeros + ignored == samples.size and ones + zeros and ones / (ones + zeros) == self.score
+        )
+        return outcomes if plain else None
+
+    @property
+    def replicates(self) -> np.ndarray:
+        """The bootstrap's scores."""
+        how, cache = self.how, self.kept.replicates
+        recipe = (self.member.title, how.resamples, how.seed, how.cluster)
+        if recipe not in cache:
+            cache[recipe] = _resampled(Rescorer(self.member, self.samples), _draw, self.samples, how)
+        return cache[recipe].get(self.key, np.full(how.resamples, math.nan))
+
+    @cached_property
+    def units(self) -> int:
+        """How many samples or clusters are resampled."""
+        return int(clusters_of(self.samples, self.how.cluster).max()) + 1
+
+    @cached_property
+    def samples(self) -> Samples:
+        return self.kept.of(self.member)
+
+
 def wilson(successes: int, trials: int, level: float) -> Interval:
     """The proportions that a score test at this level would not reject."""
     from statistics import NormalDist
@@ -71,49 +122,59 @@ def wilson(successes: int, trials: int, level: float) -> Interval:
     return Interval(low if successes else 0.0, high if successes < trials else 1.0, level, "Wilson")
 
 
-def interval(
-    kept_samples: KeptSamples, member: BoundMetric, key: str, score: float, how: Resampling
-) -> Interval:
-    samples = kept_samples.of(member)
-    outcomes = None if how.cluster else _outcomes(member, samples, key, score)
-    if outcomes is not None:
+def interval(side: Side) -> Interval:
+    how = side.how
+    if (outcomes := side.outcomes) is not None:
         return wilson(int(np.nansum(outcomes)), int((outcomes == outcomes).sum()), how.level)
-    replicates = _defined(_bootstrap(kept_samples, member, samples, key, how), score)
+    replicates = _defined(side.replicates, side.score)
     method = f"percentile bootstrap{f' by {how.cluster}' if how.cluster else ''}, {how.resamples:,} resamples"
     if 0 < len(replicates) < how.resamples:
         method += f", of which {how.resamples - len(replicates):,} had no score"
     return Interval(*_percentiles(replicates, how.level), how.level, method)
 
 
-def comparison(
-    sides: Sequence[tuple[KeptSamples, BoundMetric, float]], key: str, how: Resampling
-) -> Comparison:
-    """The first side against the second. Each is its kept samples, the metric and the score."""
-    (kept_samples, member, score), (base_kept_samples, base_member, base_score) = sides
-    samples, base = kept_samples.of(member), base_kept_samples.of(base_member)
-    _require_pairs(samples, base, how.cluster)
-    difference = score - base_score
-    with np.errstate(invalid="ignore"):
-        ours = _bootstrap(kept_samples, member, samples, key, how)
-        replicates = _defined(ours - _bootstrap(base_kept_samples, base_member, base, key, how), difference)
-    low, high = _percentiles(replicates, how.level)
+def comparison(ours: Side, theirs: Side) -> Comparison:
+    _require_pairs(ours, theirs)
+    difference = ours.score - theirs.score
+    low, high = _percentiles(_defined(_differences(ours, theirs), difference), ours.how.level)
+    if (p_value := _mcnemar_of(ours, theirs)) is not None:
+        return Comparison(difference, low, high, p_value, "exact McNemar")
+    null, method = null_differences(ours, theirs)
+    return Comparison(difference, low, high, _p_value(ours, theirs, null), method)
 
-    outcomes = [_outcomes(member, samples, key, score), _outcomes(base_member, base, key, base_score)]
-    if outcomes[0] is not None and outcomes[1] is not None and how.cluster is None:
-        wins, losses = (int((a > b).sum()) for a, b in (outcomes, outcomes[::-1]))  # type: ignore[operator]
-        return Comparison(difference, low, high, mcnemar(wins, losses), "exact McNemar")
-    if all(isinstance(statistic, Sum | Tally) for statistic in samples.statistics.values()):
-        spread, method = _swapped(member, samples, base, key, how), "paired permutation"
-    else:
-        # Two models' raw outputs may be on different scales, so swapping them would be no fair null.
-        spread, method = replicates - difference, "paired bootstrap"
-    spread = _defined(spread, difference)
+
+def null_differences(ours: Side, theirs: Side) -> tuple[np.ndarray, str]:
+    """The differences that chance gives if the two models are equally good, and the name of that test."""
+    if all(isinstance(statistic, Sum | Tally) for statistic in ours.samples.statistics.values()):
+        return _swapped(ours.member, ours.samples, theirs.samples, ours.key, ours.how), "paired permutation"
+    # Two models' raw outputs may be on different scales, so swapping them would be no fair null.
+    return _differences(ours, theirs, centre=ours.score - theirs.score), "paired bootstrap"
+
+
+def resampled_p_value(null: np.ndarray, difference: float, scale: float, units: int) -> float:
+    """The two-sided p-value of a difference between scores of about the size `scale`."""
+    null = _defined(null, difference)
+    if not len(null):
+        return math.nan
     # The margin keeps rounding from telling apart differences that are equal.
-    extreme = int((abs(spread) >= abs(difference) - 1e-12 * max(abs(score), abs(base_score))).sum())
-    p_value = (extreme + 1) / (len(spread) + 1) if len(spread) else math.nan
+    extreme = int((abs(null) >= abs(difference) - 1e-12 * scale).sum())
     # Even if one side wins on all n units, coins would do that once in 2^(n - 1) times.
-    least = 0.5 ** int(clusters_of(samples, how.cluster).max())
-    return Comparison(difference, low, high, max(p_value, least), method)
+    return max((extreme + 1) / (len(null) + 1), math.ldexp(1, 1 - units))
+
+
+def pairwise_p_values(sides: Sequence[Side]) -> np.ndarray:
+    """A matrix with the test of every two models, at the cost of one bootstrap for each model.
+
+    It is McNemar's test for right-or-wrong outcomes, and else the paired bootstrap.
+    """
+    for side in sides[1:]:
+        _require_pairs(side, sides[0])
+    p_values = np.ones((len(sides), len(sides)))
+    for (a, ours), (b, theirs) in combinations(enumerate(sides), 2):
+        if (p_value := _mcnemar_of(ours, theirs)) is None:
+            p_value = _p_value(ours, theirs, _differences(ours, theirs, centre=ours.score - theirs.score))
+        p_values[a, b] = p_values[b, a] = p_value
+    return p_values
 
 
 def mcnemar(wins: int, losses: int) -> float:
@@ -144,27 +205,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _outcomes(member: BoundMetric, samples: Samples, key: str, score: float) -> np.ndarray | None:
-    """Each sample's 1 or 0 (NaN if it is ignored), if the score is simply the share of ones."""
-    columns = [column for each in samples.statistics.values() for column in each._columns.values()]
-    # Floats pass only as a bare column, as in `(prediction == target).float()`.
-    if samples.weight is not None or any(column.dtype.kind == "f" and column.ndim > 1 for column in columns):
+def _mcnemar_of(ours: Side, theirs: Side) -> float | None:
+    if ours.outcomes is None or theirs.outcomes is None:
         return None
-    outcomes = (scores_alone(member, samples.statistics, _MOST_OUTCOMES) or {}).get(key)
-    if outcomes is None:
-        return None
-    ones, zeros, ignored = (int(flags.sum()) for flags in (outcomes == 1, outcomes == 0, np.isnan(outcomes)))
-    plain = ones + zeros + ignored == samples.size and ones + zeros and ones / (ones + zeros) == score
-    return outcomes if plain else None
+    return mcnemar(int((ours.outcomes > theirs.outcomes).sum()), int((theirs.outcomes > ours.outcomes).sum()))
 
 
-def _bootstrap(
-    kept_samples: KeptSamples, member: BoundMetric, samples: Samples, key: str, how: Resampling
-) -> np.ndarray:
-    recipe = (member.title, how.resamples, how.seed, how.cluster)
-    if recipe not in kept_samples.replicates:
-        kept_samples.replicates[recipe] = _resampled(Rescorer(member, samples), _draw, samples, how)
-    return kept_samples.replicates[recipe].get(key, np.full(how.resamples, math.nan))
+def _differences(ours: Side, theirs: Side, centre: float = 0.0) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return np.asarray(ours.replicates - theirs.replicates - centre)
+
+
+def _p_value(ours: Side, theirs: Side, null: np.ndarray) -> float:
+    return resampled_p_value(
+        null, ours.score - theirs.score, max(abs(ours.score), abs(theirs.score)), ours.units
+    )
 
 
 def _swapped(member: BoundMetric, samples: Samples, base: Samples, key: str, how: Resampling) -> np.ndarray:
@@ -184,7 +239,7 @@ def _swapped(member: BoundMetric, samples: Samples, base: Samples, key: str, how
         with np.errstate(invalid="ignore"):
             return {key: ours[key] - theirs[key]} if key in ours and key in theirs else {}
 
-    return _resampled(differences, _flip, samples, how).get(key, np.empty(0))
+    return _resampled(differences, _flip, samples, how).get(key, np.full(how.resamples, math.nan))
 
 
 def _resampled(
@@ -218,18 +273,19 @@ def _percentiles(replicates: np.ndarray, level: float) -> tuple[float, float]:
     return low, high
 
 
-def _require_pairs(samples: Samples, base: Samples, cluster: str | None) -> None:
+def _require_pairs(side: Side, baseline: Side) -> None:
+    samples, base, cluster = side.samples, baseline.samples, side.how.cluster
     if samples.ids is None or base.ids is None:
         raise InputError("compare pairs samples by id. Pass ids= to add, or keep_samples=True to evaluate.")
     if kind(samples.ids) != kind(base.ids) or not np.array_equal(samples.ids, base.ids):
         ours, theirs = set(samples.ids.tolist()), set(base.ids.tolist())
         gaps = [("result", ours - theirs), ("baseline", theirs - ours)]
         found = "; ".join(
-            f"{len(ids):,} only in the {side}, such as {min(ids)!r}" for side, ids in gaps if ids
+            f"{len(ids):,} only in the {name}, such as {min(ids)!r}" for name, ids in gaps if ids
         )
         raise CoverageError(f"The two results cover different samples: {found}. Score both on the same ids.")
     weights, base_weights = (
-        np.ones(side.size) if side.weight is None else side.weight for side in (samples, base)
+        np.ones(each.size) if each.weight is None else each.weight for each in (samples, base)
     )
     if not np.array_equal(weights, base_weights):
         raise InputError("The two results weigh their samples differently. Give both the same weights.")

@@ -12,7 +12,8 @@ from samescore._engine.metric_set import BoundMetric
 from samescore._errors import InputError, suggestion
 from samescore._results import intervals
 from samescore._results.display import Table, as_html, as_text, rounded_text
-from samescore._results.intervals import Comparison, Interval, Resampling
+from samescore._results.intervals import Comparison, Interval, Resampling, Side
+from samescore._results.means import MEAN_METHOD, compare_means, mean, mean_interval
 from samescore._results.resampling import KeptSamples
 
 _MOST_SHOWN = 20
@@ -43,6 +44,9 @@ class Result(Mapping[str, Any]):
         self._scores: dict[str, Any] = {}
         self._slices: dict[str, dict[Any, Result]] = {}
         self._titles: dict[str, str] = {}  # Which metric gave each key.
+        self._macros: dict[
+            str, tuple[str, list[Result]]
+        ] = {}  # The key and the slices that each is the mean of.
         self._kept_samples: KeptSamples | None = None
         self._is_copy = False  # Whether it was computed on another rank.
 
@@ -110,10 +114,14 @@ class Result(Mapping[str, Any]):
         (0.63958, 0.94763)
         """
         how, score = Resampling(level, resamples, seed, cluster), self._number(key)
+        if key in self._macros:
+            base, parts = self._macros[key]
+            bounds = [part.interval(base, **vars(how)) for part in parts]
+            ends = mean_interval([part[base] for part in parts], [(each.low, each.high) for each in bounds])
+            return Interval(*ends, level, MEAN_METHOD)
         if self._kept_samples is None and not self._is_copy and cluster is None and self._is_proportion(key):
             return intervals.wilson(self.details[key]["correct"], self.count, level)
-        kept_samples = self._kept("interval")
-        return intervals.interval(kept_samples, self._member(key), key, score, how)
+        return intervals.interval(Side(self._kept("interval"), self._member(key), key, score, how))
 
     def per_sample(self) -> dict[str, np.ndarray]:
         """The kept samples as columns, in id order: `id`, the slices, `weight`, and each key's score for that
@@ -178,6 +186,26 @@ class Result(Mapping[str, Any]):
     def _member(self, key: str) -> BoundMetric:
         return self._kept("this").metric_set.member(self._titles[key])
 
+    def _sides(self, key: str, how: Resampling) -> list[Side]:
+        """The scores of which this key's is the mean: a macro score's slices, and for any other key itself."""
+        score = self._number(key)
+        if key in self._macros:
+            base, parts = self._macros[key]
+            return [side for part in parts for side in part._sides(base, how)]
+        return [Side(self._kept("compare"), self._member(key), key, score, how)]
+
+    def _add_macros(self, column: str) -> None:
+        """Give each number a KEY_macro: its plain mean over the values of a slice column."""
+        parts = list(self.by(column).values())
+        for key in [
+            key for key in self._scores if all(isinstance(part._scores.get(key), float) for part in parts)
+        ]:
+            macro, signature = f"{key}_macro", f"{self.signatures[key]}|macro:{column}"
+            self._enter(
+                macro, Score(mean([part[key] for part in parts])), signature, self.higher_is_better[key]
+            )
+            self._titles[macro], self._macros[macro] = self._titles[key], (key, parts)
+
     def _public(self) -> dict[str, Any]:
         """The fields of the JSON form. Its scores are all numbers, so an array moves to the details."""
         arrays = {key: score for key, score in self._scores.items() if isinstance(score, list)}
@@ -207,7 +235,7 @@ class Result(Mapping[str, Any]):
     def _attach(self, kept_samples: KeptSamples) -> None:
         self._kept_samples = kept_samples
         for column in kept_samples.everything.slices:
-            for value, result in self._slices[column].items():
+            for value, result in self._slices.get(column, {}).items():
                 result._kept_samples = KeptSamples(
                     kept_samples.metric_set, kept_samples.everything, column, value
                 )
@@ -262,17 +290,17 @@ def compare(
     0.03125
     """
     how = Resampling(level, resamples, seed, cluster)
-    scores = [side._number(key) for side in (result, baseline)]
-    sides = [
-        (side._kept("compare"), side._member(key), score)
-        for side, score in zip((result, baseline), scores, strict=True)
-    ]
+    ours, theirs = result._sides(key, how), baseline._sides(key, how)
     if result.signatures[key] != baseline.signatures[key]:
         raise InputError(
             f"The result's {key} is {result.signatures[key]}, but the baseline's is {baseline.signatures[key]}. "
             "Score both in the same way."
         )
-    return intervals.comparison(sides, key, how)
+    if len(ours) != len(theirs):
+        raise InputError(
+            f"The two results average {key} over different slices. Score both on the same samples."
+        )
+    return compare_means(list(zip(ours, theirs, strict=True)))
 
 
 def strict_json(tree: Any) -> Any:
