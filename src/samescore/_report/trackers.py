@@ -12,15 +12,13 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from samescore._cluster import log
 from samescore._errors import InputError
 from samescore._report.document import MODES, Document, Scores
 from samescore._report.sweeps import sweeps_of
 from samescore._results.display import printable
-
-TrackerName = Literal["wandb", "mlflow", "tensorboard"]
 
 _PROJECT = "samescore"
 
@@ -33,16 +31,18 @@ class _Run:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
-def check_trackers(names: Sequence[TrackerName]) -> None:
-    """Refuse a tracker whose library is missing. Call it before the work starts."""
+def check_trackers(names: Sequence[str]) -> None:
+    """Refuse an unknown tracker, or one whose library is missing. Call it before the work starts."""
     for name in names:
+        if name not in _TRACKERS:
+            raise InputError(f"--log-to {name} is unknown. Give one of {', '.join(_TRACKERS)}.")
         if importlib.util.find_spec(name) is None:
             raise InputError(
                 f"--log-to {name} needs its library. Install it with: pip install 'samescore[{name}]'"
             )
 
 
-def log_results(document: Document, names: Sequence[TrackerName], out: Path | None) -> None:
+def log_results(document: Document, names: Sequence[str], out: Path | None) -> None:
     """Call it once the results are printed and saved. A tracker's failure is a warning, and the others go on."""
     sys.stdout.flush()
     for name in dict.fromkeys(names):
@@ -140,7 +140,7 @@ def _path_names(names: Iterable[str]) -> list[str]:
     return list(found)
 
 
-_TRACKERS: dict[TrackerName, Callable[[_Run, Path | None], None]] = {
+_TRACKERS: dict[str, Callable[[_Run, Path | None], None]] = {
     "wandb": _to_wandb,
     "mlflow": _to_mlflow,
     "tensorboard": _to_tensorboard,
