@@ -14,13 +14,15 @@ from samescore._files.table import Block, Table, counted
 class Lines(Table):
     """Only LF and CRLF end a line. A lone CR, U+0085 and U+2028 occur inside real segments."""
 
+    _cr_ends_lines = False  # in a file without any LF
+
     def __init__(self, source: Source, options: Options) -> None:
         super().__init__(source, options)
         self.number_columns(1)
 
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         self.blank_end = 0
-        for line, data in self.source.blocks():
+        for line, data in self.source.blocks(lone_cr=self._cr_ends_lines):
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n")
             lines = split_lines(data) if self.source.is_large else data.decode()[:-1].split("\n")
@@ -35,6 +37,7 @@ class KeyedLines(Lines):
     """Kaldi's form: a line's first word is its id, and the rest its text. Blank lines are skipped."""
 
     default_column = 1
+    _cr_ends_lines = True
 
     def __init__(self, source: Source, options: Options) -> None:
         super().__init__(source, options)
@@ -43,7 +46,7 @@ class KeyedLines(Lines):
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         for numbers, [lines] in super().blocks([0]):
             rows = {
-                number: [*line.split(None, 1), ""]
+                number: [*line.strip().split(None, 1), ""]
                 for number, line in zip(numbers, to_list(lines), strict=True)
                 if line.strip()
             }

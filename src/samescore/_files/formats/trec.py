@@ -21,7 +21,7 @@ _BLOCK_QUERIES = 256
 
 def is_run(source: Source) -> bool:
     """Whether the first line has six words, of which the fourth is a rank."""
-    words = source.start.replace(b"\0", b"").lstrip().partition(b"\n")[0].split()
+    words = b"".join(source.start.replace(b"\0", b"").lstrip().splitlines()[:1]).split()
     return len(words) == 6 and words[3].isdigit() and not any(mark in words[0] for mark in b"[{")
 
 
