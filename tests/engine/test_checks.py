@@ -26,6 +26,7 @@ CLEAN = {
     "no spaces": ("chrf", ["小猫在睡觉", "你好"], ["猫睡了", "早安"]),
     "more tokens than classes": ("accuracy", np.ones((2, 4, 3)), np.zeros((2, 4), int)),
     "one tab": ("bleu", ["a b c d", "e f g h"], ["a b c d", "e f\tg h"]),
+    "an attached period": ("bleu", *[[*SENTENCES, "A plain sentence."]] * 2),
     "99 tokenized": ("bleu", SENTENCES[:99], SENTENCES[:99]),
 }
 

@@ -118,7 +118,7 @@ class NoSharedLabel(InputCheck):
             return None
         sides: tuple[set[Any], set[Any]] = (set(), set())
         streams = [self._values(batch.columns[name]) for name in ("prediction", "target")]
-        while any(parts := [list(islice(values, 256)) for values in streams]):
+        while any(parts := [list(islice(values, 16)) for values in streams]):
             if not all(isinstance(value, str | int | np.integer) for part in parts for value in part):
                 return None
             for side, part in zip(sides, parts, strict=True):
@@ -159,7 +159,7 @@ class NoSharedWord(NoSharedLabel):
     )
 
     def _values(self, column: Any) -> Iterator[str]:
-        return (word for text in _leaves(column) for word in _WORD.findall(text.casefold()))
+        return (word[0] for text in _leaves(column) for word in _WORD.finditer(text.casefold()))
 
 
 class AmbiguousClassAxis(InputCheck):
@@ -201,10 +201,15 @@ class EmptyReference(InputCheck):
     """An empty reference is the closest in length to any short output, which then escapes BLEU's brevity penalty."""
 
     def evidence(self, batch: Batch) -> Evidence:
-        if all(map(str.strip, _leaves(column := batch.columns["target"]))):
-            return set()
-        samples = (list(_leaves([sample])) for sample in column)
-        return {"empty" for texts in samples if len(texts) > 1 and not all(map(str.strip, texts))}
+        column = batch.columns["target"]
+        # The usual cases are settled without a loop in Python, which would take a tenth of BLEU's time.
+        if hasattr(column, "texts"):
+            is_fine = len(column.texts) == len(column) or all(column.texts)
+        else:
+            types = set(map(type, column))
+            is_fine = types == {str} or (types == {list} and all(map(all, column)))
+        samples = () if is_fine else (list(_leaves([sample])) for sample in column)
+        return {"empty" for texts in samples if len(texts) > 1 and "" in texts}
 
     def note(self, evidence: set[str]) -> str:
         return (
@@ -214,13 +219,21 @@ class EmptyReference(InputCheck):
 
 
 class TokenizedOutputs(InputCheck):
-    """sacreBLEU's rule: 100 outputs end in a period that stands alone. The evidence is their hashes."""
+    """As in sacreBLEU, 100 outputs end in a period that stands alone. The evidence is their hashes.
+
+    One output that ends in a long word with its period attached shows that no tokenizer was at work.
+    """
 
     _ENOUGH: ClassVar[int] = 100
 
     def evidence(self, batch: Batch) -> Evidence:
-        texts = (text for text in _leaves(batch.columns["prediction"]) if text.endswith(" ."))
-        return {str(zlib.crc32(text.encode(errors="replace"))) for text in texts}
+        hashes = set()
+        for text in _leaves(batch.columns["prediction"]):
+            if text.endswith(" ."):
+                hashes.add(str(zlib.crc32(text.encode(errors="replace"))))
+            elif text.endswith((".", "。")) and text[-7:-1].isalpha() and len(text) > 6:
+                return None
+        return hashes
 
     def bounded(self, evidence: set[str]) -> Evidence:
         return set(sorted(evidence)[: self._ENOUGH])
