@@ -104,6 +104,14 @@ def test_wmt24_is_sacrebleus_score_without_the_canary(read, data):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("pair", ["en-de", "en-ja", "en-zh"])
+def test_wmt24s_references_score_perfectly(read, data, pair):
+    references = (data / "wmt24" / pair / "refA.txt").read_text().split("\n")[1:21]
+    result = scored(read(f"wmt24:{pair}", data_dir=data, limit=20), references)
+    assert dict(result) == pytest.approx({"bleu": 100, "chrf": 100, "ter": 0})
+
+
+@pytest.mark.slow
 def test_mmlus_subjects_are_slices_and_each_gets_the_limit(read):
     whole, part = read("mmlu", limit=2), read("mmlu:anatomy", limit=2, few_shot=1)
     subjects = graded(whole, [[0, 0, 0, 0]] * whole.size).slices["subject"]
