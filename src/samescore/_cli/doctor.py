@@ -27,6 +27,9 @@ _TRIALS = 3
 
 def doctor(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Also test metrics, a tiny language model and the exchange.")
+    ] = False,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     timeout: Annotated[
         float | None, typer.Option(help="Seconds to wait for a rank that is silent or has not started.")
@@ -41,12 +44,32 @@ def doctor(
     session = current_session()
     assert session is not None
     report = _examine(session, resolve(None), found)
+    if check:
+        report["checks"] = _run_checks(session, found, every_gpu=device in ("auto", "cuda"))
     if session.world.rank != 0:
         return
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         _render(report)
+    if any(each["outcome"] == "failed" for each in report.get("checks", ())):
+        raise typer.Exit(1)
+
+
+def _run_checks(session: Session, found: Hardware, *, every_gpu: bool) -> list[dict[str, Any]]:
+    """All ranks' checks, on rank 0. Each rank checks its own device, and a lone process every GPU that it sees."""
+    from samescore._cli.self_check import check_devices, check_exchange
+
+    world = session.world
+    gpus = [f"cuda:{index}" for index in range(found.gpus)] if every_gpu and world.size == 1 else []
+    exchanged = check_exchange(world)
+
+    def tell() -> bytes:
+        checks = [*check_devices(gpus or [world.device]), exchanged]
+        return json.dumps([{"rank": world.rank, **asdict(each)} for each in checks]).encode()
+
+    told = exchange(resolve(None), tell, b"\n".join, deadline=_DEADLINE)
+    return [each for line in told.splitlines() for each in json.loads(line)]
 
 
 def _examine(session: Session, comm: Communicator, found: Hardware) -> dict[str, Any]:
@@ -149,3 +172,13 @@ def _render(report: dict[str, Any]) -> None:
         console.print(f"Remedy: {problem['remedy']}")
     if not report["problems"]:
         console.print("\nNo problems found.")
+    if "checks" in report:
+        versions = report["ranks"][0]["versions"] | {
+            name: _version(name) for name in ("numba", "transformers")
+        }
+        console.print(f"\n{', '.join(f'{name} {version}' for name, version in versions.items() if version)}")
+        for each in report["checks"]:
+            outcome = "FAILED" if each["outcome"] == "failed" else each["outcome"]
+            console.print(
+                f"rank {each['rank']}, {each['device']}, {outcome}: {each['claim']} ({each['detail']})."
+            )
