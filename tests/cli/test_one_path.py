@@ -124,7 +124,7 @@ def test_a_missing_prediction_is_never_saved(samescore, monkeypatch):
     ]
     monkeypatch.setenv("OUTAGE", "1")
     assert samescore(*command).is_refused_with("t.csv, line 3: prediction is None")
-    assert not list(Path("out").glob("batches/*/*"))
+    assert not [each for each in Path("out").glob("batches/**/*") if each.is_file()]
     monkeypatch.delenv("OUTAGE")
     assert samescore(*command).result["scores"] == {"accuracy": 0.75}
 

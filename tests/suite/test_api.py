@@ -9,7 +9,6 @@ import pytest
 import torch
 
 import samescore as ss
-from samescore._suite.api import run
 from tests.models import tiny
 from tests.ranks import run_ranks
 from tests.suite.waiting import until
@@ -28,7 +27,7 @@ def exam(folder):
 def test_a_suite_gives_what_the_command_prints_and_results_that_can_be_compared(project):
     printed = project.run("--json", "--out", "out")
     project.forget()
-    found = run("suite.yaml", out="out")
+    found = ss.run("suite.yaml", out="out")
     assert project.calls() == []
     assert {(model, name): dict(result) for model in found for name, result in found[model].items()} == {
         (each["model"], each["dataset"]): each["scores"] for each in printed.results
@@ -42,12 +41,12 @@ def test_a_suite_gives_what_the_command_prints_and_results_that_can_be_compared(
 
 def test_bad_arguments_and_failed_jobs_raise(project):
     with pytest.raises(ss.InputError, match="Benchmarks need models"):
-        run(["mmlu"])
+        ss.run(["mmlu"])
     with pytest.raises(ss.InputError, match=r"Give \(model, tokenizer\)"):
-        run(["mmlu"], models={"net": torch.nn.Linear(1, 1)})
+        ss.run(["mmlu"], models={"net": torch.nn.Linear(1, 1)})
     Path("raise").touch()
     with pytest.raises(ss.SameScoreError, match="shifted on first: ValueError: five is too many"):
-        run(project.suite, models={"shifted": "shifted"}, out="out")
+        ss.run(project.suite, models={"shifted": "shifted"}, out="out")
 
 
 def test_a_model_in_memory_scores_as_its_folder_and_is_left_as_it_was(samescore):
@@ -62,12 +61,12 @@ def test_a_model_in_memory_scores_as_its_folder_and_is_left_as_it_was(samescore)
 
     model.train()
     before = states()
-    assert dict(run(suite, models={"live": (model, tokenizer)}, out="out")["live"]["exam"]) == expected
+    assert dict(ss.run(suite, models={"live": (model, tokenizer)}, out="out")["live"]["exam"]) == expected
     assert (states(), model.training) == (before, True)
 
     with torch.no_grad():
         model.transformer.ln_f.weight.mul_(2)
-    trained = run(suite, models={"live": (model, tokenizer)}, out="out")["live"]["exam"]
+    trained = ss.run(suite, models={"live": (model, tokenizer)}, out="out")["live"]["exam"]
     assert trained["log_loss"] != expected["log_loss"]
 
 
@@ -84,10 +83,10 @@ def in_training(folder):
     model.transformer.register_forward_hook(await_the_other_rank)
     models = {"live": (torch.nn.parallel.DistributedDataParallel(model), tokenizer)}
     suite = json.loads(Path(folder, "suite.json").read_text())
-    shared = dict(run(suite, models=models)["live"]["exam"])
-    alone = dict(run(suite, models=models, comm="local")["live"]["exam"])
+    shared = dict(ss.run(suite, models=models)["live"]["exam"])
+    alone = dict(ss.run(suite, models=models, comm="local")["live"]["exam"])
     with pytest.raises(ss.SameScoreError, match="Did you mean 'mmlu'"):
-        run(["mmul"], models=models)
+        ss.run(["mmul"], models=models)
     total = torch.ones(1)
     torch.distributed.all_reduce(total)
     return [shared, alone, total.item()]

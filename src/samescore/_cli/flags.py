@@ -46,6 +46,9 @@ class Workers:
     threads: Annotated[
         int, Option(min=1, help="Threads for each worker. A model's last bits can depend on it.")
     ] = 1
+    batch_timeout: Annotated[
+        float | None, text("End a worker whose batch takes longer, and try the batch again.", "SECONDS")
+    ] = None
     allow_code: Annotated[
         bool,
         Option("--allow-code", help="Let metrics such as code_tests run the model's programs, in a sandbox."),

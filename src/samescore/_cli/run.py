@@ -61,6 +61,9 @@ class ModelKeys:
     trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = (
         False
     )
+    engine: Annotated[
+        str | None, text("Serve the model with vllm, sglang, llama.cpp, transformers or a command.", "NAME")
+    ] = None
     url: Annotated[str | None, text("An OpenAI-compatible endpoint that serves --model.", "URL")] = None
 
 

@@ -69,8 +69,9 @@ class Workers:
         if self._runner is None:
             from samescore._suite.workers.coordinator import Coordinator
 
+            options = self.options
             executor = self.cleanup.enter_context(self._executor(folder.scratch / "slurm"))
-            self._runner = Coordinator(executor, self.options.device, self.options.threads)
+            self._runner = Coordinator(executor, options.device, options.threads, options.batch_timeout)
         return self._runner
 
     def _executor(self, folder: Path) -> "Executor":
@@ -103,6 +104,14 @@ def launch(
     checked_request(options.device)
 
     def led(ranks: "Ranks | None", launcher: str) -> Value:
+        if options.batch_timeout is not None and not options.batch_timeout > 0:
+            raise InputError(
+                f"--batch-timeout is {options.batch_timeout:g}, but it must be more than 0 seconds."
+            )
+        if options.batch_timeout and ranks:
+            raise InputError(
+                "--batch-timeout needs workers that can be replaced. Use --executor local or slurm."
+            )
         if options.out is not None:
             check_folder(options.out)
         return lead(Workers(prepare(), options, ranks, launcher))
@@ -148,6 +157,8 @@ def run_stages(workers: Workers) -> Outcome:
     with _ending_in_order(), work_folder(options.out, is_shared=is_shared) as folder, workers.cleanup:
         outcome = Stages(planner, folder, workers, options).run()
         _warn_of_other_devices(planner, options.device)
+        if folder.is_kept:
+            folder.pack([*planner.predicting, *planner.scoring])
         # Bad input needs no log, but what was predicted before it showed is worth keeping.
         folder.is_kept |= any(folder.has_batches or not each.is_bad_input for each in outcome.failures)
         return outcome

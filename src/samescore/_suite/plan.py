@@ -144,8 +144,10 @@ class Planner:
         """An empty workload of the model. The job is keyed, and gets its saved batches."""
         origin = self._origin_of(backend.source_file) if backend.source_file else None
         _look_up(job, self._maker(backend.fingerprint, origin), origin, records, fresh)
-        subject = _subject({"model": dataclasses.asdict(backend.spec)}, origin)
-        return Workload(title, subject, backend.spec.gpus, [], backend.has_one_worker)
+        subject = {"model": dataclasses.asdict(backend.spec), "batches_at_once": backend.batches_at_once}
+        return Workload(
+            title, _subject(subject, origin), backend.spec.gpus, [], backend.has_one_worker, backend.memory
+        )
 
     def _find_models(self, pair: Pair, *, download: bool) -> None:
         if pair.spec and (found := self._find(pair.spec, download)) is not pair.backend:

@@ -41,6 +41,7 @@ class RunOptions:
     workers: int | None = None
     device: str = "auto"
     threads: int = 1
+    batch_timeout: float | None = None
     out: Path | None = None
     #: The one stage to run. Those before it must have been run.
     stage: StageName | None = None
