@@ -111,11 +111,7 @@ def test_a_cell_of_another_kind_is_refused_by_line(save, values, kind, message):
 
 def test_a_survey_tells_a_caller_how_a_column_is_spelled(save):
     survey = Field(open_table(save("a.jsonl", jsonl([1], [0.5, 2]))), "x", "auto").survey()
-    assert (survey.rows, survey.whole, survey.fractional, survey.lists, survey.ragged) == (
-        2,
-        False,
-        *[True] * 3,
-    )
+    assert (survey.whole, survey.fractional, survey.lists, survey.ragged) == (False, True, True, True)
 
 
 def test_reading_whole_gives_numbers_only_for_columns_of_nothing_else(save):

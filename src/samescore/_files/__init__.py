@@ -33,7 +33,6 @@ A field's kind fixes its type in every chunk:
 `Field.survey()` says how a whole column is spelled, for a caller that has to choose a kind.
 """
 
-from samescore._files.columns.conversion import Survey
 from samescore._files.columns.fields import Field, Kind, read_whole
 from samescore._files.formats.opening import open_lines, open_table
 from samescore._files.options import TABLE_OPTIONS, TABLE_SWITCHES, Options
@@ -47,7 +46,6 @@ __all__ = [
     "Field",
     "Kind",
     "Options",
-    "Survey",
     "Table",
     "open_lines",
     "open_table",

@@ -32,7 +32,6 @@ class Survey:
     some list holds a number that is stored or spelled as a float, as 3.0 is.
     """
 
-    rows: int = 0
     spellings: dict[Spelling, int] = field(default_factory=dict)
     lengths: set[int | None] = field(default_factory=set)
     words: set[str] = field(default_factory=set)
@@ -61,7 +60,6 @@ class Survey:
 
         That form keeps how fractions were spelled only if `spelled`.
         """
-        self.rows += len(cells)
         self.has_strings = self.has_strings or isinstance(fast_paths.to_list(cells[:1])[0], str)
         if (integers := fast_paths.plain_integers(cells)) is not None:
             cells = integers

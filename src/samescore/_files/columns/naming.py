@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +79,3 @@ class Tables(dict[str, Table]):
         candidates = [self[path] for path in ([columns[0].file] if columns[0].file else paths)]
         table = next((table for table in candidates if table.has(columns[0].name)), candidates[0])
         return Field(table, [column.name for column in columns], kind)
-
-    @staticmethod
-    def notes(fields: Mapping[str, Field]) -> list[str]:
-        return list(dict.fromkeys(note for field in fields.values() for note in field.table.notes))
