@@ -80,7 +80,7 @@ def _ours(folder: Path, out: Path) -> list[float]:
 def _theirs(folder: Path, out: Path) -> list[float]:
     model = ["--model", "hf", "--model_args", f"pretrained={_MODEL},dtype=float32", "--device", "cpu"]
     flags = ["--tasks", folder / "task.yaml", "--batch_size", _PEER_BATCH_SIZE, "--output_path", out]
-    _run([_ROOT / ".venv-lm-eval/bin/lm_eval", *model, *flags], folder)
+    _run([sys.executable, "-m", "lm_eval", *model, *flags], folder)
     scores = json.loads(next(out.rglob("results*.json")).read_text())["results"]["piqa_file"]
     return [scores["acc,none"], scores["acc_norm,none"]]
 

@@ -123,6 +123,7 @@ def test_likelihoods_and_texts_are_those_of_plain_passes(kind, settings, tmp_pat
     monkeypatch.setattr("samescore._models.hf.decoding._GROWTH", 3)
     for sizes in SIZES:
         monkeypatch.setattr(passes, "CPU_SIZES", sizes)
+        monkeypatch.setattr("samescore._models.hf.onednn._LEAST_WEIGHTS", 10**9 * (sizes is passes.GPU_SIZES))
         assert model(CHOOSING).prediction == [pytest.approx(each, abs=2e-4) for each in likelihoods]
     for least_prefix in (1, 99):
         monkeypatch.setattr("samescore._models.hf.decoding._LEAST_PREFIX", least_prefix)

@@ -14,6 +14,8 @@ import torch
 import transformers
 from torch import Tensor
 
+from samescore._models.hf.onednn import linear_layers_by_onednn
+
 #: Architectures in which tokens meet only through the attention function, which is told of any sliding window.
 #: The tests hold each of them to a plain forward pass. All others take the plain path.
 FAST_ARCHITECTURES = frozenset(
@@ -111,7 +113,8 @@ def plugged_in(module: Any) -> Iterator[None]:
     before = {name: part._attn_implementation for name, part in parts.items() if part is not None}
     module.set_attn_implementation(_NAME)
     try:
-        yield
+        with linear_layers_by_onednn(module):
+            yield
     finally:
         module.set_attn_implementation(before)
 

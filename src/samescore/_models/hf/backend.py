@@ -93,7 +93,7 @@ class HFBackend(ChatBackend):
 
     @property
     def memory(self) -> int | None:
-        """The bytes that its weights take once loaded, going by their files and by the dtype that the config states."""
+        """Going by the size of its files, and by the dtype that its config states."""
         if self.fingerprint is None:
             return None
         size = sum((self.files.folder / name).stat().st_size for name in self.files.weights())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from samescore._models.hf.hf_model import HFModel
+from samescore._models.hf.onednn import ROWS
 from samescore._models.hf.passes import sizes_for
 
 #: Runs the model, and returns its logits.
@@ -29,6 +30,7 @@ def logits_at(
     """
     head = hf_model.module.get_output_embeddings()
     size = max(1, sizes_for(hf_model.device).logits // len(hf_model.tokenizer))
+    size -= size % ROWS if size > ROWS else 0
     index = torch.from_numpy(places)
     parts: list[Tensor] = []
 
@@ -57,7 +59,7 @@ def _with_head_input(head: Any, replace: Callable[[Tensor], Tensor], forward: Fo
         return forward(), False
     outputs: list[Tensor] = []
     with (
-        head.register_forward_pre_hook(lambda _, inputs: (replace(inputs[0]), *inputs[1:])),
+        head.register_forward_pre_hook(lambda _, inputs: (replace(inputs[0]), *inputs[1:]), prepend=True),
         head.register_forward_hook(lambda _, __, output: outputs.append(output[:1, :1].clone())),
     ):
         logits = forward()

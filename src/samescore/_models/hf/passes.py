@@ -15,7 +15,7 @@ class Sizes(NamedTuple):
     padding: int
 
 
-CPU_SIZES = Sizes(tokens=1024, block=64, logits=2**24, padding=64)
+CPU_SIZES = Sizes(tokens=512, block=64, logits=2**23, padding=64)
 GPU_SIZES = Sizes(tokens=16384, block=1024, logits=2**28, padding=4096)
 
 

@@ -15,8 +15,8 @@ def draw(logits: Tensor, uniform: Sequence[float], temperature: float, top_p: fl
     ([0, 1, 2], [1, 2, 2])
     """
     logits = logits.cpu() if logits.device.type == "mps" else logits  # It has no float64.
-    shares = (logits.double() / temperature).softmax(1)
-    totals = (shares * _in_nucleus(shares, top_p) if top_p < 1 else shares).cumsum(1)
+    shares = logits.to(torch.float64, copy=True).div_(temperature).softmax(1)
+    totals = (shares.masked_fill_(~_in_nucleus(shares, top_p), 0) if top_p < 1 else shares).cumsum_(1)
     points = torch.tensor(uniform, dtype=totals.dtype, device=totals.device)[:, None] * totals[:, -1:]
     return torch.searchsorted(totals, points, right=True).clamp(max=totals.shape[1] - 1)[:, 0]
 
@@ -28,9 +28,12 @@ def _in_nucleus(shares: Tensor, top_p: float) -> Tensor:
     [[0, 1, 0, 1, 0]]
     """
     # Tokens below this share add up to less than 1 - top_p, so they need no sorting.
-    candidates = int((shares >= (1 - top_p) / shares.shape[1]).sum(1).max())
+    candidates = int((shares >= (1 - top_p) / shares.shape[1]).count_nonzero(1).max())
     ranked = shares.topk(max(1, candidates)).values
     count = (ranked.cumsum(1) - ranked < top_p).sum(1, keepdim=True).clamp(min=1)
     least = ranked.gather(1, count - 1)
+    inside = shares >= least
+    if torch.equal(inside.count_nonzero(1), count[:, 0]):
+        return inside
     tied = shares == least
     return (shares > least) | (tied & (tied.cumsum(1) <= count - (ranked > least).sum(1, keepdim=True)))
