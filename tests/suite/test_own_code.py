@@ -123,8 +123,9 @@ def test_other_weights_are_noticed_however_the_code_finds_them(weight, change, e
 
 
 @pytest.fixture
-def score(samescore):
+def score(samescore, monkeypatch):
     """Runs in this process, as in a notebook. Returns the first score and stderr."""
+    monkeypatch.setattr("samescore._suite.code_dependencies.reads._modules", set())
 
     def scored(*more):
         ran = samescore("run", "suite.yaml", "--executor", "inline", "--out", "out", "--json", *more)

@@ -81,7 +81,7 @@ class Reads:
         return {path: digest for path, digest in found.items() if Path(path) not in _by_source}
 
     def note(self, path: str, flags: int) -> None:
-        if path.endswith(".pyc"):
+        if is_import := path.endswith(".pyc"):
             with contextlib.suppress(ValueError):
                 path = importlib.util.source_from_cache(path)
         if flags & (os.O_WRONLY | os.O_CREAT):  # A log or a cache of the code's own is no input.
@@ -89,7 +89,7 @@ class Reads:
         elif (path.startswith(self._package) or not is_installed(path)) and (stamp := _stamp(path)):
             self._opened.setdefault(path, stamp)
             self._note_safetensors(Path(path).parent)
-            if path.endswith(".py"):
+            if is_import:
                 _modules.add(path)
 
     def _note_safetensors(self, path: Path) -> None:
