@@ -96,10 +96,11 @@ class Side:
     @property
     def replicates(self) -> np.ndarray:
         """The bootstrap's scores."""
-        how, cache = self.how, self.kept.replicates
-        recipe = (self.member.title, how.resamples, how.seed, how.cluster)
+        how, cache, outcomes = self.how, self.kept.replicates, self.outcomes
+        recipe = (self.member.title, outcomes is None or self.key, how.resamples, how.seed, how.cluster)
         if recipe not in cache:
-            cache[recipe] = _resampled(Rescorer(self.member, self.samples), _draw, self.samples, how)
+            rescore = Rescorer(self.member, self.samples) if outcomes is None else _share(self.key, outcomes)
+            cache[recipe] = _resampled(rescore, _draw, self.samples, how)
         return cache[recipe].get(self.key, np.full(how.resamples, math.nan))
 
     @cached_property
@@ -146,7 +147,7 @@ def comparison(ours: Side, theirs: Side) -> Comparison:
 def null_differences(ours: Side, theirs: Side) -> tuple[np.ndarray, str]:
     """The differences that chance gives if the two models are equally good, and the name of that test."""
     if all(isinstance(statistic, Sum | Tally) for statistic in ours.samples.statistics.values()):
-        return _swapped(ours.member, ours.samples, theirs.samples, ours.key, ours.how), "paired permutation"
+        return _swapped(ours, theirs), "paired permutation"
     # Two models' raw outputs may be on different scales, so swapping them would be no fair null.
     return _differences(ours, theirs, centre=ours.score - theirs.score), "paired bootstrap"
 
@@ -222,20 +223,35 @@ def _p_value(ours: Side, theirs: Side, null: np.ndarray) -> float:
     )
 
 
-def _swapped(member: BoundMetric, samples: Samples, base: Samples, key: str, how: Resampling) -> np.ndarray:
+def _share(key: str, outcomes: np.ndarray) -> Callable[[np.ndarray], Scores]:
+    """A `Rescorer` for a share of ones, which needs no call of the metric for each resample."""
+    ones, counted = (outcomes == 1).astype(np.int64), (outcomes == outcomes).astype(np.int64)
+
+    def rescore(times: np.ndarray) -> Scores:
+        with np.errstate(invalid="ignore"):
+            return {key: (times @ ones) / (times @ counted)}
+
+    return rescore
+
+
+def _swapped(side: Side, baseline: Side) -> np.ndarray:
     """The differences when a coin decides, for each unit, which system its two outputs go to."""
+    samples, base, key, how = side.samples, baseline.samples, side.key, side.how
     combined(
         layout_of(Samples(0, samples.statistics), True),
         layout_of(Samples(0, base.statistics), True),
         "The result",
         "the baseline",
     )
-    rescore = Rescorer(
-        member, Samples.join([Samples(side.size, side.statistics, side.weight) for side in (samples, base)])
-    )
+    rescore: Callable[[np.ndarray], Scores]
+    if side.outcomes is not None and baseline.outcomes is not None:
+        rescore = _share(key, np.concatenate([side.outcomes, baseline.outcomes]))
+    else:
+        both = [Samples(each.size, each.statistics, each.weight) for each in (samples, base)]
+        rescore = Rescorer(side.member, Samples.join(both))
 
     def differences(heads: np.ndarray) -> Scores:
-        ours, theirs = (rescore(np.hstack([side, 1 - side])) for side in (heads, 1 - heads))
+        ours, theirs = (rescore(np.hstack([each, 1 - each])) for each in (heads, 1 - heads))
         with np.errstate(invalid="ignore"):
             return {key: ours[key] - theirs[key]} if key in ours and key in theirs else {}
 

@@ -214,13 +214,13 @@ class Samples {
 
   item(row) {
     const { id, tags, shared, models } = this.sample(row);
-    const heading = (model) => [element("dt", "", model.name), element("dd", "", element("span", "aside", model.scores))];
+    const heading = (model) => element("div", "model", element("b", "", model.name), element("span", "aside", model.scores));
     return element(
       "li",
       "",
       element("div", "about", element("span", "aside", ...this.marked(id)), ...tags.map((tag) => element("span", "tag", ...this.marked(tag)))),
       element("dl", "", ...this.fields(shared, models)),
-      ...models.map((model) => element("dl", "model", ...heading(model), ...this.fields(model.fields, [model]))),
+      ...models.flatMap((model) => [heading(model), element("dl", "", ...this.fields(model.fields, [model]))]),
     );
   }
 }
