@@ -187,9 +187,8 @@ def test_without_a_folder_nothing_is_left_unless_the_run_fails(project, tmp_path
     assert {call["what"][0] for call in project.calls("predict")} == {"Shifted"}
 
 
-def test_the_page_shows_each_models_own_output_beside_the_extracted_answer(project):
+def test_the_whole_output_is_saved_beside_the_extracted_answer(project):
     project.suite["datasets"]["first"]["extract"] = r"mate\d"
     project.run("--out", "out")
-    page = Path("out/report.html").read_text()
-    assert '"output of echo"' in page
-    assert '"output of shifted"' in page
+    table = samples(json.loads(Path("out/results.json").read_text())["results"][0])
+    assert table["prediction"] == [output.split()[-2] for output in table["output"]]

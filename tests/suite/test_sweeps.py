@@ -41,6 +41,21 @@ def test_models_beside_a_suite_run_in_place_of_its_own(project, samescore, monke
     assert [each["scores"] for each in ran.results] == [each["scores"] for each in whole[:2]]
 
 
+def test_a_baseline_is_one_of_the_models_and_runs_beside_those_that_are_chosen(project):
+    echo, shifted = project.run(
+        "--json", "--only", "first", "--model", "shifted", "--baseline", "echo"
+    ).results
+    found = shifted["comparisons"]["wer"]
+    assert (found["baseline"], found["difference"]) == (
+        "echo",
+        shifted["scores"]["wer"] - echo["scores"]["wer"],
+    )
+    assert project.run("--baseline", "eco").is_refused_with("Did you mean 'echo'")
+    assert project.run("--baseline", "echo", "--model", "echo").is_refused_with("the only model")
+    assert project.run("--format", "markdown").out.startswith("|")
+    assert project.run("--format", "csv", "--json").is_refused_with("--json cannot go with --format csv")
+
+
 def test_only_chooses_datasets_or_groups(project):
     ran = project.run("--json", "--only", "second")
     assert (pairs(ran), "groups" in json.loads(ran.out)) == (
@@ -96,6 +111,7 @@ def test_the_exact_prompts_are_shown_and_saved_with_the_settings(chat):
     assert f"2/2 samples, {2 * (len(texts[0]) + 2)} tokens, on cpu" in ran.err
     saved = parquet.read_table(next(Path("out/samples").glob("*.parquet"))).to_pydict()
     assert (saved["model_input"], saved["output"], saved["finish_reason"]) == (texts, ["2"] * 2, ["stop"] * 2)
+    assert ran.result["tokens"] == {"input": 2 * len(texts[0]), "output": 2 * 2}
     expected = {
         "dtype": "float32",
         "system": "Be brief.",

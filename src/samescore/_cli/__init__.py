@@ -17,7 +17,8 @@ COMMANDS = {
     "run": ("run", "Run models on datasets, and score them."),
     "score": ("score", "Score predictions or translations that are in files."),
     "benchmarks": ("benchmarks", "List the benchmarks, or describe one."),
-    "report": ("report", "Write a folder of results as one page that works offline."),
+    "report": ("report", "Write folders of results as one page that works offline."),
+    "compare": ("compare", "Test one folder of results against another, and say what differs."),
     "metrics": ("listing", "List the metrics, or describe one."),
     "doctor": ("doctor", "Check the launcher, the devices and the link between ranks."),
 }

@@ -12,6 +12,7 @@ from typing import Annotated, Any, get_args
 from typer import Option
 
 from samescore._files import Options
+from samescore._report.output import Format
 from samescore._suite.stages import ExecutorName
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
@@ -33,6 +34,10 @@ class Output:
         False
     )
     as_json: Json = False
+    format: Annotated[Format, Option(help="How to print the results.")] = "table"
+    log_to: Annotated[
+        list[str] | None, text("Also send the scores there. Repeatable.", "wandb|mlflow|tensorboard")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,6 +32,7 @@ class Selection:
         text("Such as mmlu,gsm8k,lm-eval:arc_easy. `samescore benchmarks` lists them.", "NAMES"),
     ] = None
     only: Annotated[list[str] | None, text("Only these datasets or groups of the suite.", "NAMES")] = None
+    baseline: Annotated[str | None, text("Test every model against this one of them.", "MODEL")] = None
     data_dir: Annotated[Path | None, text("Read the hub dataset OWNER/NAME from DIR/OWNER/NAME.", "DIR")] = (
         None
     )
@@ -137,6 +138,7 @@ def run(
             vars(data_keys) | vars(prompt_keys) | {"cluster": statistics.cluster} | tables.options_given()
         ),
         only=_names(what.only),
+        baseline=what.baseline,
         data_dir=what.data_dir,
         limit=what.limit,
         batch_size=what.batch_size,

@@ -12,6 +12,7 @@ from samescore._cli.failures import complain
 from samescore._cluster.cpus import fix_threads
 from samescore._errors import InputError
 from samescore._report.output import show_results
+from samescore._report.trackers import check_trackers, log_results
 from samescore._report.uncertainty import Uncertainty
 from samescore._results.display import printable
 from samescore._suite.launch import Workers, launch
@@ -24,6 +25,9 @@ Value = TypeVar("Value")
 def run_options(
     output: flags.Output, where: flags.Workers, statistics: flags.Statistics, **more: Any
 ) -> RunOptions:
+    if output.as_json and output.format != "table":
+        raise InputError(f"--json cannot go with --format {output.format}. Leave one out.")
+    check_trackers(output.log_to or [])
     uncertainty = Uncertainty(statistics.intervals, statistics.resamples, statistics.seed)
     return RunOptions(**vars(where), out=output.out, fresh=output.fresh, uncertainty=uncertainty, **more)
 
@@ -58,8 +62,9 @@ def present(
     elif show and not document.failures:
         show(outcome)
     else:
-        show_results(document, as_suite=as_suite)
-    if as_json or not as_suite:
+        show_results(document, as_suite=as_suite, format=output.format)
+    log_results(document, output.log_to or [], output.out)
+    if as_json or not as_suite or output.format == "csv":
         frames = [each.frames for each in outcome.failures] or [""] * len(document.failures)
         for failure, where in zip(document.failures, frames, strict=False):
             owner = f"{failure.model} on {failure.dataset}: " if as_suite or document.results else ""

@@ -91,8 +91,8 @@ def score(
 ) -> None:
     """Score predictions or translations that are in files."""
     is_plain = plain.score_only or plain.sentence_level
-    if is_plain and (output.as_json or what.baseline):
-        raise InputError("--score-only and --sentence-level cannot go with --json or --baseline.")
+    if is_plain and (output.as_json or what.baseline or output.format != "table"):
+        raise InputError("--score-only and --sentence-level cannot go with --json, --format or --baseline.")
     if plain.sentence_level and len(outputs) > 1:
         raise InputError("--sentence-level prints one system. Give one file, or save all with --out.")
     if is_plain:

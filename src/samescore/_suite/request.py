@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ class Request:
     #: A dataset's keys. They describe the one table, or override the benchmarks' own.
     keys: Mapping[str, Any] = field(default_factory=dict)
     only: Sequence[str] = ()
+    baseline: str | None = None
     data_dir: Path | None = None
     limit: int | None = None
     batch_size: int | None = None
@@ -39,13 +40,26 @@ class Request:
         if self.data_dir and not self.data_dir.is_dir():
             raise InputError(f"There is no folder {self.data_dir}, which --data-dir names.")
         suite, line_of = (self._assembled(), no_line) if self.suite is None else self._loaded(self.suite)
-        return work_of(
-            _selected(suite, list(self.models or suite.models), self.only),
+        models = list(self.models or suite.models)
+        if self.baseline is not None and self.baseline not in models:
+            if self.baseline not in suite.models:
+                raise InputError(
+                    f"--baseline {self.baseline} is not one of the models.{suggestion(self.baseline, suite.models)} "
+                    f"They are {', '.join(suite.models)}."
+                )
+            models.insert(0, self.baseline)
+        if models == [self.baseline]:
+            raise InputError(
+                f"--baseline {self.baseline} is the only model. Give another to compare with it."
+            )
+        work = work_of(
+            _selected(suite, models, self.only),
             limit=self.limit,
             batch_size=self.batch_size,
             flags=self.flags and self.suite is None,
             line_of=line_of,
         )
+        return replace(work, baseline=self.baseline)
 
     def _assembled(self) -> Suite:
         if not self.models or bool(self.benchmarks) == ("data" in self.keys):

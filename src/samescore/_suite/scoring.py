@@ -97,6 +97,8 @@ def score_pair(
         dataset.by,
         seconds=seconds,
         settings=pair.settings,
+        macro=dataset.macro,
+        tokens=dict(pair.predicting.tokens) if pair.predicting else {},
         samples=table,
     )
     with timed(seconds, "intervals"):
