@@ -138,3 +138,12 @@ def test_what_python_prints_for_a_value_is_read_back():
 def test_a_pattern_that_repeats_too_often_is_refused():
     with pytest.raises(ss.InputError, match="ignore_symbols"):
         resolve("word_accuracy(ignore_symbols='a{1000000000000}')")
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("JaccardIndex", "miou"), ("jaccard", "miou"), ("dice", "miou"), ("hits@10", "hit_rate")],
+)
+def test_another_librarys_name_points_to_ours(theirs, ours):
+    with pytest.raises(ss.InputError, match=f"Did you mean .*'{ours}'"):
+        ss.Evaluator(theirs)

@@ -106,11 +106,18 @@ def look_up(name: str) -> Any:
             return getattr(built_in, exported)
     known = catalogue()
     if name not in known:
+        meant = [repr(each) for each, cls in known.items() if _squashed(name) in map(_squashed, cls._aliases)]
+        hint = f" Did you mean {' or '.join(meant)}?" if meant else suggestion(name, known)
         raise InputError(
-            f"There is no metric {name!r}.{suggestion(name, known)} "
+            f"There is no metric {name!r}.{hint} "
             "`samescore metrics` lists them, and file.py:Name or package.module:Name is one of your own."
         )
     return known[name]
+
+
+def _squashed(name: str) -> str:
+    """So that `JaccardIndex` equals `jaccard_index`, and `hits@10` equals `hits@k`."""
+    return re.sub(r"@\d+", "@k", name.lower().replace("_", ""))
 
 
 def _parse_one(text: str) -> Spec:

@@ -1,3 +1,4 @@
+import warnings
 from functools import partial
 
 import numpy as np
@@ -104,6 +105,29 @@ def label_sets(random):
 def tokens(random):
     target = np.where(random.random((N, 5)) < 0.3, -100, random.integers(0, 4, (N, 5)))
     return random.normal(size=(N, 5, 4)).astype(np.float32), target
+
+
+def ragged_tokens(random):
+    """Some sentences are empty."""
+    scores, target = tokens(random)
+    lengths = random.integers(0, 6, 9)
+    return tuple(
+        [row[:length] for row, length in zip(side, lengths, strict=False)] for side in (scores, target)
+    )
+
+
+def joined(reference):
+    return lambda *sides: reference(*map(np.concatenate, sides))
+
+
+def specificity(target, prediction, **weight):
+    (rejections, alarms), _ = sk.multilabel_confusion_matrix(target, prediction, **weight).transpose(1, 2, 0)
+    return np.mean(rejections / (rejections + alarms))
+
+
+def mean_recall(target, prediction, **weight):
+    with warnings.catch_warnings(action="ignore"):  # It warns of a class that is only predicted.
+        return sk.balanced_accuracy_score(target, prediction, **weight)
 
 
 def losses(random):
@@ -215,6 +239,18 @@ CASES = [
         tied_scores,
         via(sk.recall_score, lambda scores: 1 - half_or_more(scores), pos_label=0),
     ),
+    Case(
+        "accuracy(top_k=(1, 3), ignore_index=-100)", ragged_tokens, joined(on_tokens(top_k)), on_device=False
+    ),
+    Case("f1", tags, joined(via(sk.f1_score, average="macro")), on_device=False),
+    case("fbeta(beta=2)", labels, via(sk.fbeta_score, beta=2, average="macro", zero_division=0)),
+    case("specificity", labels, via(specificity)),
+    case(f"specificity({MULTILABEL})", label_sets, via(specificity, half_or_more)),
+    case("balanced_accuracy", labels, via(mean_recall)),
+    case("hamming_loss", labels, via(sk.hamming_loss)),
+    case(f"hamming_loss({MULTILABEL})", label_sets, via(sk.hamming_loss, half_or_more)),
+    case("roc_curve", tied_scores, via(sk.roc_auc_score)),
+    case("precision_recall_curve", tied_scores, via(sk.average_precision_score)),
     case("mcc", labels, via(sk.matthews_corrcoef)),
     case("mcc", two_logits, via(sk.matthews_corrcoef, best)),
     case("mcc(classes=[-7, 1000000000000, 3])", sparse_labels, via(sk.matthews_corrcoef)),

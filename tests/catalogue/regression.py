@@ -55,6 +55,7 @@ CASES = [
     *(case("mean", data, mean) for data in (numbers, ties, outputs)),
     *(case("mse", data, wide(sk.mean_squared_error)) for data in (numbers, narrow, outputs, images)),
     *(case("mae", data, wide(sk.mean_absolute_error)) for data in (numbers, ties, images)),
+    case("mape", outputs, wide(sk.mean_absolute_percentage_error)),
     *(case("rmse", data, via(sk.root_mean_squared_error)) for data in (numbers, outputs)),
     *(case("r2", data, wide(sk.r2_score)) for data in (numbers, narrow, outputs)),
     *(case("pearson", data, pearson) for data in (numbers, narrow, ties)),

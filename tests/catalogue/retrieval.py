@@ -89,6 +89,10 @@ CASES = [
     *(trec(spec, runs, on_device=False) for spec in MEASURES),
     *(trec(spec, data) for spec in ("mrr", "ndcg(top_k=(1, 5))") for data in (ragged, positions)),
     trec("retrieval_map", ids, on_device=False),
+    *(
+        Case(f"{name}(top_k=3)", graded, partial(trec_eval, {f"{name}@3": theirs}), weighted=True)
+        for name, theirs in [("retrieval_precision", "P_3"), ("hit_rate", "success_3")]
+    ),
     Case("mrr(top_k=2)", untied, first_relevant_of_two),
     Case("ndcg(gain=exponential)", untied, lambda scores, grades: sk.ndcg_score(2**grades - 1, scores)),
 ]

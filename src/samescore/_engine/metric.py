@@ -143,6 +143,8 @@ class Catalogued(Metric):
     _family: ClassVar[str | None] = None
     _inputs: ClassVar[str]
     _reference: ClassVar[str]
+    #: What other libraries call it. These are no specs: the error for one points here.
+    _aliases: ClassVar[Sequence[str]] = ()
     #: The signs of misread input that it looks for.
     _input_checks: ClassVar[Sequence[type[InputCheck]]] = ()
 

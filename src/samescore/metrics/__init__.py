@@ -12,10 +12,16 @@ if TYPE_CHECKING:
     from samescore.metrics._classification.agreement import Mcc as Mcc
     from samescore.metrics._classification.choices import AccuracyNorm as AccuracyNorm
     from samescore.metrics._classification.choices import RightProbability as RightProbability
+    from samescore.metrics._classification.curves import PrecisionRecallCurve as PrecisionRecallCurve
+    from samescore.metrics._classification.curves import RocCurve as RocCurve
     from samescore.metrics._classification.entities import EntityF1 as EntityF1
+    from samescore.metrics._classification.error_rates import BalancedAccuracy as BalancedAccuracy
+    from samescore.metrics._classification.error_rates import HammingLoss as HammingLoss
     from samescore.metrics._classification.f1 import F1 as F1
+    from samescore.metrics._classification.f1 import Fbeta as Fbeta
     from samescore.metrics._classification.f1 import Precision as Precision
     from samescore.metrics._classification.f1 import Recall as Recall
+    from samescore.metrics._classification.f1 import Specificity as Specificity
     from samescore.metrics._classification.likelihood import LogLoss as LogLoss
     from samescore.metrics._classification.likelihood import Perplexity as Perplexity
     from samescore.metrics._classification.ranking import Auroc as Auroc
@@ -34,12 +40,15 @@ if TYPE_CHECKING:
     from samescore.metrics._regression.correlation import Pearson as Pearson
     from samescore.metrics._regression.correlation import Spearman as Spearman
     from samescore.metrics._regression.errors import Mae as Mae
+    from samescore.metrics._regression.errors import Mape as Mape
     from samescore.metrics._regression.errors import Mean as Mean
     from samescore.metrics._regression.errors import Mse as Mse
     from samescore.metrics._regression.errors import Rmse as Rmse
+    from samescore.metrics._retrieval.ranked import HitRate as HitRate
     from samescore.metrics._retrieval.ranked import Mrr as Mrr
     from samescore.metrics._retrieval.ranked import Ndcg as Ndcg
     from samescore.metrics._retrieval.ranked import RetrievalMap as RetrievalMap
+    from samescore.metrics._retrieval.ranked import RetrievalPrecision as RetrievalPrecision
     from samescore.metrics._retrieval.ranked import RetrievalRecall as RetrievalRecall
     from samescore.metrics._text.answers import ExactMatch as ExactMatch
     from samescore.metrics._text.answers import TokenF1 as TokenF1

@@ -73,3 +73,9 @@ def test_float32_gives_the_bits_of_the_same_values_in_float64():
         assert dict(metric(*values)) == dict(metric(*values.astype(np.float64)))
     outputs = values.reshape(2, 2500, 2)
     assert m.R2()(*outputs).details == m.R2()(*outputs.astype(np.float64)).details
+
+
+def test_mape_says_why_a_target_of_zero_makes_it_huge():
+    result = m.Mape()([1.0, 1.0], [0.0, 1.0])
+    assert result["mape"] == 2**52 / 2
+    assert "a target is 0" in result.notes[0]

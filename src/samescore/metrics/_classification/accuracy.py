@@ -17,6 +17,7 @@ from samescore._errors import InputError
 from samescore._stats.statistics import Statistic, Sum
 from samescore._stats.threads import in_parts
 from samescore.metrics._classification.labels import Classifier, Reading
+from samescore.metrics._classification.tokens import per_token
 
 _HIT_ROWS = np.array(
     [[False, True], [True, True]]
@@ -92,6 +93,10 @@ class Hits(Screened):
     def screen(self) -> Screen:
         return self.reading.accepts
 
+    def without_tokens(self) -> dict[str, Statistic]:
+        return {"hits": Sum(np.empty((0, len(self.top_k) + 1), bool))}
+
+    @per_token
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         if self.top_k == (1,):
             predicted, target, counted = batch.read(self.reading)

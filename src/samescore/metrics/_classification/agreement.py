@@ -76,6 +76,7 @@ class Mcc(_SingleLabel):
     """
 
     name = "mcc"
+    _aliases = ("matthews_corrcoef",)
 
     def _measurements(self) -> list[Measurement]:
         return [ClassCounts(self._reading(self.threshold))]
@@ -102,6 +103,7 @@ class Kappa(_SingleLabel):
     """
 
     name = "kappa"
+    _aliases = ("cohen_kappa",)
 
     weights: Literal["linear", "quadratic"] | None = None
 
@@ -155,6 +157,7 @@ class Confusion(Classifier):
     """
 
     name = "confusion"
+    _aliases = ("confusion_matrix",)
 
     #: A binary score at or above this predicts the positive class.
     threshold: float | None = None

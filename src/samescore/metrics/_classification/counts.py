@@ -13,6 +13,9 @@ from samescore._engine.metric import Measurement
 from samescore._results.resampling import Groups, rows_of
 from samescore._stats.statistics import Statistic, Sum, Tally
 from samescore.metrics._classification.labels import Label, Reading
+from samescore.metrics._classification.tokens import per_token
+
+_NO_LABELS = np.empty(0, np.int64)
 
 
 class Margins(NamedTuple):
@@ -41,6 +44,10 @@ class ClassCounts(LabelMeasurement, Screened):
     def screen(self) -> Screen:
         return self.reading.accepts
 
+    def without_tokens(self) -> dict[str, Statistic]:
+        return {"targets": Tally(_NO_LABELS, _NO_LABELS), "predictions": Tally(_NO_LABELS)}
+
+    @per_token
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         predicted, target, counted = batch.read(self.reading)
         if self.reading.multilabel:
@@ -96,6 +103,10 @@ class Pairs(LabelMeasurement, Screened):
     def screen(self) -> Screen:
         return self.reading.accepts
 
+    def without_tokens(self) -> dict[str, Statistic]:
+        return {"pairs": Tally(_NO_LABELS, _NO_LABELS)}
+
+    @per_token
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         predicted, target, counted = batch.read(self.reading)
         if not self.reading.multilabel:

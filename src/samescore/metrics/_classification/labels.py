@@ -156,12 +156,17 @@ class Reading:
             raise InputError(
                 f"Labels need the target's shape, and class scores a last axis more, but {_shapes(batch)}."
             )
-        if len(shape) == 2 and self.ignore_index is None:
-            raise InputError(
-                f"The target has the shape {tuple(shape)}. If its columns are labels, pass multilabel=True; if they "
-                "are tokens, pass ignore_index= (such as -100); if it is one-hot, pass class numbers instead."
-            )
+        if len(shape) == 2:
+            self.require_declared_tokens(batch.array("target"), f"The target has the shape {tuple(shape)}")
         return prediction, False
+
+    def require_declared_tokens(self, target: Array, found: str) -> None:
+        """Several numbers for one sample could be tokens, a set of labels, or a one-hot vector."""
+        if self.ignore_index is None and kind(target) != "U":
+            raise InputError(
+                f"{found}. If its columns are labels, pass multilabel=True; if they are tokens, pass ignore_index= "
+                "(such as -100); if it is one-hot, pass class numbers instead."
+            )
 
     def targets(self, batch: Batch, width: int | None, bound: str | None = None) -> Targets:
         """The targets of scores that have `width` classes. `bound` says, for errors, why there are so many."""

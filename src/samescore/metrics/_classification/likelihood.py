@@ -15,6 +15,7 @@ from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Rows, Statistic, Sum
 from samescore.metrics._classification.labels import Classifier, Reading
+from samescore.metrics._classification.tokens import per_token
 from samescore.metrics._rowwise import (
     ScoreType,
     log,
@@ -105,6 +106,10 @@ class Losses(Measurement):
     reading: Reading
     scores: ScoreType | None
 
+    def without_tokens(self) -> dict[str, Statistic]:
+        return _summed(np.empty(0), None)
+
+    @per_token
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         required(self.scores, "log_loss")
         reading = self.reading

@@ -18,6 +18,7 @@ from samescore._results.resampling import Resampled, Resampler, rows_of
 from samescore._stats.statistics import Rows, Statistic
 from samescore._stats.threads import each, threads_for
 from samescore.metrics._classification.labels import Classifier, Reading
+from samescore.metrics._classification.tokens import per_token
 from samescore.metrics._rowwise import ScoreType, log_normaliser, refuse_improbable, required
 
 _IGNORED = -1
@@ -125,6 +126,7 @@ class Auroc(_Curve):
     """
 
     name = "auroc"
+    _aliases: ClassVar[Sequence[str]] = ("auc", "roc_auc")
     _needs = "both positive and negative targets"
 
     def _area(self, sweep: Sweep) -> float:
@@ -147,6 +149,7 @@ class AveragePrecision(_Curve):
     """
 
     name = "average_precision"
+    _aliases: ClassVar[Sequence[str]] = ("auprc", "map")
     _needs = "a positive target"
 
     def _area(self, sweep: Sweep) -> float:
@@ -171,6 +174,10 @@ class Ranked(Screened):
             return False
         return self.scores != "probabilities" or bool(prediction.min() >= 0 and prediction.max() <= 1)
 
+    def without_tokens(self) -> dict[str, Statistic]:
+        return {"ranked": Rows(score=np.empty(0), target=np.empty(0, np.int8))}
+
+    @per_token
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         reading = self.reading
         batch.numbers("prediction")

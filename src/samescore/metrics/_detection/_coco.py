@@ -55,6 +55,7 @@ class Coco(DetectionMetric):
     """
 
     name = "coco"
+    _aliases = ("map", "mean_average_precision")
     _reference = "pycocotools"
 
     #: What is compared: boxes, masks, or keypoints by their object keypoint similarity.

@@ -1,6 +1,7 @@
 """The mean, and errors between numbers."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -17,6 +18,9 @@ from samescore._stats.exact import errors_and_digits
 from samescore._stats.statistics import Statistic, Sum
 from samescore._stats.threads import in_parts
 from samescore.metrics._rowwise import row_sums
+
+_EPSILON = sys.float_info.epsilon
+_HUGE_MAPE = 1e6  # One target of 0 among a billion gives more, if its error is about 1.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +85,7 @@ class Mse(_FromErrors):
     """
 
     name = "mse"
+    _aliases = ("mean_squared_error",)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +111,30 @@ class Mae(_FromErrors):
     """
 
     name = "mae"
+    _aliases = ("mean_absolute_error",)
     _squared = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mape(_FromErrors):
+    """The mean absolute percentage error, as a fraction: the mean of |prediction - target| / |target|.
+
+    Shapes are as for `Mse`. As in scikit-learn, a target of 0 counts as 2.2e-16, which makes the score huge.
+
+    >>> Mape()([1.0, 4.0], [2.0, 4.0])["mape"]
+    0.25
+    """
+
+    name = "mape"
+    _aliases = ("mean_absolute_percentage_error",)
+
+    def _measurements(self) -> list[Measurement]:
+        return [RelativeErrors()]
+
+    def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
+        score = super()._scores(totals)[self.name]
+        note = "huge, as happens when a target is 0 or nearly so. Use mae, or leave such rows out with mask=."
+        return {self.name: replace(score, notes=[note] if score.value > _HUGE_MAPE else [])}
 
 
 @dataclass(frozen=True)
@@ -141,6 +169,25 @@ class Errors(Screened):
         elif errors.ndim == 1:
             statistic._digits = digits
         return {"error": statistic}
+
+
+@dataclass(frozen=True)
+class RelativeErrors(Screened):
+    @property
+    def screen(self) -> Screen:
+        return are_finite_vectors
+
+    def measure(self, batch: Batch) -> dict[str, Statistic]:
+        prediction, target = number_pair(batch)
+        if isinstance(prediction, np.ndarray):
+            errors = np.empty(prediction.shape)
+            if not all(in_parts(_relative_errors, prediction.ravel(), target.ravel(), errors.ravel())):
+                batch.read(finite_pair)
+        else:
+            batch.read(finite_pair)
+            target = cast(target, "float64")
+            errors = abs(prediction - target) / abs(target).clip(_EPSILON)
+        return {"error": Sum(errors if errors.ndim <= 2 else _sample_means(errors))}
 
 
 def number_pair(batch: Batch) -> tuple[Array, Array]:
@@ -203,4 +250,15 @@ def _all_finite(values: np.ndarray) -> bool:
     finite = True
     for index in range(len(values)):
         finite &= values[index] - values[index] == 0
+    return finite
+
+
+@kernel
+def _relative_errors(prediction: np.ndarray, target: np.ndarray, errors: np.ndarray) -> bool:
+    """Fill in the errors. Returns whether all are finite."""
+    finite = True
+    for index in range(len(errors)):
+        truth = np.float64(target[index])
+        errors[index] = error = abs(np.float64(prediction[index]) - truth) / max(abs(truth), _EPSILON)
+        finite &= error - error == 0
     return finite

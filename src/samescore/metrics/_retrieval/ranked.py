@@ -4,7 +4,7 @@ import math
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -124,6 +124,7 @@ class RetrievalMap(_Retrieval):
     """
 
     name = "retrieval_map"
+    _aliases = ("map",)
 
     def _measurements(self) -> list[Measurement]:
         return [RankPrecisions(self._depths, self.ties or "first")]
@@ -141,6 +142,44 @@ class RetrievalRecall(_Retrieval):
 
     def _measurements(self) -> list[Measurement]:
         return [RankRecalls(self._depths, self.ties or "first")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetrievalPrecision(_Retrieval):
+    """Precision at k: the relevant documents among a query's first `top_k`, over k. Inputs are as for `Mrr`.
+
+    As in trec_eval, the divisor is k even if fewer documents were retrieved.
+
+    >>> RetrievalPrecision(top_k=(1, 4))([["x", "a"]], [["a", "b"]])
+    Result(retrieval_precision@1=0, retrieval_precision@4=0.25, count=1)
+    """
+
+    name = "retrieval_precision"
+    _aliases = ("precision_at_k", "precision@k")
+
+    top_k: int | Sequence[int] = field()  # This removes the default.
+
+    def _measurements(self) -> list[Measurement]:
+        return [PrecisionsAtDepth(self._depths, self.ties or "first")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HitRate(_Retrieval):
+    """The share of queries that have a relevant document among their first `top_k`. Inputs are as for `Mrr`.
+
+    It is trec_eval's success, and the Hits@k of link prediction.
+
+    >>> HitRate(top_k=(1, 2))([["x", "a"]], [["a", "b"]])
+    Result(hit_rate@1=0, hit_rate@2=1, count=1)
+    """
+
+    name = "hit_rate"
+    _aliases = ("hits", "hits@k", "success", "retrieval_hit_rate")
+
+    top_k: int | Sequence[int] = field()  # This removes the default.
+
+    def _measurements(self) -> list[Measurement]:
+        return [Successes(self._depths, self.ties or "first")]
 
 
 @dataclass(frozen=True)
@@ -176,6 +215,18 @@ class ReciprocalRanks(QueryScores):
 class RankPrecisions(QueryScores):
     def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
         return row_sums(found * found.cumsum(1) / ranking.ranks), (ranking.grades > 0).sum(1)
+
+
+class PrecisionsAtDepth(QueryScores):
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        hits = cast(found.sum(1), "float64")
+        return hits, namespace(hits).full_like(hits, depth)
+
+
+class Successes(QueryScores):
+    def fraction(self, batch: Batch, ranking: Ranking, found: Array, depth: float) -> tuple[Array, Array]:
+        hit = cast(found.any(1), "float64")
+        return hit, namespace(hit).ones_like(hit)
 
 
 class RankRecalls(QueryScores):

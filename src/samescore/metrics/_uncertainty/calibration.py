@@ -48,6 +48,7 @@ class Ece(_Calibration):
     """
 
     name = "ece"
+    _aliases = ("calibration_error",)
     _inputs = "scores, or labels with `confidence`; labels"
     _reference = "torchmetrics"
 

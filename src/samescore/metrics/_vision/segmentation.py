@@ -41,6 +41,7 @@ class MeanIou(BuiltIn):
     """
 
     name = "miou"
+    _aliases = ("jaccard", "jaccard_index", "iou", "mean_iou", "dice")
     takes = "images"
     _family = "vision"
     _inputs = "label maps or class scores; label maps"
