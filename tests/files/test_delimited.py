@@ -133,6 +133,11 @@ def test_a_fault_is_reported_with_its_place(save, content, message):
         column(save("a.csv", content), "label", "numbers")
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_may_start_with_a_character_that_holds_the_byte_of_a_line_end(save, encoding):
+    assert column(save("a.csv", "上一\n火星\n".encode(encoding)), "上一", "text") == ["火星"]
+
+
 def test_another_code_page_is_read_as_windows_1252_with_a_note_that_names_the_flag(save):
     path = save("a.csv", "b\nнебо".encode("cp1251"))
     assert "read as Windows-1252; --encoding" in columns(path, {"b": "text"})[1]

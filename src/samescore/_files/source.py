@@ -139,8 +139,9 @@ class Source:
             return marked.removesuffix("-sig")
         if self._given_encoding:
             return self._given_encoding
-        # `detect_encoding` needs an ASCII character to tell UTF-16, and every script has line ends.
-        encoding: str = json.detect_encoding(self.start[max(0, self.start.find(b"\n")) & ~1 :][:2])
+        # `detect_encoding` tells UTF-16 by an ASCII character: a line end, or the start of a long first line.
+        unit = re.match(rb"(?s)(?:..)*?(\n\0|\0\n)|(?![^\n]*\n)(..)", self.start)
+        encoding: str = json.detect_encoding(unit[1] or unit[2] if unit else b"")
         blocks = islice(dropwhile(bytes.isascii, self._raw_blocks()), 2 if encoding == "utf-8" else 0)
         if sample := _SAMPLE.search(b"".join(blocks)):
             from charset_normalizer import from_bytes
