@@ -8,7 +8,7 @@ PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test fuzz test-slow test-gpu test-wheel test-install test-frameworks test-trainers test-lowest test-python test-upstream test-timm test-llama-cpp lm-eval-tasks published lint format bench bench-gpu
+.PHONY: demo test fuzz test-slow test-gpu test-wheel test-install test-frameworks test-trainers test-lowest test-python test-upstream test-timm test-kill test-llama-cpp lm-eval-tasks published lint format bench bench-gpu
 
 # A real model on two workers. The first run downloads it.
 demo: $(VENV)/.models
@@ -79,6 +79,10 @@ test-timm:
 	  python=3.11 pip pytorch-cpu=2.13.0 "torchvision=*=cpu*"
 	.venv-timm/bin/pip install --quiet --editable ".[models,timm]" timm==1.0.32 transformers==5.27.1 pytest pytest-timeout
 	.venv-timm/bin/pytest -m upstream tests/models/hf/test_heads.py
+
+# 1,000 random signals to coordinators, workers and ranks. It takes about 30 minutes of CPU time.
+test-kill: $(VENV)/.development
+	tests/on-loopback $(BIN)/python -m tests.suite.workers.kill 1000 0
 
 # llama.cpp as an engine, against the same weights in transformers.
 test-llama-cpp: $(VENV)/.development
