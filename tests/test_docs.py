@@ -214,12 +214,26 @@ def test_the_files_targets_and_flags_in_the_text_exist(page):
     others = {
         "--help",
         "--gres",
+        "--gpus-per-node",
         "--mpi",
         "--kill-on-bad-exit",
         "--glue",
         "--piqa",
     }  # Slurm's, and an example's.
     named = [re.findall(r"--[a-z-]+", span) for span in spans if span.startswith(("--", "samescore "))]
+    if page == "lm-eval":  # It sets other tools' flags beside ours.
+        others |= {
+            "--model",
+            "--tasks",
+            "--include",
+            "--num",
+            "--apply",
+            "--gen",
+            "--log",
+            "--output",
+            "--use",
+        }
+        others |= {"--write", "--reuse", "--mode"}
     assert {flag for flags in named for flag in flags} - ours - others == set()
 
 

@@ -7,7 +7,10 @@ _SUITE = "test_the_examples_run"  # The page `suites` runs it, on four rows of e
 
 #: Another test runs the same, with the launcher, cluster or installation that it needs.
 ELSEWHERE = {
-    "README": {"samescore run examples/suite.yaml": _SUITE},
+    "README": {
+        "samescore run examples/suite.yaml": _SUITE,
+        "--benchmarks": "test_the_benchmarks_have_lm_evals_scores_and_the_same_bits_on_any_workers",
+    },
     "command-line": {"samescore run examples/suite.yaml": _SUITE},
     "gpu": {"DeviceError": "test_a_gpu_that_cannot_be_used_is_an_error_that_says_why"},
     "executors": {
