@@ -1,5 +1,7 @@
 """Every path through a language model against plain forward passes, on tiny checkpoints of many architectures."""
 
+import gc
+
 import pytest
 
 from samescore._models.hf import passes
@@ -164,6 +166,18 @@ def test_what_samples_and_options_share_is_computed_once_and_logits_come_in_boun
 def test_repeats_share_their_prompt_and_finished_rows_leave(gpt2):
     model_input = writing("Say: ab", "Say: ab", "Say: c", token_limits=[4, 2, 3])
     assert rows_seen(gpt2, model_input) == ([len("Say: " + "ab" + "c"), 3, 2, 1], [2, 3, 2, 1])
+
+
+def test_a_batchs_cache_is_freed_without_the_garbage_collector(gpt2):
+    from samescore._models.hf.decoding import _LayerCache
+
+    gc.collect()
+    gc.disable()
+    try:
+        gpt2(writing(*PROMPTS))
+        assert not any(type(each) is _LayerCache for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 def test_a_batch_has_the_same_bits_whatever_came_before(gpt2):

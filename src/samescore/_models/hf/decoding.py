@@ -1,6 +1,5 @@
 """Generation on the fast path: one copy of the prompts' common prefix, and no work for rows that have finished."""
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -81,7 +80,7 @@ class _Batch:
             states = torch.cat(record.pop(module), 2)
             own = states[:, :, torch.from_numpy(columns)].transpose(1, 2)
             self._caches[module] = _LayerCache(states[:, :, :shared].clone(), own.contiguous())
-        self._visible = functools.cache(self._mask)
+        self._masks: dict[tuple[int | None, torch.device], tuple[Tensor, int]] = {}
 
     def keep(self, flags: list[bool]) -> None:
         """The last rows move into the places of those that leave, so that no other row is copied."""
@@ -101,27 +100,25 @@ class _Batch:
         """The logits that follow one more token in each row."""
         positions = torch.from_numpy(self._shared + self._lengths).to(hf_model.device)
         self._lengths = self._lengths + 1
-        self._visible.cache_clear()
+        self._masks.clear()
         ids = torch.tensor(tokens, device=hf_model.device)
         return attention.forward(hf_model.module, self, ids[:, None], positions[:, None])[:, 0]
 
     def attend(self, layer: Layer, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         cache = self._caches[layer.module]
-        visible, shared = self._visible(layer.window, query.device)
+        if (kind := (layer.window, query.device)) not in self._masks:
+            self._masks[kind] = self._mask(*kind)
+        visible, shared = self._masks[kind]
         keys, values = cache.append(key, value, visible.shape[-1] - shared)
         query = query[:, :, :, 0]
         if layer.is_standard and not shared:
-            return scaled_dot_product_attention(query, keys, values, visible[:, 0], scale=layer.scale)[
-                :, :, :, None
-            ]
+            fused = scaled_dot_product_attention(query, keys, values, visible[:, 0], scale=layer.scale)
+            return fused[:, :, :, None]
         prefix_keys, prefix_values = cache.prefix[:, :, self._shared - shared :]
         scores = torch.cat([torch.einsum("bhgd,hsd->bhgs", query, prefix_keys), query @ keys.mT], -1)
         weights = layer.weights(scores[:, :, :, None], visible)[:, :, :, 0]
-        output: Tensor = (
-            torch.einsum("bhgs,hsd->bhgd", weights[..., :shared], prefix_values)
-            + weights[..., shared:] @ values
-        )
-        return output[:, :, :, None]
+        from_prefix = torch.einsum("bhgs,hsd->bhgd", weights[..., :shared], prefix_values)
+        return torch.add(from_prefix, weights[..., shared:] @ values)[:, :, :, None]
 
     def _mask(self, window: int | None, device: torch.device) -> tuple[Tensor, int]:
         """The mask over the end of the prefix and of the rows' own tokens, and how many of the prefix's it covers."""
