@@ -24,11 +24,14 @@ class Request:
 
 
 @contextlib.contextmanager
-def serving(answer):
+def serving(answer, *, keep_alive=False):
     """Yields the address, and the requests so far. `answer` turns a request into a reply, or None to hang up."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1" if keep_alive else "HTTP/1.0"
+        disable_nagle_algorithm = True
+
         def handle_any(self):
             content = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             request = Request(self.command, self.path, dict(self.headers), json.loads(content or "null"))

@@ -5,7 +5,7 @@ import json
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
@@ -32,9 +32,9 @@ class RequestPool:
     """First come, first served. Its threads are daemons, so that a request in flight never holds up an exit."""
 
     def __init__(self, concurrency: int, folder: Path | None) -> None:
-        self._idle, self._folder, self._outage = concurrency, folder, _Outage()
+        self._idle, self._folder, self._outage = 2 * concurrency, folder, _Outage()
         self._waiting: deque[tuple[Future[Any], Ask, dict[str, Any], _Outage]] = deque()
-        self._lock = threading.Lock()
+        self._lock, self._slots = threading.Lock(), threading.Semaphore(concurrency)
         _pools.add(self)
 
     def answers(self, ask: Ask, requests: Sequence[tuple[int, dict[str, Any]]]) -> list[Any]:
@@ -64,28 +64,33 @@ class RequestPool:
 
     def _work(self) -> None:
         while True:
-            with self._lock:
-                if not self._waiting:
-                    self._idle += 1
-                    return
-                future, ask, body, outage = self._waiting.popleft()
-            try:
-                future.set_result(None if outage.is_set() else self._answer(ask, body, outage))
-            except Exception as error:
-                if not isinstance(error, RefusedError):
-                    self._fail(outage, error)
-                future.set_exception(error)
+            with self._slots:
+                with self._lock:
+                    if not self._waiting:
+                        self._idle += 1
+                        return
+                    future, ask, body, outage = self._waiting.popleft()
+                file = self._folder and self._folder / f"{hashed(body)}.json"
+                answer, is_new = None, False
+                with self._failing(future, outage):
+                    if not outage.is_set() and (answer := _saved(file)) is None:
+                        answer, is_new = ask(body, outage), True
+            # Another thread has the slot by now, so a slow disk holds up no request.
+            with self._failing(future, outage):
+                if file and is_new:
+                    with atomically(file, durable=False) as stream:
+                        stream.write(json.dumps(answer).encode())
+            if not future.done():
+                future.set_result(answer)
 
-    def _answer(self, ask: Ask, body: dict[str, Any], outage: _Outage) -> Any:
-        if self._folder is None:
-            return ask(body, outage)
-        file = self._folder / f"{hashed(body)}.json"
-        with contextlib.suppress(OSError, ValueError):  # Not yet asked, or cut short by a power cut.
-            return json.loads(file.read_bytes())
-        answer = ask(body, outage)
-        with atomically(file, durable=False) as stream:
-            stream.write(json.dumps(answer).encode())
-        return answer
+    @contextlib.contextmanager
+    def _failing(self, future: Future[Any], outage: _Outage) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, RefusedError):
+                self._fail(outage, error)
+            future.set_exception(error)
 
     def _fail(self, outage: _Outage, error: Exception) -> None:
         """A later batch tries the server again."""
@@ -93,6 +98,12 @@ class RequestPool:
             if not outage.is_set():
                 outage.error, self._outage = error, _Outage()
                 outage.set()
+
+
+def _saved(file: Path | None) -> Any:
+    with contextlib.suppress(OSError, ValueError):  # Not yet asked, or cut short by a power cut.
+        return file and json.loads(file.read_bytes())
+    return None
 
 
 _pools: weakref.WeakSet[RequestPool] = weakref.WeakSet()
