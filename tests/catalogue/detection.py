@@ -37,6 +37,7 @@ CASES = [
     case("coco(class_agnostic=True)", scenes.boxes, coco("bbox", useCats=0)),
     case("coco(iou_type=segm)", scenes.masks, coco("segm")),
     case("coco(iou_type=keypoints)", scenes.keypoints, coco("keypoints")),
+    case("lvis", scenes.federated, lambda *data: scenes.lvis_summary(*scenes.as_lvis(*data))),
     # MMEval rounds each class's average precision to float32.
     case("voc", scenes.untied_boxes, voc({"voc": "mAP"}), 1e-6),
     case(

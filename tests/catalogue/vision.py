@@ -79,6 +79,86 @@ def luma(name):
     return lambda *data: mmeval(name, *data, **options)
 
 
+def larger_photos(random):
+    return photos(random, (4, 2, 21, 24))
+
+
+def two_scales(prediction, target):
+    """With a huge K1, the luminance factor of scikit-image's SSIM is 1."""
+    from skimage.metrics import structural_similarity
+    from skimage.transform import downscale_local_mean
+
+    ssim = partial(structural_similarity, data_range=255, gaussian_weights=True, use_sample_covariance=False)
+    scores = []
+    for planes in zip(np.concatenate(prediction), np.concatenate(target), strict=True):
+        halves = (downscale_local_mean(np.pad(each, [(0, 1), (0, 0)], "edge"), 2) for each in planes)
+        scores.append(ssim(*planes, K1=1e8) ** 0.3 * ssim(*halves) ** 0.7)
+    return np.mean(scores)
+
+
+def organs(random, shape=(4, 3, 3)):
+    return tuple(random.integers(0, 3, (2, *shape)).repeat(3, -1).repeat(4, -2))
+
+
+def scans(random):
+    prediction, target = (side.repeat(3, 1) for side in organs(random, (3, 2, 3, 3)))
+    return prediction, target, {"spacing": random.uniform(0.5, 3, (3, 3))}
+
+
+def dice_by_torchmetrics(*sides):
+    import torch
+    from torchmetrics.segmentation import DiceScore
+
+    metric = DiceScore(3, include_background=False, input_format="index")
+    return metric(*map(torch.as_tensor, sides)).item()
+
+
+def hd95(prediction, target, inputs):
+    from scipy import ndimage
+
+    def distance(first, second, spacing):
+        surfaces = [mask & ~ndimage.binary_erosion(mask) for mask in (first, second)]
+        fields = [ndimage.distance_transform_edt(~surface, spacing) for surface in surfaces]
+        return max(np.percentile(fields[side][surfaces[1 - side]], 95) for side in (0, 1))
+
+    cases = zip(prediction, target, inputs["spacing"], strict=True)
+    return {"hausdorff@95": np.mean([distance(x == c, y == c, size) for x, y, size in cases for c in (1, 2)])}
+
+
+def panoramas(random):
+    """Class 9 is void, and only in the targets."""
+    target = np.stack([random.choice([0, 1, 2, 9], (4, 3, 4)), random.integers(3, size=(4, 3, 4))], -1)
+    target = target.repeat(3, 1).repeat(3, 2)
+    prediction = np.where(random.random((4, 9, 12, 1)) < 0.25, np.roll(target, 2, 2), target)
+    return prediction % 9, target
+
+
+def panoptic(*sides):
+    import torch
+    from torchmetrics.functional.detection import panoptic_quality
+
+    scores = panoptic_quality(*map(torch.as_tensor, sides), {1, 2}, {0}, return_sq_and_rq=True)
+    return dict(zip(["pq", "sq", "rq"], scores.tolist(), strict=True))
+
+
+def features(random):
+    return tuple(
+        (random.normal(size=(2, 12, 3)) * [1, 1e-2, 30] + random.random((2, 1, 3))).astype(np.float32)
+    )
+
+
+def frechet(*sides):
+    import torch
+    from torchmetrics.image.fid import FrechetInceptionDistance
+
+    network = torch.nn.Identity()
+    network.num_features = sides[0].shape[1]
+    metric = FrechetInceptionDistance(network)
+    for side, real in zip(sides, (False, True), strict=True):
+        metric.update(torch.as_tensor(side).double(), real=real)
+    return metric.compute().item()
+
+
 def holes(random):
     return *photos(random), {"valid": random.random((N, 1, 15, 17)) < 0.3}
 
@@ -189,7 +269,7 @@ def hmean(strategy):
 
 LUMA = "(crop_border=2, channels=last, luma=bgr)"
 weighted, on_host = partial(Case, weighted=True), partial(Case, on_device=False)
-rounded = partial(Case, tolerance=1e-6)  # MMEval rounds colours and distances to float32.
+rounded = partial(Case, tolerance=1e-6)  # MMEval and torchmetrics round to float32.
 
 CASES = [
     *(
@@ -201,6 +281,13 @@ CASES = [
         weighted("ssim", data, partial(skimage, "structural_similarity"))
         for data in (photos, grey_floats_of_any_size)
     ),
+    Case("ms_ssim(weights=(0.3, 0.7))", larger_photos, two_scales),
+    rounded("case_dice(num_classes=3)", organs, dice_by_torchmetrics),
+    on_host("hausdorff(num_classes=3, percentile=95)", scans, hd95),
+    on_host(
+        "panoptic_quality(things=[1, 2], stuff=[0], ignore_index=9)", panoramas, panoptic, tolerance=1e-6
+    ),
+    on_host("fid", features, frechet, tolerance=1e-9),
     Case("snr", photos, partial(mmeval, "SignalNoiseRatio")),
     rounded(f"psnr{LUMA}", videos, luma("PeakSignalNoiseRatio")),
     rounded(f"snr{LUMA}", videos, luma("SignalNoiseRatio")),

@@ -8,13 +8,15 @@ from samescore._engine.checks import InputEvidence, slice_notes
 from samescore._engine.dedup import SeenIds, distinct
 from samescore._errors import CoverageError, InputError
 from samescore._stats.chunk_list import ChunkList
+from samescore._stats.gram import GramTotal
 from samescore._stats.layout import Layout, combined, layout_of
 from samescore._stats.samples import Samples
 from samescore._stats.tally import TallyTotal
 from samescore._stats.totals import MaxTotal, MinTotal, MomentsTotal, RowsTotal, SumTotal, Total
 
 _TOTALS: dict[str, type[Total]] = {
-    total._kind: total for total in (SumTotal, MinTotal, MaxTotal, TallyTotal, RowsTotal, MomentsTotal)
+    total._kind: total
+    for total in (SumTotal, MinTotal, MaxTotal, TallyTotal, RowsTotal, MomentsTotal, GramTotal)
 }
 
 

@@ -17,8 +17,14 @@ from samescore._stats.statistics import Rows
 _Tree = dict[str, Any]
 _NUMBERS, _KEYS = "bif", "biU"
 #: The columns of the kinds that name their own, and the NumPy kinds of type that a column may have.
-_COLUMNS = {"Sum": ["values"], "Min": ["values"], "Max": ["values"], "Moments": ["x", "y"]}
-_TYPES = {"Tally": _KEYS, "Rows": _NUMBERS + "U"}
+_COLUMNS = {
+    "Sum": ["values"],
+    "Min": ["values"],
+    "Max": ["values"],
+    "Moments": ["x", "y"],
+    "Gram": ["values"],
+}
+_TYPES = {"Tally": _KEYS, "Rows": _NUMBERS + "U", "Gram": _NUMBERS}
 
 
 def validate_state(tree: _Tree) -> None:
@@ -86,6 +92,8 @@ def _validate_totals(tree: _Tree, layout: Layout, *, whole: bool) -> None:
         kind, form = part["kind"], layout[name]
         if kind == "Tally":
             fits = _tally_fits(part, form)
+        elif kind == "Gram":
+            fits = _gram_fits(part) and (form == [kind, "values", False, part["width"]] or not part["width"])
         elif kind == "Rows":
             _need(
                 all(_holds(each, _TYPES[kind]) for each in part["columns"].values()), "rows have no columns"
@@ -113,6 +121,17 @@ def _sums_fit(part: _Tree, count: int) -> bool:
         ):
             return False
     return bool(weights["digits"].size or part["unweighted"] == count) and not weights["whole"].any()
+
+
+def _gram_fits(part: _Tree) -> bool:
+    width, places, digits = part["width"], part["places"], part["digits"]
+    return (
+        _is_count(width)
+        and bool(width) == bool(places)
+        and len(set(places)) == len(places) == len(digits)
+        and all(type(place) is int and abs(place) < 20 for place in places)
+        and all(_is_array(each, np.int32, (math.comb(width + 2, 2),)) for each in digits)
+    )
 
 
 def _tally_fits(part: _Tree, form: list[Any] | None) -> bool:

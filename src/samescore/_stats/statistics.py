@@ -171,7 +171,18 @@ class Moments(Statistic):
         super().__init__({"x": x, "y": y})
 
 
-KINDS: dict[str, type[Statistic]] = {each.__name__: each for each in (Sum, Min, Max, Tally, Rows, Moments)}
+class Gram(Statistic):
+    """The chosen rows of numbers (N, D) on the host, of which the exact mean and covariance are kept."""
+
+    __slots__ = ()
+
+    def __init__(self, values: np.ndarray, chosen: np.ndarray) -> None:
+        super().__init__({"values": values[chosen]}, chosen.astype(np.int64))
+
+
+KINDS: dict[str, type[Statistic]] = {
+    each.__name__: each for each in (Sum, Min, Max, Tally, Rows, Moments, Gram)
+}
 
 
 def _table(given: dict[str, Any], owner: str) -> tuple[dict[str, Array], np.ndarray | None]:

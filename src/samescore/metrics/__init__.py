@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from samescore.metrics._classification.text_likelihood import BytePerplexity as BytePerplexity
     from samescore.metrics._classification.text_likelihood import WordPerplexity as WordPerplexity
     from samescore.metrics._detection._coco import Coco as Coco
+    from samescore.metrics._detection._lvis import Lvis as Lvis
     from samescore.metrics._detection._proposals import ProposalRecall as ProposalRecall
     from samescore.metrics._detection._voc import Voc as Voc
     from samescore.metrics._grading.choice import ChoiceMatch as ChoiceMatch
@@ -63,12 +64,16 @@ if TYPE_CHECKING:
     from samescore.metrics._uncertainty.ood import Ood as Ood
     from samescore.metrics._uncertainty.ood import OodThreshold as OodThreshold
     from samescore.metrics._uncertainty.temperature import Temperature as Temperature
+    from samescore.metrics._vision.cases import CaseDice as CaseDice
+    from samescore.metrics._vision.cases import Hausdorff as Hausdorff
+    from samescore.metrics._vision.frechet import Fid as Fid
     from samescore.metrics._vision.masked import MaskedMae as MaskedMae
     from samescore.metrics._vision.masked import MaskedMse as MaskedMse
     from samescore.metrics._vision.matting import ConnectivityError as ConnectivityError
     from samescore.metrics._vision.matting import GradientError as GradientError
     from samescore.metrics._vision.matting import MattingMse as MattingMse
     from samescore.metrics._vision.matting import Sad as Sad
+    from samescore.metrics._vision.panoptic import PanopticQuality as PanopticQuality
     from samescore.metrics._vision.points import Epe as Epe
     from samescore.metrics._vision.points import JhmdbPck as JhmdbPck
     from samescore.metrics._vision.points import KeypointAuc as KeypointAuc
@@ -76,6 +81,7 @@ if TYPE_CHECKING:
     from samescore.metrics._vision.points import Nme as Nme
     from samescore.metrics._vision.points import Pck as Pck
     from samescore.metrics._vision.polygons import Hmean as Hmean
+    from samescore.metrics._vision.quality import MsSsim as MsSsim
     from samescore.metrics._vision.quality import Psnr as Psnr
     from samescore.metrics._vision.quality import Snr as Snr
     from samescore.metrics._vision.quality import Ssim as Ssim

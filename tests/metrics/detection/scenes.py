@@ -153,3 +153,47 @@ def as_mmeval(predictions, targets):
             }
         )
     return found, wanted
+
+
+FREQUENCIES = dict(zip(LABELS.tolist(), "rcff", strict=True))
+LVIS_LISTS = ("neg_category_ids", "not_exhaustive_category_ids")
+LVIS_SUMMARY = {
+    f"lvis_{ours}": theirs
+    for ours, theirs in zip(
+        [*SUMMARY[:6], "map_rare", "map_common", "map_frequent", "mar@300", *SUMMARY[9:]],
+        "AP AP50 AP75 APs APm APl APr APc APf AR@300 ARs@300 ARm@300 ARl@300".split(),  # noqa: SIM905
+        strict=True,
+    )
+}
+
+
+def federated(random):
+    """Half of the absent classes are known to be absent, and a third of the present ones are not exhaustive."""
+    predictions, targets = boxes(random, 16)
+    for image in targets:
+        del image["iscrowd"]
+        present = np.isin(LABELS, image["labels"])
+        image["neg_category_ids"] = LABELS[~present & (random.random(4) < 0.5)]
+        image["not_exhaustive_category_ids"] = LABELS[present & (random.random(4) < 0.3)]
+        image["frequency"] = [FREQUENCIES[label] for label in image["labels"].tolist()]
+    return predictions, targets
+
+
+def as_lvis(predictions, targets):
+    results, annotations = as_coco(predictions, targets)
+    for record, image in zip(annotations["images"], targets, strict=True):
+        record |= {key: image[key].tolist() for key in LVIS_LISTS}
+    for category in annotations["categories"]:
+        category["frequency"] = FREQUENCIES[category["id"]]
+    return results, annotations
+
+
+def lvis_summary(results, annotations):
+    import hotcoco
+
+    truth = hotcoco.COCO(annotations)
+    evaluation = hotcoco.LVISeval(truth, hotcoco.LVISResults(truth, results), "bbox")
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluation.run()
+    scores = evaluation.get_results()
+    return {ours: scores[theirs] if scores[theirs] >= 0 else np.nan for ours, theirs in LVIS_SUMMARY.items()}

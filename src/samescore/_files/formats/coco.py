@@ -27,6 +27,7 @@ Geometry = Literal["boxes", "masks", "keypoints"]
 Id = int | str
 
 _IOU_TYPES = {"bbox": "bbox", "segmentation": "segm", "keypoints": "keypoints"}
+_IMAGE_KEYS = ("height", "width", "neg_category_ids", "not_exhaustive_category_ids")
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Detections:
 def read_annotations(
     path: str | Path, geometries: Collection[Geometry], encoding: str | None = None
 ) -> Annotations:
-    """A target has `image_id`, `labels`, `iscrowd`, the `geometries`, and any `area`, `height` and `width`."""
+    """A target has `image_id`, `labels`, `iscrowd`, the `geometries`, and any `area`, size and LVIS's lists."""
     source = Source(path, encoding)
     tree = _parse(source)
     for part in ("images", "annotations", "categories"):
@@ -76,8 +77,8 @@ def read_annotations(
     notes = list(source.notes.values())
     if any("neg_category_ids" in image for image in listed.records):
         notes.append(
-            f"{source.name} lists neg_category_ids, as LVIS does, but is scored by COCO's rules: a detection of a "
-            "category that was not checked in its image counts as wrong. For LVIS's figures, use the lvis package."
+            f"{source.name} lists neg_category_ids, as LVIS does. Only the metric lvis follows LVIS's rules; for "
+            "any other, a detection of a category that was not checked in its image counts as wrong."
         )
     objects = _Objects(source.name, "annotation {}", tree["annotations"])
     objects.keep("image_id", places, "'images'", notes)
@@ -86,9 +87,12 @@ def read_annotations(
     columns = objects.shapes(needed, notes) | {"iscrowd": objects.numbers("iscrowd", default=0)}
     if any("area" in each for each in objects.records):
         columns["area"] = objects.numbers("area")
+    if all("frequency" in each for each in kinds.records):
+        frequencies = dict(zip(kinds.ids("id"), kinds.column("frequency"), strict=True))
+        columns["frequency"] = [frequencies[id] for id in objects.ids("category_id")]
     images = objects.by_image(places, columns)
     for image, id, record in zip(images, ids, listed.records, strict=True):
-        image.update({key: record[key] for key in ("height", "width") if key in record}, image_id=id)
+        image.update({key: record[key] for key in _IMAGE_KEYS if key in record}, image_id=id)
     return Annotations(source.name, frozenset(geometries), ids, images, listed.records, categories, notes)
 
 

@@ -19,9 +19,10 @@ from samescore.metrics._detection._pairs import Pairs
 
 IouType = Literal["bbox", "segm", "keypoints"]
 
-_RECALL_POINTS = np.linspace(0, 1, 101)
+RECALL_POINTS = np.linspace(0, 1, 101)
+AREA_LIMITS = (32.0**2, 96.0**2)
 _LARGEST_AREA = 1e10
-_SIZES = ("any", "small", "medium", "large")
+SIZES = ("any", "small", "medium", "large")
 #: How much COCO's annotators disagreed: on the nose, then on the two eyes, ears, shoulders and so on to the ankles.
 _PERSON_SIGMAS = tuple(
     (np.repeat([0.26, 0.25, 0.35, 0.79, 0.72, 0.62, 1.07, 0.87, 0.89], 2)[1:] / 10).tolist()
@@ -84,7 +85,7 @@ class Coco(DetectionMetric):
         )
 
     def _measurements(self) -> list["CocoMatches"]:
-        limits = (32.0**2, 96.0**2) if self.area_limits is None else tuple(self.area_limits)
+        limits = AREA_LIMITS if self.area_limits is None else tuple(self.area_limits)
         if len(limits) != 2 or not 0 <= limits[0] <= limits[1]:
             raise InputError(f"coco: area_limits is {limits!r}, but it must be two areas, the smaller first.")
         if self.sigmas is not None and (self.iou_type != "keypoints" or min(self.sigmas, default=0) <= 0):
@@ -107,17 +108,17 @@ class Coco(DetectionMetric):
         return {
             "map": _Figure(),
             **{f"map@{name}": _Figure(threshold=threshold) for name, threshold in named.items()},
-            **{f"map_{_SIZES[size]}": _Figure(size) for size in sizes},
+            **{f"map_{SIZES[size]}": _Figure(size) for size in sizes},
             **{f"mar@{each}": _Figure(cap=each) for each in self._caps},
             **{
                 f"mar_iou{name}": _Figure(0, threshold, cap) for name, threshold in named.items() if keypoints
             },
-            **{f"mar_{_SIZES[size]}": _Figure(size, cap=cap) for size in sizes},
+            **{f"mar_{SIZES[size]}": _Figure(size, cap=cap) for size in sizes},
         }
 
     def _scores(self, totals: Mapping[str, Any]) -> dict[str, Score]:
         outcomes = Outcomes(totals, len(self._checked_thresholds(self.iou_thresholds)))
-        precisions = outcomes.average_precisions(_RECALL_POINTS)
+        precisions = outcomes.average_precisions(RECALL_POINTS)
         scores = {}
         for key, (size, threshold, cap) in self._figures().items():
             if cap is not None:
@@ -126,7 +127,7 @@ class Coco(DetectionMetric):
                 per_class = (
                     precisions[:, size].mean(-1) if threshold is None else precisions[:, size, threshold]
                 )
-            lack = f"there is no {_SIZES[size]} target" if size else "there is no target that counts"
+            lack = f"there is no {SIZES[size]} target" if size else "there is no target that counts"
             scores[key] = outcomes.mean(per_class, size, lack)
         return with_repeats_noted(scores, totals)
 
@@ -147,18 +148,27 @@ class CocoMatches(Measurement):
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         found, wanted = sides = read_sides(batch)
-        shapes = {"bbox": self._boxes, "segm": self._masks, "keypoints": self._keypoints}[self.iou_type](
-            *sides
-        )
+        shapes = self._shapes(*sides)
         scores, required = found.scores(), not self.class_agnostic
         labels = found.labels(required=required), wanted.labels(required=required)
         pairs = Pairs.of(found, wanted, scores, labels, cap=self.cap, across_classes=self.class_agnostic)
         if self.class_agnostic:
             labels = np.zeros(len(labels[0]), np.int64), np.zeros(len(labels[1]), np.int64)
+        return self._outcomes(sides, labels, scores, pairs, shapes, wanted.flags("iscrowd"))
 
-        crowds = wanted.flags("iscrowd")
+    def _outcomes(
+        self,
+        sides: tuple[Side, Side],
+        labels: tuple[np.ndarray, np.ndarray],
+        scores: np.ndarray,
+        pairs: Pairs,
+        shapes: "Shapes",
+        crowds: np.ndarray,
+    ) -> dict[str, Statistic]:
         counted = self._within(shapes.target_areas) & ~(crowds | shapes.unusable)[:, None]
-        inside = self._within(found.areas(shapes.areas)[pairs.detections])
+        inside = self._within(sides[0].areas(shapes.areas)[pairs.detections])
+        if shapes.excused is not None:
+            inside[shapes.excused[pairs.detections]] = False
         hits, alarms = np.zeros((2, *inside.shape), np.int64)
         _match(
             pairs.firsts,
@@ -183,27 +193,31 @@ class CocoMatches(Measurement):
             [sane, areas <= small, (areas >= small) & (areas <= large), (areas >= large) & sane], 1
         )
 
-    def _boxes(self, found: Side, wanted: Side) -> "_Shapes":
+    def _shapes(self, found: Side, wanted: Side) -> "Shapes":
+        read = {"bbox": self._boxes, "segm": self._masks, "keypoints": self._keypoints}[self.iou_type]
+        return read(found, wanted)
+
+    def _boxes(self, found: Side, wanted: Side) -> "Shapes":
         boxes, target_boxes = found.boxes(self.box_format), wanted.boxes(self.box_format)
-        return _Shapes(
+        return Shapes(
             boxes[:, 2] * boxes[:, 3],
             wanted.areas(target_boxes[:, 2] * target_boxes[:, 3]),
             lambda pairs, crowds: pairs.box_overlaps(boxes, target_boxes, crowds),
         )
 
-    def _masks(self, found: Side, wanted: Side) -> "_Shapes":
+    def _masks(self, found: Side, wanted: Side) -> "Shapes":
         masks, target_masks = map(runs_of, read_masks(found, wanted))
-        return _Shapes(
+        return Shapes(
             masks.areas,
             wanted.areas(target_masks.areas),
             lambda pairs, crowds: pairs.mask_overlaps(masks, target_masks, crowds),
         )
 
-    def _keypoints(self, found: Side, wanted: Side) -> "_Shapes":
+    def _keypoints(self, found: Side, wanted: Side) -> "Shapes":
         points, target_points = found.keypoints(len(self.sigmas)), wanted.keypoints(len(self.sigmas))
         boxes = wanted.boxes(self.box_format)
         areas = wanted.areas(boxes[:, 2] * boxes[:, 3])
-        return _Shapes(
+        return Shapes(
             np.ptp(points[..., :2], axis=1).prod(-1),
             areas,
             lambda pairs, crowds: pairs.keypoint_overlaps(points, target_points, boxes, areas, self.sigmas),
@@ -211,7 +225,7 @@ class CocoMatches(Measurement):
         )
 
 
-class _Shapes(NamedTuple):
+class Shapes(NamedTuple):
     """What matching needs to know of boxes, masks or keypoints."""
 
     areas: np.ndarray
@@ -220,6 +234,8 @@ class _Shapes(NamedTuple):
     overlaps: Callable[[Pairs, np.ndarray], np.ndarray]
     #: The targets that no detection is expected to find, crowds apart.
     unusable: np.ndarray | bool = False
+    #: The detections that are no false alarm if they match nothing.
+    excused: np.ndarray | None = None
 
 
 @kernel

@@ -42,24 +42,28 @@ class Pairs:
         *,
         cap: int | None = None,
         across_classes: bool = False,
+        among: np.ndarray | None = None,
     ) -> Self:
-        """Keeps the best `cap` detections of a group. With `across_classes`, the labels only settle ties."""
+        """Keeps the best `cap` detections of a group. With `across_classes`, the labels only settle ties.
+
+        `among` marks the detections that take part; by default all.
+        """
         groups, target_groups = found.owners(), wanted.owners()
-        detections = np.arange(len(groups))
+        detections = np.arange(len(groups)) if among is None else np.flatnonzero(among)
         keys = target_groups
         if labels is not None:
             _refuse_mixed(found, *labels)
             classes, codes, target_codes = numbered(*labels)
             own, keys = groups * len(classes) + codes, keys * len(classes) + target_codes
             if across_classes:
-                detections = np.argsort(own, kind="stable")
+                detections = detections[np.argsort(own[detections], kind="stable")]
             else:
                 groups, target_groups = own, keys
         targets = np.argsort(keys, kind="stable")
 
         # Complex numbers sort by two keys in one pass, which gains from the images being in order already.
-        both = np.empty(len(groups), np.complex128)
-        both.real, both.imag = groups, -scores[detections]
+        both = np.empty(len(detections), np.complex128)
+        both.real, both.imag = groups[detections], -scores[detections]
         detections = detections[np.argsort(both, kind="stable")]
         ranks, firsts, widths = np.empty((3, len(detections)), np.int64)
         _locate(groups[detections], target_groups[targets], ranks, firsts, widths)

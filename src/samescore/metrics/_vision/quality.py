@@ -1,8 +1,8 @@
-"""How close an image is to its original: PSNR, SNR and SSIM."""
+"""How close an image is to its original: PSNR, SNR, SSIM and MS-SSIM."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -10,7 +10,7 @@ from samescore._arrays import Array, namespace
 from samescore._engine.batch import Batch
 from samescore._engine.metric import BuiltIn, Measurement, Score
 from samescore._errors import InputError
-from samescore.metrics._rowwise import log, row_sums
+from samescore.metrics._rowwise import exp, log, row_sums
 from samescore.metrics._vision.filters import bell, correlate
 from samescore.metrics._vision.pixels import (
     ImageMeasurement,
@@ -24,18 +24,22 @@ from samescore.metrics._vision.pixels import (
 _LUMA = (65.481 / 255, 128.553 / 255, 24.966 / 255)  # ITU-R BT.601 in studio range, as in MATLAB's rgb2ycbcr.
 _BLACK = 16 / 255
 _WINDOW = [tap / math.fsum(bell(5, 1.5)) for tap in bell(5, 1.5)]
+_SCALE_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 
 
 @dataclass(frozen=True)
 class Frames(ImageMeasurement):
     """Scores each frame of a sample, and takes their mean. An image is a sample of one frame."""
 
-    smallest: ClassVar[int] = 1
-
     data_range: float | None = None
     channels: str = "first"
     crop_border: int = 0
     luma: str | None = None
+
+    @property
+    def smallest(self) -> int:
+        """The least height and width."""
+        return 1
 
     @abstractmethod
     def frame_scores(self, prediction: Array, target: Array, white: float) -> Array: ...
@@ -90,17 +94,31 @@ class SignalRatios(Frames):
 
 
 class Similarities(Frames):
-    smallest = len(_WINDOW)
+    @property
+    def smallest(self) -> int:
+        return len(_WINDOW)
 
     def frame_scores(self, prediction: Array, target: Array, white: float) -> Array:
-        x, y, squares, products = (
-            correlate(values, _WINDOW, _WINDOW)
-            for values in (prediction, target, prediction * prediction + target * target, prediction * target)
-        )
-        shared, own, c1, c2 = x * y, x * x + y * y, (0.01 * white) ** 2, (0.03 * white) ** 2
-        return _means(
-            (2 * shared + c1) * (2 * (products - shared) + c2) / ((own + c1) * (squares - own + c2))
-        )
+        return _similarity(prediction, target, white, with_luminance=True)
+
+
+@dataclass(frozen=True)
+class ScaledSimilarities(Frames):
+    weights: Sequence[float] = _SCALE_WEIGHTS
+
+    @property
+    def smallest(self) -> int:
+        return ((len(_WINDOW) - 1) << len(self.weights) - 1) + 1
+
+    def frame_scores(self, prediction: Array, target: Array, white: float) -> Array:
+        x, y = (side.reshape(-1, *side.shape[-2:]) for side in (prediction, target))
+        logs: Array = 0.0
+        for scale, weight in enumerate(self.weights, 1):
+            is_last = scale == len(self.weights)
+            logs = logs + weight * log(_similarity(x, y, white, with_luminance=is_last).clip(0))
+            if not is_last:
+                x, y = _halved(x), _halved(y)
+        return _means(exp(logs).reshape(len(prediction), -1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,6 +167,7 @@ class Psnr(_Quality):
     """
 
     name = "psnr"
+    _aliases = ("peak_signal_noise_ratio",)
     _measurement = PeakRatios
 
 
@@ -177,7 +196,58 @@ class Ssim(_Quality):
     """
 
     name = "ssim"
+    _aliases = ("structural_similarity_index_measure",)
     _measurement = Similarities
+
+
+@dataclass(frozen=True, kw_only=True)
+class MsSsim(_Quality):
+    """The multi-scale SSIM of Wang et al. (2003), for each channel, averaged over channels and images.
+
+    It is the product of contrast and structure at each scale, and of luminance at the last, each to the power of its
+    scale's weight; a negative factor counts as 0. Between scales, 2 x 2 pixels are averaged, and an odd side repeats
+    its last pixel. Five scales need 161 pixels on each side. Shapes and the window are as for `Ssim`.
+
+    >>> import numpy as np
+    >>> MsSsim(weights=(1, 2))(np.zeros((1, 21, 21)), np.full((1, 21, 21), 0.01))  # 1 * 0.5^2
+    Result(ms_ssim=0.25, count=1)
+    """
+
+    name = "ms_ssim"
+    _aliases = ("msssim", "multi_scale_structural_similarity_index_measure")
+
+    #: One for each scale, the finest first.
+    weights: Sequence[float] = _SCALE_WEIGHTS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < len(self.weights) <= 16 or not all(0 < weight < math.inf for weight in self.weights):
+            raise InputError(f"ms_ssim: weights is {self.weights!r}, but it must be 1 to 16 numbers above 0.")
+
+    def _measurements(self) -> list[Measurement]:
+        return [ScaledSimilarities(self.data_range, self.channels, self.crop_border, self.luma, self.weights)]
+
+
+def _similarity(prediction: Array, target: Array, white: float, *, with_luminance: bool) -> Array:
+    """The mean SSIM for each entry of the first axis, or only its factor for contrast and structure."""
+    x, y, squares, products = (
+        correlate(values, _WINDOW, _WINDOW)
+        for values in (prediction, target, prediction * prediction + target * target, prediction * target)
+    )
+    shared, own, c1, c2 = x * y, x * x + y * y, (0.01 * white) ** 2, (0.03 * white) ** 2
+    above, below = 2 * (products - shared) + c2, squares - own + c2
+    return _means((2 * shared + c1) * above / ((own + c1) * below) if with_luminance else above / below)
+
+
+def _halved(planes: Array) -> Array:
+    """The means of 2 x 2 pixels in planes (N, H, W)."""
+    xp = namespace(planes)
+    if planes.shape[1] % 2:
+        planes = xp.concatenate([planes, planes[:, -1:]], 1)
+    planes = planes[:, ::2] + planes[:, 1::2]
+    if planes.shape[2] % 2:
+        planes = xp.concatenate([planes, planes[..., -1:]], 2)
+    return (planes[..., ::2] + planes[..., 1::2]) / 4
 
 
 def _means(values: Array) -> Array:

@@ -101,13 +101,7 @@ class Overlaps(ImageMeasurement):
     ignore_index: int | None = None
 
     def sums(self, batch: Batch) -> dict[str, Array]:
-        target = batch.given("target")
-        if kind(target) == "f":
-            whole = (target == target.round()) & (abs(target) <= 2.0**53)
-            refuse_pixels(batch, "target", ~whole, "is not a label.")
-            target = cast(namespace(target).where(whole, target, 0), "int64")
-        self._refuse_one_hot(batch, target)
-        predicted = self._labels(batch, target)
+        predicted, target = self.label_maps(batch)
         if batch.device is not None:
             return {"overlaps": self._scattered(batch, predicted, target)}
         counts = np.zeros((batch.size, 3, self.num_classes), np.int64)
@@ -116,6 +110,16 @@ class Overlaps(ImageMeasurement):
             if not _count(predicted.ravel(), target.ravel(), self._ignored, counts):
                 self._checked(batch, predicted, target)
         return {"overlaps": counts}
+
+    def label_maps(self, batch: Batch) -> tuple[Array, Array]:
+        """The predicted and the true labels, in one shape. Their range is not checked."""
+        target = batch.given("target")
+        if kind(target) == "f":
+            whole = (target == target.round()) & (abs(target) <= 2.0**53)
+            refuse_pixels(batch, "target", ~whole, "is not a label.")
+            target = cast(namespace(target).where(whole, target, 0), "int64")
+        self._refuse_one_hot(batch, target)
+        return self._labels(batch, target), target
 
     @property
     def _ignored(self) -> int:
@@ -127,7 +131,7 @@ class Overlaps(ImageMeasurement):
             if target.shape[axis] == self.num_classes:
                 is_one_hot = ((target == 1).sum(axis) == 1) & ((target != 0).sum(axis) == 1)
                 remedy = f"Pass label maps: the argmax of both sides over axis {axis}."
-                problem = f"is a one-hot mask of {self.num_classes} classes, but miou needs class numbers."
+                problem = f"is a one-hot mask of {self.num_classes} classes, but class numbers are needed."
                 batch.refuse("target", is_one_hot.reshape(batch.size, -1).all(1), problem, remedy=remedy)
 
     def _tabulated(self, predicted: np.ndarray, target: np.ndarray, counts: np.ndarray) -> bool:
