@@ -1,6 +1,7 @@
-"""Classification and regression on CPU tensors: from a new metric object, through every batch, to the score."""
+"""Classification, regression and ranking on CPU tensors: from a new metric, through every batch, to the score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 import torchmetrics
 from scipy import stats
 from torcheval import metrics as torcheval
-from torchmetrics import classification
+from torchmetrics import classification, retrieval
 
 import samescore as ss
 from benchmarks.race import Race
@@ -23,6 +24,9 @@ def races() -> Iterator[Race]:
     yield small_batches()
     yield auroc()
     yield from regression()
+    yield from label_counts()
+    yield from curves()
+    yield from rankings()
 
 
 def top_k() -> Race:
@@ -52,10 +56,16 @@ def small_batches() -> Race:
             classification.MulticlassMatthewsCorrCoef(10),
         ]
 
+    def as_collection() -> list[float]:
+        collection = torchmetrics.MetricCollection(metrics())
+        for prediction, target in batches:
+            collection.update(prediction, target)
+        return [float(score) for score in collection.compute().values()]
+
     return Race(
         "accuracy, F1 and MCC, 2,000 batches of 32 x 10",
         lambda: _ours("accuracy, f1, mcc", batches),
-        {"torchmetrics": lambda: _theirs(metrics(), batches)},
+        {"torchmetrics": lambda: _theirs(metrics(), batches), "its MetricCollection": as_collection},
         target=10,
         inputs=batches,
         tolerance=1e-5,
@@ -100,6 +110,13 @@ def regression() -> Iterator[Race]:
         inputs=batches,
         tolerance=1e-4,
     )
+    positive = [(prediction, abs(target) + 1) for prediction, target in batches]
+    yield _beside(
+        "exact MAPE, 10M float32 in batches of 65,536",
+        "mape",
+        torchmetrics.MeanAbsolutePercentageError,
+        positive,
+    )
     x, y = (np.asarray(side[:1_000_000]) for side in (prediction, target))
     yield Race(
         "Spearman, 1M",
@@ -107,6 +124,77 @@ def regression() -> Iterator[Race]:
         {"SciPy": lambda: [stats.spearmanr(x, y).statistic]},
         target=3,
         inputs=(x, y),
+    )
+
+
+def label_counts() -> Iterator[Race]:
+    batches = _class_scores(100_000, 100, batch_size=256)
+    peers = {
+        "specificity": partial(classification.MulticlassSpecificity, 100),
+        "balanced_accuracy": partial(classification.MulticlassAccuracy, 100, average="macro"),
+        "fbeta(beta=2)": partial(classification.MulticlassFBetaScore, 2.0, 100),
+        "hamming_loss": partial(classification.MulticlassHammingDistance, 100, average="micro"),
+    }
+    for spec, peer in peers.items():
+        yield _beside(f"{spec}, 100,000 x 100 in batches of 256", spec, peer, batches)
+
+
+def curves() -> Iterator[Race]:
+    """The two sides keep different points, so they are compared by the area under them."""
+    target = torch.randint(2, (1_000_000,))
+    batches = _batched(torch.sigmoid(torch.randn(len(target)) + target), target, 65_536)
+
+    def points(metric: Any) -> Any:
+        for batch in batches:
+            metric.update(*batch)
+        return metric.compute()
+
+    def roc() -> list[float]:
+        fpr, tpr, _ = points(classification.BinaryROC())
+        return [torch.trapezoid(tpr, fpr).item()]
+
+    def precision_recall() -> list[float]:
+        precision, recall, _ = points(classification.BinaryPrecisionRecallCurve())
+        return [-(recall.diff() * precision[:-1]).sum().item()]
+
+    for spec, peer in {"roc_curve": roc, "precision_recall_curve": precision_recall}.items():
+        ours = partial(_ours, spec, batches)
+        yield Race(f"{spec}, 1M scores", ours, {"torchmetrics": peer}, 1, tolerance=1e-5, inputs=batches)
+
+
+def rankings() -> Iterator[Race]:
+    relevant = torch.rand(2000, 100) < 0.2
+    scores, queries = torch.rand(2000, 100) + 0.1 * relevant, torch.arange(2000).repeat_interleave(100)
+    batches = _batched(scores, relevant, 250)
+
+    def theirs(kind: Any) -> list[float]:
+        metric = kind(top_k=10)
+        metric.update(scores.ravel(), relevant.ravel(), queries)
+        return [metric.compute().item()]
+
+    peers = {"retrieval_precision": retrieval.RetrievalPrecision, "hit_rate": retrieval.RetrievalHitRate}
+    for name, kind in peers.items():
+        yield Race(
+            f"{name} at 10, 2,000 queries of 100 candidates",
+            partial(_ours, f"{name}(top_k=10)", batches),
+            {"torchmetrics": partial(theirs, kind)},
+            target=1,
+            inputs=batches,
+            tolerance=1e-5,
+        )
+
+
+def _beside(
+    title: str, spec: str, peer: Callable[[], Any], batches: Batches, tolerance: float = 1e-5
+) -> Race:
+    """A race to be no slower than a metric of torchmetrics, which `peer` makes."""
+    return Race(
+        title,
+        lambda: _ours(spec, batches)[:1],
+        {"torchmetrics": lambda: _theirs([peer()], batches)},
+        target=1,
+        inputs=batches,
+        tolerance=tolerance,
     )
 
 
