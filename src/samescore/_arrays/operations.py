@@ -80,7 +80,8 @@ def to_device(array: Array, device: Any) -> Array:
         # The copy is pageable and ours: the caller may refill a pinned buffer before the transfer runs.
         array = sys.modules["torch"].from_numpy(array.copy())
     # Only CUDA stages a pageable source before it returns. MPS would read it after it has been freed.
-    return array.to(device, non_blocking=str(device).startswith("cuda"))
+    # The meta device reads nothing.
+    return array.to(device, non_blocking=str(device).startswith(("cuda", "meta")))
 
 
 def to_host(array: Array) -> np.ndarray:
