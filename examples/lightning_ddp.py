@@ -1,4 +1,4 @@
-"""Validation and test under Lightning's DDP, on 101 samples that two ranks cannot share evenly.
+"""Training, validation and test under Lightning's DDP, on 101 samples that two ranks cannot share evenly.
 
 python examples/lightning_ddp.py
 """
@@ -7,7 +7,7 @@ import tempfile
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from samescore.integrations.lightning import ScoringCallback
@@ -20,7 +20,8 @@ class Classifier(lightning.LightningModule):
 
     def training_step(self, batch):
         x, y = batch
-        return torch.nn.functional.cross_entropy(self.layer(x), y)
+        logits = self.layer(x)
+        return {"loss": torch.nn.functional.cross_entropy(logits, y), "prediction": logits, "target": y}
 
     def validation_step(self, batch):
         x, y = batch
@@ -39,7 +40,8 @@ def loader(size):
 
 def main():
     torch.manual_seed(0)
-    scoring = ScoringCallback(["accuracy", "mcc"])
+    # MCC is undefined while the model predicts one class, and EarlyStopping would end the run at a NaN.
+    scoring = ScoringCallback(["accuracy", "mcc"], train=True, prog_bar=True, undefined={"mcc": 0.0})
     with tempfile.TemporaryDirectory() as folder:
         best = ModelCheckpoint(folder, monitor="val_mcc", mode="max")
         trainer = lightning.Trainer(
@@ -48,7 +50,7 @@ def main():
             strategy="ddp",
             max_epochs=2,
             logger=False,
-            callbacks=[scoring, best],
+            callbacks=[scoring, best, EarlyStopping("val_mcc", mode="max")],
         )
         model = Classifier()
         trainer.fit(model, loader(256), loader(101))

@@ -76,6 +76,8 @@ def lightning(names):
     names |= {
         "Trainer": lambda **options: Trainer(accelerator="cpu", **options),
         "ModelCheckpoint": ModelCheckpoint,
+        "cross_entropy": torch.nn.functional.cross_entropy,
+        "mse_loss": torch.nn.functional.mse_loss,
     }
     yield
 
@@ -90,6 +92,25 @@ def lightning(names):
     assert (
         alone.validate(Module(), loader)[0]["val_accuracy"] == names["scoring"].results[0]["accuracy"] == 0.75
     )
+
+    class TwoHeads(LightningModule):
+        training_step = names["training_step"]
+
+        def __init__(self):
+            super().__init__()
+            self.shift = torch.nn.Parameter(torch.ones(()))
+
+        def forward(self, x):
+            return x, x[:, 0] + self.shift
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), lr=0)
+
+    people = torch.utils.data.DataLoader([(torch.tensor([1.0, 0.0]), 0, torch.tensor(5.0))] * 3, batch_size=2)
+    alone = Trainer(accelerator="cpu", max_epochs=1, logger=False, callbacks=[names["training"]])
+    alone.fit(TwoHeads(), people)
+    assert set(alone.callback_metrics) == {"train/kind_accuracy", "train/kind_f1", "train/age", "train/loss"}
+    assert alone.callback_metrics["train/age"] == names["training"].train_result["age"] == 5 - (1 + 1)
 
 
 def trainer_and_accelerate(names):

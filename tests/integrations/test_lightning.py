@@ -16,7 +16,7 @@ def on_two_ranks(folder):
     as_under_torchrun()
     import lightning
     import torch
-    from lightning.pytorch.callbacks import ModelCheckpoint
+    from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
     from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 
     from samescore.integrations.lightning import ScoringCallback
@@ -27,7 +27,8 @@ def on_two_ranks(folder):
             self.weight, self.step, self.seen = torch.nn.Parameter(torch.zeros(())), step, []
 
         def training_step(self, batch):
-            return self.weight * 0
+            output = self.step(self, batch)
+            return (output if isinstance(output, dict) else {}) | {"loss": self.weight * 0}
 
         def validation_step(self, batch, batch_idx, dataloader_idx=0):
             return self.step(self, batch)
@@ -47,7 +48,8 @@ def on_two_ranks(folder):
             return iter(range(7))
 
     def trainer(*callbacks, **options):
-        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": len(callbacks) > 1}
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+        quiet["enable_checkpointing"] = any(isinstance(each, ModelCheckpoint) for each in callbacks)
         return lightning.Trainer(
             accelerator="cpu", devices=2, strategy="ddp", callbacks=list(callbacks), **quiet, **options
         )
@@ -85,6 +87,48 @@ def on_two_ranks(folder):
     found["fit"] = {"seen": module.seen, "score": best.best_model_score.item(), "path": best.best_model_path}
     found["fit"]["last"] = module.trainer.callback_metrics["val_mean"].item()
     found["undefined"] = str(scored(loader(7), lambda _, batch: (batch * 0, batch % 2), "mcc")["logged"])
+
+    def fitted(step, scoring, *others, train=None, resume=None, **options):
+        fit = trainer(scoring, *others, num_sanity_val_steps=0, **{"max_epochs": 2} | options)
+        fit.fit(Module(step), loader(7) if train is None else train, loader(5), ckpt_path=resume)
+        return {
+            "logged": {key: value.item() for key, value in fit.callback_metrics.items()},
+            "bar": sorted(fit.progress_bar_metrics),
+            "epochs": fit.current_epoch,
+            "count": scoring.train_result and scoring.train_result.count,
+        }
+
+    def heads(module, batch):
+        prediction = {"number": batch.double() + module.current_epoch, "loss": torch.tensor(3.0)}
+        return {"prediction": prediction}
+
+    def one_class_at_first(module, batch):
+        return {"prediction": batch % 2 * (module.current_epoch > 0), "target": batch % 2}
+
+    def sliced(module, batch):
+        return {"prediction": batch * 0, "target": batch % 2, "slices": {"low": batch < 1}}
+
+    both = {"number": "mean", "loss": "mean"}
+    found["training"] = fitted(heads, ScoringCallback(both, train=True, prefix="{stage}/"))
+    found["dropping"] = fitted(plain, ScoringCallback("mean", train=True), train=loader(10, drop_last=True))
+    stepwise = ScoringCallback({"loss": "mean"}, train=True, on_step=True, prog_bar=True)
+    found["steps"] = fitted(heads, stepwise, train=loader(8), limit_val_batches=0)
+    every = ModelCheckpoint(f"{folder}/steps", "{step}", every_n_train_steps=1, save_top_k=-1)
+    fitted(plain, ScoringCallback("mean", train=True), every, max_epochs=1)
+    found["resumed"] = [
+        fitted(plain, ScoringCallback("mean", train=True), resume=f"{folder}/steps/step={step}.ckpt")["count"]
+        for step in (1, 2)
+    ]
+    found["parts"] = fitted(sliced, ScoringCallback("recall", slices=True, per_class=True, prog_bar=True))
+    found["stopping"] = [
+        fitted(
+            one_class_at_first,
+            ScoringCallback("mcc", **options),
+            EarlyStopping("val_mcc", mode="max"),
+            max_epochs=3,
+        )["epochs"]
+        for options in ({}, {"undefined": 0}, {"undefined": {"mcc": -1}})
+    ]
 
     found["refusals"] = [
         refusal(scored, loader(9, drop_last=True)),
@@ -139,6 +183,35 @@ def test_model_checkpoint_keeps_the_best_epoch(found):
 
 def test_an_undefined_score_is_logged_as_nan(found):
     assert found["undefined"] == "{'val_mcc': nan}"
+
+
+def test_a_stand_in_keeps_early_stopping_from_ending_a_run_whose_first_epoch_has_one_class(found):
+    assert found["stopping"] == [1, 3, 3]
+
+
+def test_training_scores_heads_and_a_loss_for_each_epoch_without_the_padding(found):
+    logged = {"train/number": 3 + 1, "train/loss": 3, "val/number": 2 + 1, "val/loss": 3}
+    assert found["training"] == {"logged": logged, "bar": [], "epochs": 2, "count": 7}
+
+
+def test_training_may_drop_its_last_batch_and_resume_within_an_epoch(found):
+    assert (found["dropping"]["count"], found["resumed"]) == (8, [7, 7])
+
+
+def test_the_progress_bar_shows_each_training_step(found):
+    assert found["steps"]["logged"] == {"train_loss": 3, "train_loss_step": 3}
+    assert found["steps"]["bar"] == ["train_loss", "train_loss_step"]
+
+
+def test_slices_and_classes_are_logged_but_stay_off_the_progress_bar(found):
+    assert found["parts"]["bar"] == ["val_recall"]
+    assert found["parts"]["logged"] == {
+        "val_recall": 0.5,
+        "val_recall_low_False": 0.5,
+        "val_recall_low_True": 1,
+        "val_recall_class_0": 1,
+        "val_recall_class_1": 0,
+    }
 
 
 def test_the_callback_works_under_lightnings_other_name():

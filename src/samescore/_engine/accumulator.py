@@ -91,8 +91,9 @@ class Accumulator:
         """Rows from number `room` on are padding. Errors call a row by its entry in `origins`, if there are any."""
         self._calls += 1
         try:
-            batch = Batch(prediction, target, inputs)
-            bare = ids is mask is weight is slices is None and (room is None or room >= batch.size)
+            batch = self.metric_set.batch(prediction, target, inputs)
+            is_whole = not batch.heads and (room is None or room >= batch.size)
+            bare = is_whole and ids is mask is weight is slices is None
             if self._batch_buffer.is_full:
                 self._catch_up()
             if bare and batch.size and self._batch_buffer.keep(batch, self._calls, origins):
@@ -131,6 +132,8 @@ class Accumulator:
         self._flush_if_full()
 
     def merge(self, eval_state: EvalState) -> None:
+        if eval_state.metrics == self._eval_state.metrics:
+            self.metric_set.require_statistics(eval_state.layout)
         self.eval_state().merge(eval_state, "This evaluator", "the state")
         self.position += eval_state.count + eval_state.masked
 
@@ -151,7 +154,7 @@ class Accumulator:
     def _measured(self, batch: Batch, tags: Samples) -> Samples:
         batch.ids = tags.ids
         tags.statistics = self.metric_set.measure(batch)
-        self._eval_state.evidence.add(batch, self.metric_set.input_checks)
+        self.metric_set.collect_evidence(batch, self._eval_state.evidence)
         return tags
 
     def _enter(self, samples: Samples) -> None:

@@ -50,7 +50,7 @@ class Batch:
     their outcome would wait for the device. Measuring goes on there, so it must survive bad values.
     """
 
-    __slots__ = ("_asked", "_readings", "checks", "columns", "device", "ids", "size")
+    __slots__ = ("_asked", "_readings", "checks", "columns", "device", "heads", "ids", "repeated", "size")
 
     def __init__(self, prediction: Any, target: Any = None, inputs: Mapping[str, Any] | None = None) -> None:
         prediction = _column(prediction, "prediction")
@@ -70,6 +70,21 @@ class Batch:
         self.checks: list[Check] = []
         self._readings: dict[Any, Any] = {}
         self._asked: set[str] = set()
+        #: If the prediction is a mapping, a batch for each of its entries. The metrics then read those.
+        self.heads: Mapping[str, Batch] = {}
+        #: The heads that came as one value for all rows.
+        self.repeated: Sequence[str] = ()
+
+    @staticmethod
+    def of_heads(heads: Mapping[str, "Batch"], repeated: Sequence[str]) -> "Batch":
+        """One batch of several that have the same rows. All are measured on one device, and share their checks."""
+        first = next(iter(heads.values()))
+        device = next((head.device for head in heads.values() if head.device is not None), None)
+        whole = first._with(first.size, device, lambda column: column)
+        whole.heads, whole.repeated = heads, repeated
+        for head in heads.values():
+            head.device, head.checks, head._asked = device, whole.checks, whole._asked
+        return whole
 
     @property
     def input_names(self) -> list[str]:
@@ -104,7 +119,8 @@ class Batch:
 
     def refuse_misnamed_inputs(self) -> None:
         """After measuring: an input that nothing read, where an optional one was missed, is likely meant for it."""
-        unread, missed = set(self.input_names) - self._asked, self._asked - self.columns.keys()
+        given = {name for batch in (self, *self.heads.values()) for name in batch.columns}
+        unread, missed = set(self.input_names) - self._asked, self._asked - given
         if unread and missed:
             wanted = " and ".join(map(repr, sorted(missed)))
             raise InputError(
@@ -156,14 +172,13 @@ class Batch:
 
     def on_host(self) -> "Batch":
         """This batch with its checks, to be measured on the host."""
-        moved = self._with(self.size, self.device, lambda column: column)
-        moved.device = None
-        return moved
+        return self._with(self.size, None, lambda column: column)
 
     def _with(self, size: int, device: Any, change: Callable[[Any], Any]) -> "Batch":
         other = object.__new__(Batch)
         other.size, other.device, other.checks, other._readings = size, device, self.checks, {}
-        other._asked = self._asked
+        other._asked, other.repeated = self._asked, self.repeated
+        other.heads = {name: head._with(size, device, change) for name, head in self.heads.items()}
         other.columns = {name: change(column) for name, column in self.columns.items()}
         other.ids = None if self.ids is None else change(self.ids)
         return other

@@ -2,14 +2,16 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeGuard
 
 import numpy as np
 
 from samescore._arrays import as_array, has_float64, to_host
 from samescore._engine.batch import Batch
+from samescore._engine.checks import InputEvidence
 from samescore._engine.custom import CustomMeasurement
 from samescore._engine.eval_state import Totals
 from samescore._engine.metric import (
@@ -17,11 +19,13 @@ from samescore._engine.metric import (
     Measurement,
     Metric,
     Score,
+    declaration_of,
     identity_of,
     input_checks_of,
     name_of,
     undefined,
 )
+from samescore._engine.routing import OneValuePerBatch, SharedLabel, argument_of, in_head, routed
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic
 from samescore._stats.totals import RowsTotal
@@ -40,23 +44,37 @@ class BoundMetric:
     def title(self) -> str:
         return self.identity if self.label is None else f"{self.label}={self.identity}"
 
+    @property
+    def head(self) -> str | None:
+        """The entry that it reads of a prediction that is a mapping."""
+        return self.label.head if isinstance(self.label, SharedLabel) else self.label
+
+    @cached_property
+    def _prefixes(self) -> tuple[str, ...]:
+        """How the names of its statistics begin: `measurement/`, or for a routed batch `head: measurement/`."""
+        scopes = [""] if self.head is None else ["", f"{self.head}: "]
+        return tuple(f"{scope}{measurement}/" for scope in scopes for measurement in self.measurements)
+
     def renamed(self, keys: Iterable[str]) -> list[str]:
         keys = list(keys)
         if self.label is None:
             return keys
-        return [self.label] if len(keys) == 1 else [f"{self.label}_{key}" for key in keys]
+        is_shared = isinstance(self.label, SharedLabel) and self.label == self.head
+        return (
+            [str(self.label)] if len(keys) == 1 and not is_shared else [f"{self.label}_{key}" for key in keys]
+        )
 
     def owns(self, name: str) -> bool:
         """Whether the statistic stored as `measurement/name` is one of this metric's."""
-        return any(name.startswith(f"{measurement}/") for measurement in self.measurements)
+        return name.startswith(self._prefixes)
 
     def own(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """This metric's entries of a mapping keyed by `measurement/name`, keyed by `name` alone."""
         return {
-            name[len(measurement) + 1 :]: thing
+            name[len(prefix) :]: thing
             for name, thing in named.items()
-            for measurement in self.measurements
-            if name.startswith(f"{measurement}/")
+            for prefix in self._prefixes
+            if name.startswith(prefix)
         }
 
     def values(self, parts: Mapping[str, Any]) -> dict[str, float]:
@@ -124,6 +142,10 @@ class MetricSet:
         self.host_only = any(measurement.host_only for measurement in self._measurements.values())
         self.input_checks = {name for each in self.members for name in input_checks_of(each.metric)}
         self._unweighted = [name_of(each.metric) for each in self.members if not each.metric.accepts_weights]
+        self._heads: dict[str, list[BoundMetric]] = {}
+        for member in self.members:
+            if member.head is not None:
+                self._heads.setdefault(member.head, []).append(member)
 
     @property
     def identities(self) -> list[str]:
@@ -137,17 +159,49 @@ class MetricSet:
     def member(self, title: str) -> BoundMetric:
         return next(member for member in self.members if member.title == title)
 
+    def batch(self, prediction: Any, target: Any, inputs: Mapping[str, Any] | None) -> Batch:
+        """The arguments of `add` as a batch. A prediction that is a mapping is routed by the metrics' labels."""
+        if type(prediction) is np.ndarray or not isinstance(prediction, Mapping):
+            return Batch(prediction, target, inputs)
+        for member in self.members:
+            if member.head is None:
+                example = {next(iter(prediction), "head"): member.identity}
+                raise InputError(
+                    f"The prediction is a mapping, but {member.identity} does not say which entry it reads. "
+                    f"Pick the entry to score, or give the metrics under its keys, as in {example}."
+                )
+        return routed(prediction, target, inputs, self._takes_single_value)
+
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        wide = None if batch.device is None or has_float64(batch.device) else batch.on_host()
-        statistics = {}
-        for key, measurement in self._measurements.items():
-            for name, statistic in measurement.measure(
-                wide if wide and measurement.needs_float64 else batch
-            ).items():
-                statistics[f"{key}/{name}"] = statistic
+        statistics = {} if batch.heads else self._measure(batch, self._measurements, "")
+        for head, part in batch.heads.items():
+            keys = dict.fromkeys(key for member in self._heads[head] for key in member.measurements)
+            part.ids, earlier = batch.ids, len(batch.checks)
+            with in_head(head):
+                statistics |= self._measure(part, keys, f"{head}: ")
+            batch.checks[earlier:] = [
+                replace(check, argument=argument_of(head, check.argument)) for check in batch.checks[earlier:]
+            ]
         if len(batch.columns) > 2:
             batch.refuse_misnamed_inputs()
         return statistics
+
+    def collect_evidence(self, batch: Batch, evidence: InputEvidence) -> None:
+        """Run the metrics' input checks on a batch that they accepted."""
+        if not batch.heads:
+            evidence.add(batch, self.input_checks)
+        for head, part in batch.heads.items():
+            evidence.add(part, {name for each in self._heads[head] for name in input_checks_of(each.metric)})
+        if batch.repeated:
+            evidence.add(batch, [OneValuePerBatch.__name__])
+
+    def require_statistics(self, names: Collection[str]) -> None:
+        """Refuse a state of the same metrics whose statistics are those of other heads."""
+        for member in self.members:
+            if any(names) and not any(map(member.owns, names)):
+                raise InputError(
+                    f"The state has no statistics for {member.title}. Give the metrics the same keys on both sides."
+                )
 
     def allow_weights(self) -> None:
         if self._unweighted:
@@ -155,6 +209,25 @@ class MetricSet:
                 f"{' and '.join(self._unweighted)} cannot use weights. "
                 "Leave out weight=, or score them in an evaluator of their own."
             )
+
+    @cached_property
+    def _takes_single_value(self) -> dict[str, bool]:
+        """By head. Beside a target, a single value is more likely a reduction over the wrong axis than a loss."""
+        return {
+            head: not any(declaration_of(member.metric).needs_target for member in members)
+            for head, members in self._heads.items()
+        }
+
+    def _measure(self, batch: Batch, keys: Iterable[str], scope: str) -> dict[str, Statistic]:
+        wide = None if batch.device is None or has_float64(batch.device) else batch.on_host()
+        statistics = {}
+        for key in keys:
+            measurement = self._measurements[key]
+            for name, statistic in measurement.measure(
+                wide if wide and measurement.needs_float64 else batch
+            ).items():
+                statistics[f"{scope}{key}/{name}"] = statistic
+        return statistics
 
     def _measurements_of(self, metric: Metric, identity: str, label: str | None) -> list[Measurement]:
         if _inherits(metric, "measure"):

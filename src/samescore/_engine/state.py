@@ -42,24 +42,41 @@ class State:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically: a crash leaves the old file or the new one."""
         with atomically(Path(path)) as file:
-            file.write(pack("state", self._eval_state.encode()))
+            file.write(self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes. It can go into a torch checkpoint, and loads with `weights_only=True`."""
+        return pack("state", self._eval_state.encode())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "State":
         """Read a file that `save` wrote. Nothing in it is executed."""
         try:
-            tree = unpack("state", Path(path).read_bytes())
-            validate_state(tree)
-            eval_state = EvalState.decode(tree)
-            eval_state.file = str(path)
-            return cls(eval_state)
+            data = Path(path).read_bytes()
         except OSError as error:
             raise InputError(f"Cannot read the state {path}: {error.strerror}.") from None
+        return cls._decode(data, str(path), "Load a file that State.save wrote")
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "State":
+        """Read what `to_bytes` returned. Nothing in it is executed."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InputError(f"from_bytes needs what State.to_bytes returned, not {type(data).__name__}.")
+        return cls._decode(bytes(data), "from_bytes' argument", "Pass what State.to_bytes returned")
+
+    @classmethod
+    def _decode(cls, data: bytes, source: str, remedy: str) -> "State":
+        try:
+            tree = unpack("state", data)
+            validate_state(tree)
+            eval_state = EvalState.decode(tree)
+            eval_state.file = source
+            return cls(eval_state)
         except InputError as error:
             problem = str(error)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             problem = f"is damaged ({error})"
-        raise InputError(f"{path} {problem}. Load a file that State.save wrote, or add its samples again.")
+        raise InputError(f"{source} {problem}. {remedy}, or add its samples again.")
 
     def __repr__(self) -> str:
         return f"<State of {', '.join(self._eval_state.metrics)}: {self.count:,} samples>"

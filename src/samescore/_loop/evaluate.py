@@ -13,14 +13,14 @@ from samescore._engine.metric_set import MetricSet
 from samescore._errors import CoverageError, InputError
 from samescore._loop.checkpoint import checkpoint_of
 from samescore._loop.collation import collated, stack, stack_pairs
-from samescore._loop.evaluator import DEADLINE
+from samescore._loop.evaluator import DEADLINE, metric_set_of
 from samescore._loop.gather import Part, gather
 from samescore._loop.job import Job, Step
 from samescore._loop.loader import Collate, Loading, feed_of
 from samescore._loop.placement import is_tensor_parallel, placed, scorers_on
 from samescore._loop.shard import checked_shard, is_count, shard_or_rank
 from samescore._results.result import Result
-from samescore._specs import Metrics, resolve
+from samescore._specs import Metrics
 from samescore._store.writing import check_table_path, write_table
 
 
@@ -153,10 +153,8 @@ def _named(dataset: Any) -> Mapping[str | None, Any]:
 def _metric_sets(metrics: Any, datasets: Mapping[str | None, Any]) -> dict[str | None, MetricSet]:
     """A mapping of metrics renames them, unless its keys are those of the datasets."""
     if isinstance(metrics, Mapping) and not datasets.keys().isdisjoint(metrics):
-        return {
-            name: MetricSet(resolve(_for_dataset(metrics, "metrics", name, datasets))) for name in datasets
-        }
-    return dict.fromkeys(datasets, MetricSet(resolve(metrics)))
+        return {name: metric_set_of(_for_dataset(metrics, "metrics", name, datasets)) for name in datasets}
+    return dict.fromkeys(datasets, metric_set_of(metrics))
 
 
 def _for_dataset(option: Any, argument: str, name: str | None, datasets: Mapping[str | None, Any]) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from samescore._comm import resolve as resolve_comm
 from samescore._engine.accumulator import Accumulator
 from samescore._engine.metric_set import MetricSet
+from samescore._engine.routing import SharedLabel
 from samescore._engine.state import State, eval_state_of
 from samescore._errors import InputError
 from samescore._loop.gather import Part, Parts, gather
@@ -21,6 +22,18 @@ DEADLINE = 1800
 _made: Counter[Hashable] = Counter()
 
 
+def metric_set_of(metrics: Metrics) -> MetricSet:
+    """In a mapping, several metrics may share a key. It then goes before their own result keys."""
+    if not (isinstance(metrics, Mapping) and metrics and all(isinstance(key, str) for key in metrics)):
+        return MetricSet(resolve(metrics))
+    heads = {head: resolve(given) for head, given in metrics.items()}
+    return MetricSet(
+        (head if len(found) == 1 else SharedLabel.of(head, own), metric)
+        for head, found in heads.items()
+        for own, metric in found
+    )
+
+
 class Evaluator:
     """Collects batches on each rank, and gives every rank the score over all of them.
 
@@ -30,8 +43,16 @@ class Evaluator:
     >>> evaluator.compute()
     Result(accuracy=0.75, f1=0.8, count=4)
 
+    If the prediction is a mapping, each metric reads the entry that has its key:
+
+    >>> evaluator = Evaluator({"kind": ["accuracy", "mcc"], "age": "mae"})
+    >>> evaluator.add({"kind": [1, 0], "age": [30.0, 41.0]}, {"kind": [1, 0], "age": [32.0, 40.0]})
+    >>> evaluator.compute()
+    Result(kind_accuracy=1, kind_mcc=1, age=1.5, count=2)
+
     Args:
-        metrics: Metrics or their specs; or a mapping of result key to metric, to rename them.
+        metrics: Metrics or their specs; or a mapping of keys to such. A key renames a single score, and goes
+            before the names of several.
         size: How many samples there are in all. `compute` checks it.
         padding: "interleaved" drops the padding of PyTorch's `DistributedSampler`. It needs `size`, and rows
             added in the sampler's order. Any other padding needs `ids` or `mask`.
@@ -67,7 +88,7 @@ class Evaluator:
             raise InputError(f"deadline is {deadline!r}, but it must be a positive number of seconds.")
         if comm is not None:
             resolve_comm(comm)  # A bad one is better refused before the evaluation than after it.
-        self._metric_set = MetricSet(resolve(metrics))
+        self._metric_set = metric_set_of(metrics)
         self._size = None if size is None else int(size)
         self._padded = padding is not None
         self._keep_samples = keep_samples
@@ -96,8 +117,10 @@ class Evaluator:
         device, so the next `compute` raises in its place, once.
 
         Args:
-            prediction: A list, or an array of any library. Work happens on its device.
-            target: The same, on any device; or None, for metrics that need none.
+            prediction: A list, or an array of any library. Work happens on its device. Or a mapping of the metrics'
+                keys to such, in which a single number, such as a batch's mean loss, counts once for each sample.
+            target: The same, on any device; or None, for metrics that need none. Beside a mapping of
+                predictions, a target that is no mapping serves them all.
             ids: Integers or strings that tell samples apart.
             mask: True for the samples to keep. The others may hold anything.
             weight: Finite and not negative.

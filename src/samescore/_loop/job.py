@@ -9,6 +9,7 @@ import numpy as np
 from samescore._arrays import length_of
 from samescore._comm import Communicator, check_peers
 from samescore._engine.accumulator import Accumulator
+from samescore._engine.routing import rows_of
 from samescore._errors import CoverageError, InputError, suggestion
 from samescore._loop.checkpoint import Checkpoint
 from samescore._loop.collation import await_collectives, moved
@@ -83,11 +84,18 @@ class Job:
             raise
 
     def _add(self, arguments: dict[str, Any], indices: Sequence[int]) -> None:
+        saved = {}
+        rows = length_of(arguments["prediction"])
+        if isinstance(arguments["prediction"], Mapping):
+            batch = self.accumulator.metric_set.batch(arguments["prediction"], arguments["target"], None)
+            rows = batch.size
+            if self.records is not None:
+                saved = {name: rows_of(batch, name) for name in ("prediction", "target")}
         # A step may give other rows than the batch has items, such as the nodes of its graphs.
-        origins = indices if length_of(arguments["prediction"]) in (None, len(indices)) else None
+        origins = indices if rows in (None, len(indices)) else None
         if origins is None and self.step is None:
             raise InputError(
-                f"The model returned {len(arguments['prediction']):,} rows for a batch of {len(indices):,} items. "
+                f"The model returned {rows:,} rows for a batch of {len(indices):,} items. "
                 "If its rows are not the items, pass step=."
             )
         self.answered += len(indices)
@@ -99,7 +107,7 @@ class Job:
             arguments["ids"] = np.array(indices)
         self.accumulator.add(**arguments, origins=origins)
         if self.records is not None:
-            self.records.append(record_of(arguments, origins))
+            self.records.append(record_of(arguments | saved, origins))
 
 
 def _default_step(ready: Placed, batch: Any) -> tuple[Any, Any]:

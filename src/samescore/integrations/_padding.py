@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from samescore._engine.batch import Batch
 from samescore._errors import CoverageError, InputError
 from samescore._loop.evaluator import Evaluator
 
@@ -25,6 +24,8 @@ class Unpadded(Evaluator, ABC):
 
     #: Why repeats cannot be found by their position, if they cannot.
     _obstacle: str | None = None
+    #: False counts the padding too where it cannot be found.
+    _is_strict = True
 
     @abstractmethod
     def _fill(self) -> Fill | None:
@@ -42,11 +43,11 @@ class Unpadded(Evaluator, ABC):
         inputs: Mapping[str, Any] | None = None,
     ) -> None:
         """As `Evaluator.add`, with the rows of the loader's current batch in their order."""
-        if self._obstacle and ids is None:
+        if self._obstacle and ids is None and self._is_strict:
             raise CoverageError(f"{self._obstacle}, so a sample could count twice. Give each sample's ids.")
         fill = None if self._obstacle else self._fill()
-        if fill is not None and (rows := Batch(prediction).size) != fill.items:
-            if ids is None:
+        if fill is not None and (rows := self._metric_set.batch(prediction, target, None).size) != fill.items:
+            if ids is None and self._is_strict:
                 raise InputError(
                     f"The batch has {fill.items:,} items but the prediction has {rows:,} rows, so the loader's "
                     "padding cannot be found. Keep the sample as the first axis, or give each row's ids."
