@@ -89,6 +89,16 @@ def test_benchmarks_run_by_name_from_a_folder_of_data(samescore, data):
     assert samescore(*command).is_refused_with("--benchmarks or --data")
 
 
+def test_options_are_shown_with_their_separator_and_their_own_context(samescore, data):
+    Path("own.py").write_text(FIRST)
+    flags = ["--benchmarks", "winogrande", "--data-dir", data / "hub", "--limit", 1, "--dry-run", "--json"]
+    job, _ = json.loads(samescore("run", "--model", "own.py:first", *flags).out)["jobs"]
+    assert [each["model_input"] + each["options"][0] for each in job["prompts"]] == [
+        f"Sarah was a much better surgeon than Maria so {name} always got the easier cases."
+        for name in ("Sarah", "Maria")
+    ]
+
+
 @pytest.fixture
 def chat(samescore):
     tiny.scripted("model", {"s:Be brief.|u:1+1?|a:": "2"}, template=tiny.TEMPLATE)
