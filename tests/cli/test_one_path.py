@@ -1,7 +1,6 @@
 """A score depends on its own metric and data: not on the other metrics, nor on the command that computed it."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -61,12 +60,14 @@ def files(samescore):
 
 
 def peak_megabytes(*arguments):
-    command = [sys.executable, "-m", "samescore", *arguments, "--json"]
-    with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE) as process:
-        out = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return json.loads(out)["results"][0], usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    """Through a small process, since a child's peak starts at the size of its parent."""
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command = [sys.executable, "-c", measure, sys.executable, "-m", "samescore", *arguments, "--json"]
+    out, peak = subprocess.check_output(command, env=clean_environment(), text=True).splitlines()
+    return json.loads(out)["results"][0], int(peak) / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 @pytest.mark.parametrize("metrics", ["accuracy", "accuracy,exact_match", "exact_match,mae,accuracy"])

@@ -13,7 +13,7 @@ from typer import Option
 
 from samescore._files import Options
 from samescore._report.output import Format
-from samescore._suite.stages import ExecutorName
+from samescore._suite.options import ExecutorName
 
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 By = Annotated[

@@ -13,9 +13,9 @@ from samescore._cli.running import launched, present, run_options
 from samescore._errors import InputError
 from samescore._results.display import printable
 from samescore._suite.launch import run_stages
+from samescore._suite.options import StageName
 from samescore._suite.preview import preview, show_preview
 from samescore._suite.request import Request
-from samescore._suite.stages import StageName
 from samescore._tasks import TASKS
 
 TaskName: Any = Literal[tuple(TASKS)]
@@ -76,7 +76,7 @@ class DataKeys:
     task: Annotated[TaskName | None, Option(help="What the model does. By default, classification.")] = None
     input: Annotated[
         list[str] | None,
-        text("The text; twice for a pair. A column is a header, or a number from 1.", "COLUMN"),
+        text("The text, or audio files; twice for a pair, or for a question and its context.", "COLUMN"),
     ] = None
     image: Annotated[str | None, text("The paths of images to classify.", "COLUMN")] = None
     choices: Annotated[list[str] | None, text("A list of options, or repeat it for each.", "COLUMN")] = None

@@ -15,8 +15,9 @@ from samescore._report.output import show_results
 from samescore._report.trackers import check_trackers, log_results
 from samescore._report.uncertainty import Uncertainty
 from samescore._results.display import printable
-from samescore._suite.launch import Workers, launch
-from samescore._suite.stages import Outcome, RunOptions
+from samescore._suite.launch import launch
+from samescore._suite.options import RunOptions, Workers
+from samescore._suite.stages import Outcome
 from samescore._suite.work import Work
 
 Value = TypeVar("Value")
@@ -29,6 +30,7 @@ def run_options(
         raise InputError(f"--json cannot go with --format {output.format}. Leave one out.")
     check_trackers(output.log_to or [])
     uncertainty = Uncertainty(statistics.intervals, statistics.resamples, statistics.seed)
+    more["command"] = ["samescore", *sys.argv[1:]]
     return RunOptions(**vars(where), out=output.out, fresh=output.fresh, uncertainty=uncertainty, **more)
 
 

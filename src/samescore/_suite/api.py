@@ -21,8 +21,9 @@ from samescore._results.result import Result
 from samescore._store.codec import pack, unpack
 from samescore._store.fingerprint import fingerprint
 from samescore._suite.launch import launch, run_stages
+from samescore._suite.options import RunOptions
 from samescore._suite.request import Request
-from samescore._suite.stages import Outcome, RunOptions
+from samescore._suite.stages import Outcome
 
 
 class Run(Mapping[str, Mapping[str, Result]]):

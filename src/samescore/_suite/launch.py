@@ -5,90 +5,27 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from samescore._cluster import detect, log
 from samescore._cluster.devices import checked_request
-from samescore._comm import Communicator, choose_device, current_world, init, resolve
+from samescore._comm import Communicator, current_world, init, resolve
 from samescore._engine.metric import declaration_of, name_of
 from samescore._errors import InputError, RankError
 from samescore._report.folder import check_folder
 from samescore._report.reading import RESULTS
-from samescore._suite.folder import WorkFolder, work_folder
+from samescore._suite.folder import work_folder
 from samescore._suite.jobs import made
+from samescore._suite.options import RunOptions, Workers
 from samescore._suite.plan import Planner
 from samescore._suite.prompts import first_prompts, prompt_lines
-from samescore._suite.stages import Outcome, Runner, RunOptions, Stages
+from samescore._suite.stages import Outcome, Stages
 from samescore._suite.work import Work
 
 if TYPE_CHECKING:
-    from samescore._suite.executors.executor import Executor
     from samescore._suite.workers.ranks import Ranks
 
 Value = TypeVar("Value")
-
-
-class Workers:
-    """An executor's workers, or else the `ranks` that exist already. Nothing is started until there is a job."""
-
-    def __init__(self, work: Work, options: RunOptions, ranks: "Ranks | None", launcher: str) -> None:
-        self.work, self.options, self.launcher = work, options, launcher
-        self.is_parallel = (ranks.workers if ranks else options.workers or 1) > 1
-        #: Ends the executor's workers.
-        self.cleanup = contextlib.ExitStack()
-        self._runner: Runner | None = ranks
-        self._is_here = ranks is not None
-        self._is_checked = False
-
-    def check_devices(self) -> None:
-        device, needs = self.options.device, self.work.needs(self.options.stage)
-        if self._is_checked or (not needs and device in ("auto", "cpu") and self.options.executor != "slurm"):
-            return None
-        self._is_checked = True
-        if not self._is_here:
-            return self._executor(self.options.out or Path()).check(needs)
-        # Processes that exist already cannot be given GPUs: each has those that it sees.
-        if device.startswith(("cuda", "mps")):
-            choose_device(device)
-        for who, gpus in needs.items():
-            if gpus > 1 and self.is_parallel and device != "cpu":
-                raise InputError(
-                    f"Cannot give {who} {gpus} GPUs: under a launcher each rank has one. Start the command by "
-                    "itself, with --executor local or slurm."
-                )
-        return None
-
-    def describe(self, gpus: int) -> str:
-        """Where a worker with so many GPUs would run."""
-        if self._is_here:
-            return choose_device(self.options.device) if gpus else "cpu"
-        return self._executor(self.options.out or Path()).describe(gpus)
-
-    def runner(self, folder: WorkFolder) -> Runner:
-        if self._runner is None:
-            from samescore._suite.workers.coordinator import Coordinator
-
-            options = self.options
-            executor = self.cleanup.enter_context(self._executor(folder.scratch / "slurm"))
-            self._runner = Coordinator(executor, options.device, options.threads, options.batch_timeout)
-        return self._runner
-
-    def _executor(self, folder: Path) -> "Executor":
-        options = self.options
-        common: dict[str, Any] = {
-            "workers": options.workers,
-            "device": options.device,
-            "threads": options.threads,
-        }
-        if options.executor == "slurm":
-            from samescore._suite.executors.settings import SlurmSettings
-            from samescore._suite.executors.slurm import SlurmExecutor
-
-            return SlurmExecutor(self.work.slurm or SlurmSettings(), folder=folder, **common)
-        from samescore._suite.executors.local import LocalExecutor
-
-        return LocalExecutor(**common)
 
 
 def launch(
@@ -155,7 +92,7 @@ def run_stages(workers: Workers) -> Outcome:
             print(line, file=sys.stderr)
     is_shared = options.executor == "slurm"
     with _ending_in_order(), work_folder(options.out, is_shared=is_shared) as folder, workers.cleanup:
-        outcome = Stages(planner, folder, workers, options).run()
+        outcome = Stages(planner, folder, workers).run()
         _warn_of_other_devices(planner, options.device)
         if folder.is_kept:
             folder.pack([*planner.predicting, *planner.scoring])

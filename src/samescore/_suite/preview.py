@@ -9,7 +9,7 @@ from samescore._report.terminal import Screen
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.batching import scorer_batch_size
 from samescore._suite.jobs import Job
-from samescore._suite.launch import Workers
+from samescore._suite.options import Workers
 from samescore._suite.plan import Planner
 from samescore._suite.prompts import first_prompts, prompt_lines
 from samescore._suite.scoring import results_key

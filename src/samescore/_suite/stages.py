@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -18,64 +18,16 @@ from samescore._report.entry import Entry
 from samescore._report.folder import current_results, discard_results, save_results, update_report
 from samescore._report.provenance import library_versions, run_facts
 from samescore._report.reading import read_document
-from samescore._report.uncertainty import Uncertainty
 from samescore._store.writing import TableBuffer, write_table
 from samescore._suite.folder import WorkFolder
 from samescore._suite.groups import ScoredPair, groups_of
 from samescore._suite.jobs import Failure, Job, Workload, made
+from samescore._suite.options import Workers
 from samescore._suite.plan import Planner
 from samescore._suite.scoring import results_key, score_pair
 from samescore._suite.work import Pair
 from samescore._suite.workers.errors import caught, failure_of
 from samescore._suite.workers.logs import Echo, note_in
-
-ExecutorName = Literal["local", "inline", "slurm"]
-StageName = Literal["predict", "score", "report"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """Where and how the work is done. Only `uncertainty` changes the results."""
-
-    executor: ExecutorName | None = None
-    workers: int | None = None
-    device: str = "auto"
-    threads: int = 1
-    batch_timeout: float | None = None
-    out: Path | None = None
-    #: The one stage to run. Those before it must have been run.
-    stage: StageName | None = None
-    #: Whether to compute the saved batches again.
-    fresh: bool = False
-    #: Whether metrics may run the predictions as programs.
-    allow_code: bool = False
-    #: Whether the folder's results may be returned as they are. They have no `Outcome.entries`.
-    reuses_results: bool = True
-    #: Whether the results must hold each sample's statistics.
-    keeps_samples: bool = False
-    #: How many of each job's prompts to print.
-    show_prompts: int = 0
-    uncertainty: Uncertainty = field(default_factory=Uncertainty)
-
-
-class Runner(Protocol):
-    #: The most that ran at once.
-    workers: int
-
-    def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None: ...
-
-
-class Place(Protocol):
-    """Where the workers run."""
-
-    #: What starts them: an executor or a launcher.
-    launcher: str
-    is_parallel: bool
-
-    def check_devices(self) -> None:
-        """Raise if the workers cannot have the devices that they need."""
-
-    def runner(self, folder: WorkFolder) -> Runner: ...
 
 
 @dataclass
@@ -89,10 +41,10 @@ class Outcome:
 
 
 class Stages:
-    def __init__(self, planner: Planner, folder: WorkFolder, place: Place, options: RunOptions) -> None:
+    def __init__(self, planner: Planner, folder: WorkFolder, workers: Workers) -> None:
         self._planner, self._work = planner, planner.work
-        self._folder, self._place, self._options = folder, place, options
-        self._workers = 1
+        self._folder, self._workers, self._options = folder, workers, workers.options
+        self._most_workers = 1
         self._entries: list[Entry] = []
         self._unsaved: InputError | None = None
 
@@ -118,12 +70,10 @@ class Stages:
         is_asked = self._options.stage in (None, "predict")
         planner.plan_predicting(folder.records, fresh=self._options.fresh and is_asked)
         jobs = [job for workload in planner.predicting for job in workload.jobs]
-        for workload in planner.predicting if self._options.fresh and is_asked else ():
-            folder.discard_answers(workload)
         if jobs and not is_asked:
             self._require_complete(jobs)
         if any(job.is_open for job in jobs):
-            self._place.check_devices()
+            self._workers.check_devices()
             # If this run ended early, earlier results would pass for its own.
             discard_results(folder.path)
             self._write_predictions([pair for pair in self._work.pairs if not pair.has_predictions])
@@ -145,25 +95,27 @@ class Stages:
         jobs = [job for workload in workloads for job in workload.jobs if job.is_open]
         if not jobs:
             return
-        self._place.check_devices()
+        self._workers.check_devices()
+        for workload in workloads if self._options.fresh else ():
+            self._folder.discard_answers(workload)
         echo: Callable[[], None] = (lambda: None) if self._folder.is_kept else Echo(self._folder.logs)
         # An inline model writes to the same terminal, which would tear the bars.
-        with show_progress(jobs, bars=self._place.launcher != "inline") as advance:
+        with show_progress(jobs, bars=self._workers.launcher != "inline") as advance:
 
             def tick() -> None:
                 echo()
                 advance()
 
-            runner = self._place.runner(self._folder)
+            runner = self._workers.runner(self._folder)
             runner.run(workloads, self._folder, tick)
             echo()
-        self._workers = max(self._workers, runner.workers)
+        self._most_workers = max(self._most_workers, runner.workers)
 
     def _results(self) -> Document:
         """The folder's own results if they are current, and otherwise new ones."""
         folder, options = self._folder, self._options
         fresh = options.fresh and options.stage != "report"
-        self._planner.plan_scoring(folder.records, shares_text=self._place.is_parallel, fresh=fresh)
+        self._planner.plan_scoring(folder.records, shares_text=self._workers.is_parallel, fresh=fresh)
         if options.stage != "report":
             self._perform(self._planner.scoring)
         key = results_key(self._planner, options.uncertainty) if folder.is_kept else None
@@ -268,7 +220,10 @@ class Stages:
         jobs = self._work.jobs
         versions = {name: version for each in made(jobs, "versions") for name, version in each.items()}
         gpus = ", ".join(sorted(set(filter(None, made(jobs, "gpu")))))
-        return run_facts(self._workers, self._place.launcher, gpus or None, library_versions() | versions)
+        facts = run_facts(
+            self._most_workers, self._workers.launcher, gpus or None, library_versions() | versions
+        )
+        return replace(facts, command=list(self._options.command))
 
 
 def _warn_of_replaced_results(folder: Path, pairs: Sequence[Pair]) -> None:
@@ -283,5 +238,5 @@ def _warn_of_replaced_results(folder: Path, pairs: Sequence[Pair]) -> None:
         log.warning(
             f"This run replaces the results in {folder}, which include {lost[0].model} on {lost[0].count:,} samples "
             f"of {lost[0].dataset}{more}. Their saved batches stay, so this brings them back without running the "
-            f"models again: {shlex.join(earlier.run.command)}"
+            f"models again: {shlex.join(earlier.run.command) or 'the same call of samescore.run as before'}"
         )
