@@ -136,13 +136,15 @@ def compare_folders(baseline: Path, folder: Path) -> FolderComparison:
 
 
 def _matches(old: Document, new: Document) -> Iterator[tuple[ModelResult, ModelResult]]:
-    """On each shared dataset, a model goes with the baseline's model of its name, or else with each of them."""
-    is_single = all(len({each.dataset for each in side.results}) == 1 for side in (old, new))
+    """On each shared dataset, a model goes with the baseline's model of its name, or else with each of them.
+
+    A dataset is known by its name, else by its version. A folder's only dataset may be another's of the same size.
+    """
+    singles = [len({each.dataset for each in side.results}) == 1 for side in (old, new)]
     for result in new.results:
+        sized = [each for each in old.results if each.count == result.count or all(singles)]
         same = [each for each in old.results if each.dataset == result.dataset] or [
-            each
-            for each in old.results
-            if is_single or (each.version, each.count) == (result.version, result.count)
+            each for each in sized if each.version == result.version or any(singles)
         ]
         for base in [each for each in same if each.model == result.model] or same:
             yield base, result
