@@ -14,6 +14,7 @@ from samescore._report.terminal import Screen, difference_cells, keys_by_method
 from samescore._results.display import printable, rounded_text
 
 _LONGEST_TEXT = 160
+_EMPTY = "(empty)"
 
 
 def compare(
@@ -44,7 +45,7 @@ def _show_scores(screen: Screen, pairs: Sequence[Pair]) -> None:
             for pair in own
             for key, (before, after, test) in pair.scores.items()
         ]
-        screen.line(f"{model} against {baseline}", "bold")
+        screen.line(_title(own[0]), "bold")
         screen.table(
             ["dataset", "metric", "baseline", "score", "difference", "95% interval", "p"], rows, labels=2
         )
@@ -57,11 +58,15 @@ def _show_scores(screen: Screen, pairs: Sequence[Pair]) -> None:
 
 def _show_changes(screen: Screen, pair: Pair) -> None:
     screen.line()
-    screen.line(f"{pair.dataset}: {pair.model} against {pair.baseline}", "bold")
+    screen.line(f"{pair.dataset}: {_title(pair)}", "bold")
     directions = f" By {pair.key}, {pair.better:,} got better and {pair.worse:,} worse." if pair.key else ""
     screen.line(f"The prediction changed on {pair.changed:,} of {pair.count:,} samples.{directions}")
     rows = [
-        [each.id, each.outcome, *map(_short, (each.question, each.target, each.baseline, each.prediction))]
+        [
+            each.id,
+            each.outcome,
+            *map(_short, (each.question, each.target, each.baseline or _EMPTY, each.prediction or _EMPTY)),
+        ]
         for each in pair.examples
     ]
     screen.table(["id", "", "input", "target", "baseline", "prediction"], rows, labels=6)
@@ -79,12 +84,21 @@ def _show_settings(screen: Screen, pairs: Sequence[Pair]) -> None:
     screen.line("Settings that differ" if owners else "No saved setting differs.", "bold")
     rows = [[*row, ", ".join(names) if len(names) < count else ""] for row, names in owners.items()]
     screen.table(["setting", "baseline", "value", "only on"], rows, labels=4)
-    for pair in (pair for pair in pairs if pair.parting):
-        excerpts = next(each for each in pair.settings if each.name == "model_input")
+    partings = dict.fromkeys(
+        (f"{pair.dataset}: {pair.parting}", each.baseline, each.value)
+        for pair in pairs
+        for each in pair.settings
+        if each.name == "model_input"
+    )
+    for sentence, before, after in partings:
         screen.line()
-        screen.line(f"{pair.dataset}: {pair.parting}")
-        screen.line(f"  baseline  {_spelled(excerpts.baseline)}")
-        screen.line(f"  value     {_spelled(excerpts.value)}")
+        screen.line(sentence)
+        screen.line(f"  baseline  {_spelled(before)}")
+        screen.line(f"  value     {_spelled(after)}")
+
+
+def _title(pair: Pair) -> str:
+    return f"{pair.model} against {'its baseline' if pair.baseline == pair.model else pair.baseline}"
 
 
 def _spelled(value: Any) -> str:
