@@ -274,7 +274,7 @@ def test_the_winner_comes_first_and_headers_stay_in_view(opened):
         )
         assert page.text_content("#overview thead th:nth-child(2)") == "organisation/checkpoint_5"
         assert page.locator("#overview tbody tr").first.locator("span.loss").count() == 4
-        page.wait_for_selector("#overview .wider")
+        page.wait_for_selector("#overview :text('more columns → and rows ↓')")
         box = page.locator("#overview .scroll")
         box.evaluate("box => box.scrollTo(9999, 9999)")
         frame, header, label = (

@@ -243,14 +243,15 @@ for (const section of sections.slice(EAGER)) nearing.observe(section.closest("ar
 // After Back, a browser may put earlier values into the controls without any event.
 addEventListener("pageshow", () => setTimeout(() => lists.forEach((list) => list.isStale() && list.sort())));
 
-// A table that is wider than its box says so, since some systems hide scroll bars.
+// A table that is larger than its box says so, since some systems hide scroll bars.
 const resized = new ResizeObserver((entries) => {
-  const boxes = entries.map(({ target }) => [target, target.scrollWidth > target.clientWidth + 1]);
+  const boxes = entries.map(({ target: box }) => [box, box.scrollWidth > box.clientWidth + 1, box.scrollHeight > box.clientHeight + 1]);
   requestAnimationFrame(() => {
-    for (const [box, scrolls] of boxes.filter(([box, scrolls]) => scrolls !== box.classList.contains("scrolls"))) {
-      box.classList.toggle("scrolls", scrolls);
-      if (scrolls) box.before(element("p", "wider", "Scroll sideways for more →"));
-      else box.previousElementSibling.remove();
+    for (const [box, isWider, isTaller] of boxes) {
+      if (box.previousElementSibling?.matches(".overflow")) box.previousElementSibling.remove();
+      box.classList.toggle("scrolls", isWider);
+      const more = [isWider && "columns →", isTaller && "rows ↓"].filter(Boolean);
+      if (more.length) box.before(element("p", "overflow", `Scroll for more ${more.join(" and ")}`));
     }
   });
 });
