@@ -12,6 +12,7 @@ import pytest
 from samescore._errors import InputError
 from samescore._report.reading import parse_document
 from samescore._report.trackers import check_trackers, log_results
+from tests.report.folders import document, write_csv
 from tests.report.test_summary import result
 
 QUIET = {
@@ -105,3 +106,24 @@ def test_a_missing_library_is_named_before_the_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(InputError, match=r"samescore\[wandb\]"):
         check_trackers(["tensorboard", "wandb"])
+
+
+def test_the_command_keeps_its_results_when_a_tracker_fails(samescore):
+    write_csv("a.csv", p=[1, 0], t=[1, 1])
+    command = [
+        "score",
+        "a.csv",
+        "--prediction",
+        "p",
+        "--target",
+        "t",
+        "--metrics",
+        "accuracy",
+        "--out",
+        "out",
+    ]
+    samescore(*command)
+    Path("out/tensorboard").write_text("in the way")
+    ran = samescore(*command, "--log-to", "tensorboard", "--json")
+    assert "did not reach tensorboard" in ran.err
+    assert ran.result["scores"] == document()["results"][0]["scores"] == {"accuracy": 0.5}

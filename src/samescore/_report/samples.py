@@ -155,7 +155,7 @@ class SampleTable:
 
 
 def _has_one_class(target: Any, options: Sequence[Mapping[str, Any]]) -> bool:
-    return not any(each["multilabel"] for each in options) and Batch(target).array("prediction").ndim == 1
+    return not any(each["multilabel"] for each in options) and Batch(target[:1]).array("prediction").ndim == 1
 
 
 def _is_nested(values: Any) -> bool:
