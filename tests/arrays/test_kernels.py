@@ -46,6 +46,28 @@ for case in all_cases():
     scores.append(evaluator.compute().to_json())
 print(json.dumps([scores, [*{"numba.cpython.printimpl", "numba.np.arraymath"} & sys.modules.keys()]]))
 """
+NOTICES = """
+import json, logging.handlers, numpy as np
+from samescore._engine.batch import has_nan
+logging.basicConfig(level=logging.INFO, handlers=[kept := logging.handlers.BufferingHandler(9)])
+has_nan(np.zeros(1)), has_nan(np.zeros(1, np.float32))
+print(json.dumps([record.getMessage() for record in kept.buffer]))
+"""
+# A kernel that only others call is compiled into them.
+PRECOMPILED = """
+import ast, json, pathlib, sys, samescore
+from samescore.metrics._precompile import compile_kernels
+compile_kernels((lines := []).append)
+root, missed = pathlib.Path(samescore.__file__).parent, []
+for path in root.rglob("*.py"):
+    functions = [each for each in ast.parse(path.read_text()).body if getattr(each, "decorator_list", None)]
+    kernels = [each for each in functions if ast.unparse(each.decorator_list[0]) == "kernel"]
+    called = {node.id for each in kernels for node in ast.walk(each) if isinstance(node, ast.Name)}
+    module = sys.modules.get(".".join(path.relative_to(root.parent).with_suffix("").parts))
+    outer = [each.name for each in kernels if each.name not in called]
+    missed += [name for name in outer if not (module and getattr(module, name)._dispatcher.signatures)]
+print(json.dumps([[line for line in lines if not line.startswith("Compiled")], missed]))
+"""
 
 
 def python(code, folder=None, **variables):
@@ -160,3 +182,15 @@ print(json.dumps("scipy.linalg" in sys.modules))
 """
     python(code)
     assert python(code) is False
+
+
+@pytest.mark.slow
+def test_only_a_start_that_has_to_compile_says_so_and_only_once(tmp_path):
+    (notice,), later = (python(NOTICES, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert "`samescore compile`" in notice
+    assert later == []
+
+
+@pytest.mark.slow
+def test_compiling_ahead_reaches_every_kernel():
+    assert python(PRECOMPILED) == [[], []]

@@ -4,6 +4,7 @@ Only our own dispatchers are changed, so other numba code in the process compile
 """
 
 import contextlib
+import logging
 import os
 import stat
 import tempfile
@@ -13,9 +14,30 @@ from types import FunctionType
 from typing import Any
 
 import numba
+from numba.core import event
 
 #: The shortcuts reach into numba, so later releases go without them until the tests have passed on one.
 LAST_TRIED = (0, 68)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    """Says, once in a process, why it waits. numba sends the event only for what is not in the cache."""
+
+    is_said = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.is_said and started.data["dispatcher"].py_func.__module__.startswith("samescore."):
+            self.is_said = True
+            logging.getLogger("samescore.kernels").info(
+                "Compiling kernels, which takes some seconds on first use. They are cached for later runs, and "
+                "`samescore compile` does it ahead of time."
+            )
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def dispatcher_of(function: Callable[..., Any], *, inner: bool = False) -> Any:
