@@ -51,9 +51,9 @@ def small_batches() -> Race:
 
     def metrics() -> list[Any]:
         return [
-            classification.MulticlassAccuracy(10, average="micro"),
-            classification.MulticlassF1Score(10),
-            classification.MulticlassMatthewsCorrCoef(10),
+            classification.MulticlassAccuracy(10, average="micro", validate_args=False),
+            classification.MulticlassF1Score(10, validate_args=False),
+            classification.MulticlassMatthewsCorrCoef(10, validate_args=False),
         ]
 
     def as_collection() -> list[float]:
@@ -136,7 +136,9 @@ def label_counts() -> Iterator[Race]:
         "hamming_loss": partial(classification.MulticlassHammingDistance, 100, average="micro"),
     }
     for spec, peer in peers.items():
-        yield _beside(f"{spec}, 100,000 x 100 in batches of 256", spec, peer, batches)
+        yield _beside(
+            f"{spec}, 100,000 x 100 in batches of 256", spec, partial(peer, validate_args=False), batches
+        )
 
 
 def curves() -> Iterator[Race]:
@@ -150,11 +152,11 @@ def curves() -> Iterator[Race]:
         return metric.compute()
 
     def roc() -> list[float]:
-        fpr, tpr, _ = points(classification.BinaryROC())
+        fpr, tpr, _ = points(classification.BinaryROC(validate_args=False))
         return [torch.trapezoid(tpr, fpr).item()]
 
     def precision_recall() -> list[float]:
-        precision, recall, _ = points(classification.BinaryPrecisionRecallCurve())
+        precision, recall, _ = points(classification.BinaryPrecisionRecallCurve(validate_args=False))
         return [-(recall.diff() * precision[:-1]).sum().item()]
 
     for spec, peer in {"roc_curve": roc, "precision_recall_curve": precision_recall}.items():

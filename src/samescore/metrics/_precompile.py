@@ -82,5 +82,5 @@ def _workloads(random: np.random.Generator) -> Iterator[_Workload]:
     shapes = {"boxes": [[1, 1, 7, 7]], "masks": [[[1, 1, 7, 1, 7, 7]]], "keypoints": np.ones((1, 17, 3))}
     images = [{**shapes, "labels": [1], "scores": [0.5], "height": 8, "width": 8}] * 2
     yield _Workload("coco, voc, proposal_recall, points=coco(iou_type=keypoints)", images, images)
-    runs = [image | {"masks": [{"size": [8, 8], "counts": "0P2"}]} for image in images]
+    runs = [image | {"masks": [{"size": [8, 8], "counts": b"0P2"}]} for image in images]
     yield _Workload("coco(iou_type=segm)", runs, images)

@@ -13,7 +13,7 @@ from samescore._errors import InputError
 from samescore._stats.statistics import Statistic
 from samescore.metrics._detection._base import DetectionMetric, percent
 from samescore.metrics._detection._images import BoxFormat, Side, read_sides
-from samescore.metrics._detection._masks import read_masks, runs_of
+from samescore.metrics._detection._masks import read_runs
 from samescore.metrics._detection._outcomes import Outcomes, outcome_rows, with_repeats_noted
 from samescore.metrics._detection._pairs import Pairs
 
@@ -206,7 +206,7 @@ class CocoMatches(Measurement):
         )
 
     def _masks(self, found: Side, wanted: Side) -> "Shapes":
-        masks, target_masks = map(runs_of, read_masks(found, wanted))
+        masks, target_masks = read_runs(found, wanted)
         return Shapes(
             masks.areas,
             wanted.areas(target_masks.areas),

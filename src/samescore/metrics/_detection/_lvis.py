@@ -145,6 +145,8 @@ def _frequencies(side: Side) -> np.ndarray:
 
 def _values(entry: Any) -> list[Any] | None:
     """The items of a flat list or array; None for anything else."""
+    if type(entry) is list and set(map(type, entry)) <= {int, str}:  # As JSON gives it.
+        return entry
     try:
         array = to_host(as_array(entry, "entry"))
     except InputError:

@@ -3,6 +3,8 @@
 That library trusts its input: runs that do not fill the image make it loop for ever. So all is checked here.
 """
 
+import array
+import contextlib
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -13,6 +15,7 @@ import numpy as np
 from samescore._arrays import as_array, is_array, to_host
 from samescore._errors import InputError, install
 from samescore.metrics._detection._images import Side
+from samescore.metrics._detection._polygons import drawn
 from samescore.metrics._detection._runs import Runs, covered, decoded
 
 #: `{"size": [height, width], "counts": bytes}`
@@ -66,12 +69,64 @@ def read_masks(found: Side, wanted: Side) -> tuple[list[Rle], list[Rle]]:
     return [mask for own in masks[found] for mask in own], [mask for own in masks[wanted] for mask in own]
 
 
-def runs_of(masks: Sequence[Rle]) -> Runs:
+def read_runs(found: Side, wanted: Side) -> tuple[Runs, Runs]:
+    """`read_masks`, as the runs that overlaps are computed from."""
+    library()
+    # `read_masks` takes whatever else there is, and says what is wrong.
+    with contextlib.suppress(KeyError, OverflowError, TypeError, ValueError, _MaskError):
+        sizes = [
+            _stated_size(wanted, image) or _stated_size(found, image) for image in range(len(found.images))
+        ]
+        if (
+            None not in sizes
+            and (theirs := _runs_at_once(wanted, sizes))
+            and (ours := _runs_at_once(found, sizes))
+        ):
+            return ours, theirs
+    masks, target_masks = read_masks(found, wanted)
+    return _runs_of(masks), _runs_of(target_masks)
+
+
+def _runs_at_once(side: Side, sizes: list[Any]) -> Runs | None:
+    """The usual case, sound masks as COCO's JSON gives them, checked and drawn together. None for any other."""
+    images, coordinates = side.entries("masks"), array.array("d")
+    if set(map(type, images)) != {list}:
+        return None
+    texts, is_drawn, lengths, owners = [], [], [], []
+    for masks, size in zip(images, sizes, strict=True):
+        for mask in masks:
+            if type(mask) is list:
+                for part in mask:
+                    coordinates.fromlist(part)
+                    lengths.append(len(part))
+                    owners.append(len(texts))
+                texts.append(b"")
+            elif type(mask) is dict and mask["size"] == size:
+                text = mask["counts"]
+                texts.append(text.encode() if type(text) is str else _from_runs(size, text)["counts"])
+            else:
+                return None
+            is_drawn.append(type(mask) is list)
+    counts, chosen = np.array(list(map(len, images)), np.int64), np.array(is_drawn, bool)
+    runs, shapes = decoded(texts), np.repeat(sizes, counts, 0)
+    corners, parts = np.array(coordinates), np.array(lengths, np.int64)
+    are_polygons = (abs(corners) <= _FARTHEST).all() and (parts >= 6).all() and not (parts % 2).any()
+    if not (are_polygons and (chosen | (runs.pixels() == shapes.prod(1))).all()):
+        return None
+    side.count("masks", counts)
+    return (
+        runs.replaced(chosen, drawn(corners, parts, np.array(owners, np.int64), shapes))
+        if chosen.any()
+        else runs
+    )
+
+
+def _runs_of(masks: Sequence[Rle]) -> Runs:
     return decoded([mask["counts"] for mask in masks])
 
 
 def mask_areas(masks: Sequence[Rle]) -> np.ndarray:
-    return runs_of(masks).areas
+    return _runs_of(masks).areas
 
 
 def _read_image(side: Side, image: int, masks: Any) -> list[Any]:

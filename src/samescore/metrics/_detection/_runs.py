@@ -9,12 +9,26 @@ from samescore._arrays import kernel
 
 
 class Runs(NamedTuple):
-    """Mask m has the runs from `bounds[m]` to `bounds[m + 1]`. They alternate, starting with the background."""
+    """Mask m has the runs from `bounds[m, 0]` to `bounds[m, 1]`. They alternate, starting with the background."""
 
     #: The pixel before which each run stops.
     ends: np.ndarray
     bounds: np.ndarray
     areas: np.ndarray
+
+    def pixels(self) -> np.ndarray:
+        """The sum of each mask's runs."""
+        sums, filled = np.zeros(len(self.bounds), np.int64), self.bounds[:, 1] > self.bounds[:, 0]
+        sums[filled] = self.ends[self.bounds[filled, 1] - 1]
+        return sums
+
+    def replaced(self, masks: np.ndarray, others: "Runs") -> "Runs":
+        """These runs, but the others' for the masks that are marked."""
+        return Runs(
+            np.concatenate([self.ends, others.ends]),
+            np.where(masks[:, None], others.bounds + len(self.ends), self.bounds),
+            np.where(masks, others.areas, self.areas),
+        )
 
 
 def covered(text: bytes) -> int:
@@ -25,10 +39,10 @@ def covered(text: bytes) -> int:
 
 
 def decoded(texts: Sequence[bytes]) -> Runs:
-    """The runs of masks that are known to be sound."""
+    """The runs of each text. One that is not in the compressed form has none."""
     whole = np.frombuffer(b"".join(texts), np.uint8)
-    runs = Runs(np.empty(len(whole), np.int64), np.cumsum([0, *map(len, texts)]), np.zeros(len(texts)))
-    _decode_all(whole, runs)
+    runs = Runs(np.empty(len(whole), np.int64), np.empty((len(texts), 2), np.int64), np.zeros(len(texts)))
+    _decode_all(whole, np.cumsum([0, *map(len, texts)]), runs)
     return runs
 
 
@@ -56,14 +70,13 @@ def _decode(text: np.ndarray, ends: np.ndarray) -> int:
 
 
 @kernel
-def _decode_all(text: np.ndarray, runs: Runs) -> None:
-    """The bounds come as places in the text, and become places among the runs."""
+def _decode_all(text: np.ndarray, cuts: np.ndarray, runs: Runs) -> None:
     ends, bounds, areas = runs
     stop = 0
     for mask in range(len(areas)):
-        start, stop, first = stop, bounds[mask + 1], bounds[mask]
-        bounds[mask + 1] = first + _decode(text[start:stop], ends[first:])
-        for run in range(first + 1, bounds[mask + 1], 2):
+        first, stop = stop, stop + max(0, _decode(text[cuts[mask] : cuts[mask + 1]], ends[stop:]))
+        bounds[mask, 0], bounds[mask, 1] = first, stop
+        for run in range(first + 1, stop, 2):
             areas[mask] += ends[run] - ends[run - 1]
 
 
@@ -84,8 +97,8 @@ def fill_overlaps(
         d = detections[place]
         for pair in range(starts[place], starts[place + 1]):
             t = targets[firsts[place] + pair - starts[place]]
-            i, j, shared = found.bounds[d] + 1, wanted.bounds[t] + 1, 0
-            while i < found.bounds[d + 1] and j < wanted.bounds[t + 1]:
+            i, j, shared = found.bounds[d, 0] + 1, wanted.bounds[t, 0] + 1, 0
+            while i < found.bounds[d, 1] and j < wanted.bounds[t, 1]:
                 shared += max(0, min(ours[i], theirs[j]) - max(ours[i - 1], theirs[j - 1]))
                 i, j = (i + 2, j) if ours[i] < theirs[j] else (i, j + 2)
             if shared:
