@@ -72,5 +72,6 @@ def test_bad_input_gets_one_message_and_the_status_2(tmp_path, change, flags, me
     results, annotations = small()
     written(tmp_path, [results[0], results[1] | change], annotations)
     done = score("results.json", "--references", "instances.json", "--metrics", "coco", *flags, cwd=tmp_path)
-    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    lines = [line for line in done.stderr.splitlines() if "Compiling kernels" not in line]
+    assert (done.returncode, done.stdout, len(lines)) == (2, "", 1)
     assert message in done.stderr
