@@ -1,9 +1,13 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
 
 SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+# Whether a kernel must compile depends on earlier runs.
+logging.getLogger("samescore.kernels").disabled = True
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ COMMANDS = {
     "report": ("report", "Write folders of results as one page that works offline."),
     "compare": ("compare", "Test one folder of results against another, and say what differs."),
     "metrics": ("listing", "List the metrics, or describe one."),
+    "compile": ("kernels", "Compile the metrics' kernels now, as for a container image."),
     "doctor": ("doctor", "Check the launcher, the devices and the link between ranks."),
 }
 
