@@ -91,9 +91,15 @@ class TextScorer(BuiltIn, Scorer):
         model = self._model(device)
         import torch
 
+        from samescore._models.hf.precision import full_float32
+
         try:
-            # A training loop's autocast would otherwise overrule `dtype`.
-            with torch.inference_mode(), torch.autocast(device.partition(":")[0], enabled=False):
+            # A training loop's autocast or TF32 would otherwise overrule `dtype`.
+            with (
+                torch.inference_mode(),
+                full_float32(),
+                torch.autocast(device.partition(":")[0], enabled=False),
+            ):
                 scored = self._run(model, batch)
         except torch.cuda.OutOfMemoryError as error:
             raise DeviceError(

@@ -92,7 +92,8 @@ def _runs_at_once(side: Side, sizes: list[Any]) -> Runs | None:
     images, coordinates = side.entries("masks"), array.array("d")
     if set(map(type, images)) != {list}:
         return None
-    texts, is_drawn, lengths, owners = [], [], [], []
+    texts: list[bytes] = []
+    is_drawn, lengths, owners = [], [], []
     for masks, size in zip(images, sizes, strict=True):
         for mask in masks:
             if type(mask) is list:
