@@ -114,6 +114,7 @@ def main(signals=1000, seed=0):
             if not any(statuses):
                 assert Path("printed").read_text() == unbroken
                 finished += 1
+                print(f"Run {finished} has the same bits, after {sent.total()} signals.", flush=True)
                 shutil.rmtree("out")
                 project.forget()
         except BaseException:

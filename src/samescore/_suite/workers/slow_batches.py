@@ -111,7 +111,9 @@ class SlowBatches:
 
     def warn(self) -> None:
         for worker, running in self._running.items():
-            for item, each in running.items():
+            for item, each in list(running.items())[
+                :1
+            ]:  # An endpoint's later batches wait for the same server.
                 if (seconds := self._now() - each.start) > max(each.quiet, _LEAST):
                     times = self._seconds[item[0]] if item else ()
                     usual = statistics.median(times) if times else None
