@@ -4,6 +4,7 @@ import math
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -117,38 +118,33 @@ def _among(pairs: list[tuple[int, Any]], known: set[tuple[int, Any]]) -> np.ndar
 
 def _listed(side: Side, key: str) -> set[tuple[int, Any]]:
     """Each image's number, paired with each class that it lists under the key."""
-    pairs = set()
-    for image, entry in enumerate(side.entries(key)):
-        labels = _values(entry)
-        if labels is None or not set(map(type, labels)) <= {int, str}:
-            raise side.error(image, f"has {reprlib.repr(entry)} as {key!r}, which needs a list of classes.")
-        pairs |= {(image, label) for label in labels}
-    return pairs
+    lists = _lists(side, key, side.entries(key), {int, str}, "a list of classes")
+    return {(image, label) for image, labels in enumerate(lists) for label in labels}
 
 
 def _frequencies(side: Side) -> np.ndarray:
     """For each object, its class's place in `_FREQUENCIES`, or -1 if the image does not say."""
-    places, known = [], list(_FREQUENCIES)
-    for image, (entries, count) in enumerate(zip(side.images, side.counts.tolist(), strict=True)):
-        if "frequency" not in entries:
-            places += [-1] * count
-            continue
-        letters = _values(entries["frequency"])
-        if letters is None or len(letters) != count or not all(letter in known for letter in letters):
-            given = reprlib.repr(entries["frequency"])
-            raise side.error(
-                image, f"has {given} as 'frequency', which needs 'r', 'c' or 'f' for each object."
-            )
-        places += map(known.index, letters)
-    return np.array(places, np.int8)
+    places = {"": -1} | {letter: place for place, letter in enumerate(_FREQUENCIES)}
+    counts, needs = side.counts.tolist(), "'r', 'c' or 'f' for each object"
+    given = [image.get("frequency", [""] * count) for image, count in zip(side.images, counts, strict=True)]
+    lists = _lists(side, "frequency", given, {str}, needs)
+    for image, letters in enumerate(lists):
+        if len(letters) != counts[image] or not places.keys() >= set(letters):
+            raise side.error(image, f"has {reprlib.repr(letters)} as 'frequency', which needs {needs}.")
+    return np.array([places[letter] for letters in lists for letter in letters], np.int8)
 
 
-def _values(entry: Any) -> list[Any] | None:
-    """The items of a flat list or array; None for anything else."""
-    if type(entry) is list and set(map(type, entry)) <= {int, str}:  # As JSON gives it.
-        return entry
-    try:
-        array = to_host(as_array(entry, "entry"))
-    except InputError:
-        return None
-    return array.tolist() if array.ndim == 1 else None
+def _lists(side: Side, key: str, entries: list[Any], types: set[type], needs: str) -> list[list[Any]]:
+    """Each image's list or array as a list, whose items have these types."""
+    if set(map(type, entries)) == {list} and set(map(type, chain.from_iterable(entries))) <= types:
+        return entries
+    lists = []
+    for image, entry in enumerate(entries):
+        try:
+            items = to_host(as_array(entry, key)).tolist()
+        except InputError:
+            items = None
+        if not isinstance(items, list) or not set(map(type, items)) <= types:
+            raise side.error(image, f"has {reprlib.repr(entry)} as {key!r}, which needs {needs}.")
+        lists.append(items)
+    return lists

@@ -1,13 +1,14 @@
 """The Fréchet distance between generated and real features."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from samescore._engine.batch import Batch
+from samescore._engine.declaration import Declaration
 from samescore._engine.metric import BuiltIn, Measurement, Score, undefined
 from samescore._errors import InputError
 from samescore._stats.statistics import Gram, Statistic
@@ -36,6 +37,9 @@ class Fid(BuiltIn):
     _reference = "torchmetrics"
     higher_is_better = False
     accepts_weights = False
+
+    def _declaration(self) -> Declaration:
+        return replace(super()._declaration(), biased_bootstrap=True)
 
     def _measurements(self) -> list[Measurement]:
         return [FeatureMoments()]
