@@ -84,8 +84,11 @@ def metrics():
             if choices := _choices(hints[field.name]):
                 yield f"{name}({field.name}=) is one of {choices}"
         needs_options = any(each.default is each.empty for each in inspect.signature(cls).parameters.values())
+        needs_options |= name == "panoptic_quality"  # One of `things` and `stuff`.
         for spec in [name] * (not needs_options) + re.findall(rf"(?m)^{name}\(.*", VARIANTS):
-            yield f"{spec} gives {', '.join(resolve(spec)[0][1]._keys())}"
+            # The keys of a metric in the public interface are listed with its details.
+            if keys := getattr(resolve(spec)[0][1], "_keys", None):
+                yield f"{spec} gives {', '.join(keys())}"
 
 
 def details():

@@ -48,8 +48,7 @@ def test_a_group_has_intervals_and_paired_tests(samescore):
     samescore(*write_suite(LIMITS), "--out", "out")
     weak, best, close = document()["groups"]
     assert best["intervals"]["pooled"]["accuracy"] == pytest.approx(wilson(60, 80))
-    gaps = np.array([wilson(32, 40), wilson(28, 40)]) - [[0.8], [0.7]]
-    assert best["intervals"]["mean"]["accuracy"] == pytest.approx(0.75 + np.hypot(*gaps) / 2 * [-1, 1])
+    assert best["intervals"]["mean"]["accuracy"] == pytest.approx(wilson(60, 80))  # The parts are equal.
     assert best["leads"]["pooled"]["accuracy"]["p_value"] == pytest.approx(binomtest(0, 4).pvalue)
     assert close["behind"]["mean"]["accuracy"]["difference"] == pytest.approx(-0.05)
     assert weak["behind"]["mean"]["accuracy"]["p_value"] < 0.01
@@ -113,8 +112,11 @@ def test_a_macro_score_counts_each_subject_alike_and_can_be_tested_from_the_fold
     found = build_document(entries, run=Run(), baseline="old")
     new, old = found.results
     assert new.scores == {"accuracy": 35 / 40, "accuracy_macro": (1 + 0.5) / 2}
-    below = np.hypot(1 - wilson(30, 30)[0], 0.5 - wilson(5, 10)[0]) / 2
-    assert new.intervals["accuracy_macro"][0] == pytest.approx(0.75 - below)
+    # The effective size is 2 ** 2 / (1 / 30 + 1 / 10) = 30. Wilson's ends are the roots of a quadratic.
+    spread = 1.959963984540054**2 / 30
+    assert new.intervals["accuracy_macro"] == pytest.approx(
+        sorted(np.roots([1 + spread, -1.5 - spread, 0.75**2]))
+    )
     test = new.comparisons["accuracy_macro"]
     assert (test.difference, test.p_value) == (0.25, pytest.approx(binomtest(0, 5).pvalue, abs=0.025))
     save_results(tmp_path, found, entries)
@@ -122,6 +124,19 @@ def test_a_macro_score_counts_each_subject_alike_and_can_be_tested_from_the_fold
         SavedSamples(tmp_path)([each], "accuracy_macro", each.scores["accuracy_macro"]) for each in (new, old)
     )
     assert compare_means(list(zip(*sides, strict=True))).p_value == test.p_value
+
+
+def test_a_result_that_stands_for_other_datasets_counts_in_their_place():
+    tasks = {"law": [], "art": [], "both": ["law", "art"], "sums": []}
+    entries = [
+        entry_of(
+            model, name, ss.metrics.Accuracy(), np.arange(20) < right, [True] * 20, settings={"tasks": own}
+        )
+        for model, right in {"new": 15, "old": 5}.items()
+        for name, own in tasks.items()
+    ]
+    standing = build_document(entries, run=Run(), baseline="old").standing
+    assert (standing.datasets, standing.notes) == (["both", "sums"], [])
 
 
 @pytest.mark.slow

@@ -266,6 +266,11 @@ def _other_fields(files: OutputFiles, tables: Tables, homes: Sequence[str]) -> d
     if files.weight is not None:
         fields["weight"] = tables.field([files.weight], homes, "numbers")
     if files.repeats_by is not None:
+        if files.repeats_by == files.id:
+            raise InputError(
+                "--id needs another column than --repeats-by, whose values repeat. A file with one row for each "
+                "question cannot be joined to the outputs: give each output's row its own target."
+            )
         fields["question"] = tables.field([Column.parse(files.repeats_by)], homes, "ids")
     if files.id is not None:
         fields["ids"] = Field(table := tables[homes[0]], table.id_column(files.id), "ids")

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from samescore._report.document import LEVEL, Document, ModelResult, Rank, Standing, Test, by_dataset
 from samescore._report.significance import SampleSource, if_pairable
-from samescore._results.intervals import pairwise_p_values
+from samescore._results.intervals import Interval, pairwise_p_values
 from samescore._results.means import compare_means, compare_standardised, mean, mean_interval
 
 #: One dataset's main key, and the results that have a score for it, by model.
@@ -16,6 +17,7 @@ _Dataset = tuple[str, dict[str, ModelResult]]
 
 def standing_of(document: Document, source: SampleSource) -> Standing | None:
     """None unless two models have a dataset in common."""
+    document = replace(document, results=_without_members(document.results))
     every = [_dataset(each) for each in by_dataset(document.results, compared=document.baseline is not None)]
     models, datasets = _largest_table(document.models, every)
     if not datasets:
@@ -43,11 +45,10 @@ def standing_of(document: Document, source: SampleSource) -> Standing | None:
     ranks = []
     for at, model in enumerate(models):
         own = [row[at].scores[key] for key, row in rows]
-        bounds = [row[at].intervals[key] for key, row in rows if key in row[at].intervals]
         rank = Rank(
             model=model,
             mean=mean(own) if title else math.nan,
-            interval=mean_interval(own, bounds) if title and len(bounds) == len(own) else None,
+            interval=_interval([(key, row[at]) for key, row in rows]) if title else None,
             best=int((scores[:, at] == scores.max(1)).sum()),
             wins=int(wins[at]),
             losses=int(losses[at]),
@@ -86,6 +87,30 @@ def verdict_of(standing: Standing) -> str:
     if standing.test.p_value < LEVEL:
         return f"{first} is first, and significantly ahead of {second} {test}."
     return f"{first} is first, but its lead over {second} could be chance {test}."
+
+
+def _without_members(results: Sequence[ModelResult]) -> list[ModelResult]:
+    """A result that stands for other datasets, as an lm-eval group does, counts in their place."""
+    tasks = {each.dataset: set(each.settings.get("tasks", ())) for each in results}
+    groups = [members for members in tasks.values() if members]
+    inside = {
+        name for name, own in tasks.items() if any(name in each or (own and own < each) for each in groups)
+    }
+    return [each for each in results if each.dataset not in inside]
+
+
+def _interval(scored: Sequence[tuple[str, ModelResult]]) -> tuple[float, float] | None:
+    if not all(key in each.intervals for key, each in scored):
+        return None
+    found = mean_interval(
+        [each.scores[key] for key, each in scored],
+        [
+            Interval(*each.intervals[key], 1 - LEVEL, each.interval_methods.get(key, ""))
+            for key, each in scored
+        ],
+        [each.count for _, each in scored],
+    )
+    return found.low, found.high
 
 
 def _dataset(results: Sequence[ModelResult]) -> _Dataset:

@@ -113,7 +113,7 @@ class Side:
         return self.kept.of(self.member)
 
 
-def wilson(successes: int, trials: int, level: float) -> Interval:
+def wilson(successes: float, trials: float, level: float) -> Interval:
     """The proportions that a score test at this level would not reject."""
     from statistics import NormalDist
 

@@ -6,9 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from samescore._results.intervals import Comparison, Side, comparison, null_differences, resampled_p_value
-
-MEAN_METHOD = "MOVER, from the parts' intervals"
+from samescore._results.intervals import (
+    Comparison,
+    Interval,
+    Side,
+    comparison,
+    null_differences,
+    resampled_p_value,
+    wilson,
+)
 
 #: For each dataset or slice, a model's score and its baseline's.
 Pairs = Sequence[tuple[Side, Side]]
@@ -18,12 +24,28 @@ def mean(scores: Sequence[float]) -> float:
     return (math.fsum if all(map(math.isfinite, scores)) else sum)(scores) / len(scores)
 
 
-def mean_interval(scores: Sequence[float], bounds: Sequence[tuple[float, float]]) -> tuple[float, float]:
+def mean_interval(scores: Sequence[float], intervals: Sequence[Interval], counts: Sequence[int]) -> Interval:
+    """The interval of the mean of scores, from each score's own interval and number of samples.
+
+    Shares of right answers get Wilson's interval at their effective sample size. Joining their own intervals would
+    give too narrow a one where the parts are small: 80% coverage for two samples in each of 57.
+    """
+    level = intervals[0].level
+    if all(each.method == "Wilson" for each in intervals):
+        size = len(counts) ** 2 / math.fsum(1 / count for count in counts)
+        return replace(
+            wilson(mean(scores) * size, size, level), method="Wilson, at the effective sample size"
+        )
+    ends = _joined(scores, [(each.low, each.high) for each in intervals])
+    return Interval(*ends, level, "MOVER, from the parts' intervals")
+
+
+def _joined(scores: Sequence[float], bounds: Sequence[tuple[float, float]]) -> tuple[float, float]:
     """The interval of the scores' mean, by the method of variance estimates recovery (Zou and Donner, 2008).
 
     On each side, the distances from the scores to their bounds add in quadrature, as standard errors do.
 
-    >>> mean_interval([10.0, 20.0], [(7.0, 16.0), (16.0, 28.0)])
+    >>> _joined([10.0, 20.0], [(7.0, 16.0), (16.0, 28.0)])
     (12.5, 20.0)
     """
     below, above = (
@@ -39,7 +61,7 @@ def compare_means(pairs: Pairs) -> Comparison:
     if len(found) == 1:
         return found[0]
     differences = [each.difference for each in found]
-    low, high = mean_interval(differences, [(each.low, each.high) for each in found])
+    low, high = _joined(differences, [(each.low, each.high) for each in found])
     p_value = _p_value(pairs, _nulls(pairs), np.ones(len(pairs)))
     return Comparison(mean(differences), low, high, p_value, "stratified paired test")
 

@@ -13,7 +13,7 @@ from samescore._errors import InputError, suggestion
 from samescore._results import intervals
 from samescore._results.display import Table, as_html, as_text, rounded_text
 from samescore._results.intervals import Comparison, Interval, Resampling, Side
-from samescore._results.means import MEAN_METHOD, compare_means, mean, mean_interval
+from samescore._results.means import compare_means, mean, mean_interval
 from samescore._results.resampling import KeptSamples
 
 _MOST_SHOWN = 20
@@ -117,8 +117,7 @@ class Result(Mapping[str, Any]):
         if key in self._macros:
             base, parts = self._macros[key]
             bounds = [part.interval(base, **vars(how)) for part in parts]
-            ends = mean_interval([part[base] for part in parts], [(each.low, each.high) for each in bounds])
-            return Interval(*ends, level, MEAN_METHOD)
+            return mean_interval([part[base] for part in parts], bounds, [part.count for part in parts])
         if self._kept_samples is None and not self._is_copy and cluster is None and self._is_proportion(key):
             return intervals.wilson(self.details[key]["correct"], self.count, level)
         return intervals.interval(Side(self._kept("interval"), self._member(key), key, score, how))

@@ -12,7 +12,7 @@ from samescore._engine.options import options_of, spell
 from samescore._report.document import Group
 from samescore._report.entry import Entry, GroupEntry, numbers
 from samescore._report.uncertainty import Uncertainty
-from samescore._results.means import MEAN_METHOD, mean, mean_interval
+from samescore._results.means import mean, mean_interval
 from samescore._results.pooling import pooled
 from samescore._results.resampling import clusters_of
 from samescore._store.fingerprint import fingerprint
@@ -63,7 +63,8 @@ def _group(model: str, name: str, members: Sequence[ScoredPair]) -> GroupEntry:
     bounds = {
         key: mean_interval(
             [each[key] for each in scores],
-            [(each.intervals[key].low, each.intervals[key].high) for each in entries],
+            [each.intervals[key] for each in entries],
+            [each.result.count for each in entries],
         )
         for key in means
         if all(key in entry.intervals for entry in entries)
@@ -81,8 +82,14 @@ def _group(model: str, name: str, members: Sequence[ScoredPair]) -> GroupEntry:
         + notes
         + ([] if shared else ["Its datasets share no metric, so it has no score."]),
         higher_is_better={key: entries[0].result.higher_is_better[key] for key in shared},
-        intervals={"pooled": record.intervals, "mean": bounds},
-        interval_methods={"pooled": record.interval_methods, "mean": dict.fromkeys(bounds, MEAN_METHOD)},
+        intervals={
+            "pooled": record.intervals,
+            "mean": {key: (each.low, each.high) for key, each in bounds.items()},
+        },
+        interval_methods={
+            "pooled": record.interval_methods,
+            "mean": {key: each.method for key, each in bounds.items()},
+        },
     )
     return GroupEntry(group, whole)
 

@@ -262,5 +262,16 @@ def test_a_generation_setting_that_we_lack_is_refused_and_not_dropped(own_group)
         load(str(task), limit=1, data_dir=None)
 
 
+def test_a_model_without_greedy_flags_fails_only_where_a_score_needs_them(hub):
+    def graded(name):
+        (dataset,) = load(name, limit=3, data_dir=hub)
+        (output,) = answered(dataset.model_input(None))
+        return list(dataset.graded("plain", None, [Predicted(output.rows, output.prediction)]))
+
+    assert len(graded("arc_easy")[0].prediction) == len(graded("truthfulqa_mc2")[0].prediction) == 3
+    with pytest.raises(ss.InputError, match="lambada_openai needs to know what greedy decoding gives"):
+        graded("lambada_openai")
+
+
 def test_names_can_be_searched():
     assert {"gsm8k", "gsm8k_cot"} <= set(search("GSM8K"))

@@ -116,7 +116,11 @@ class TaskDataset(_Source):
 
     def graded(self, name: str, model: Backend | None, outputs: Iterable[Predicted]) -> Iterator[Graded]:
         requests = self._requests(model)
-        replies = requests.answer(outputs)
+        # lm-eval's own grading of multiple choice always converts the greedy flag, but only exact_match uses it.
+        is_plain = self._task.OUTPUT_TYPE == "multiple_choice" and not self._task.config.process_results
+        replies = requests.answer(
+            outputs, reads_greedy=not is_plain or "exact_match" in self._task.aggregation()
+        )
         start = len(self._grades.documents)
         with isolation.isolated(self.name, "grade"):
             self._grade(requests)
@@ -192,6 +196,8 @@ class GroupDataset(_Source):
     def __init__(self, group: Any, members: Sequence[TaskDataset], grades: Grades) -> None:
         self.name, self._members = group.name, members
         self.size = sum(member.size for member in members)
+        if any(member.notes for member in members):
+            self.notes = ["Its tasks were limited or changed, as their notes say."]
         self.digest = fingerprint([member.digest for member in members])
         self.version = fingerprint([member.version for member in members])[:6]
 

@@ -44,6 +44,15 @@ def decoding_of(settings: Mapping[str, Any]) -> Decoding:
     return Decoding([until] if isinstance(until, str) else list(until), int(limit), temperature, top_p)
 
 
+class _Unknown:
+    """Stands for the greedy flag of a model that gives none, so that only a score that reads it fails."""
+
+    def __bool__(self) -> bool:
+        raise InputError("needs to know what greedy decoding gives, which this model does not say.")
+
+    __int__ = __float__ = __bool__
+
+
 @dataclass(frozen=True)
 class Requests:
     """A task's requests. All likelihoods of one document share a row, so that they can share its context."""
@@ -54,7 +63,7 @@ class Requests:
     rows: list[list[Any]]
     model_input: ModelInput
 
-    def answer(self, outputs: Iterable[Predicted]) -> list[dict[str, Any]]:
+    def answer(self, outputs: Iterable[Predicted], *, reads_greedy: bool) -> list[dict[str, Any]]:
         """Give each instance its responses. Returns the prediction and the details of each document's first row."""
         replies: dict[int, dict[str, Any]] = {}
         for batch in outputs:
@@ -67,16 +76,19 @@ class Requests:
         first: dict[int, dict[str, Any]] = {}
         for row, instances in enumerate(self.rows):
             first.setdefault(instances[0].doc_id, replies[row])
-            for instance, response in zip(instances, self._responses(replies[row]), strict=True):
+            for instance, response in zip(
+                instances, self._responses(replies[row], reads_greedy), strict=True
+            ):
                 instance.resps.append(response)
         return list(first.values())
 
-    def _responses(self, reply: Mapping[str, Any]) -> list[Any]:
+    def _responses(self, reply: Mapping[str, Any], reads_greedy: bool) -> list[Any]:
         match self.model_input.request:
             case Request.CONTINUATION:
                 likelihoods = list(map(float, reply["prediction"]))
-                greedy = reply.get("greedy", [False] * len(likelihoods))
-                return list(zip(likelihoods, map(bool, greedy), strict=True))
+                flags, stand_in = reply.get("greedy"), _Unknown() if reads_greedy else False
+                greedy = [stand_in] * len(likelihoods) if flags is None else list(map(bool, flags))
+                return list(zip(likelihoods, greedy, strict=True))
             case Request.WHOLE_TEXT:
                 return [-math.fsum(map(float, reply["prediction"]))]
         return [str(reply["prediction"])]

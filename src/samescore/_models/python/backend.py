@@ -90,6 +90,8 @@ class PythonModel:
             prompts = plain_inputs(model_input) if model_input.prompts else [None] * model_input.size
             pairs = zip(prediction, prompts, strict=True)
             return generated(model_input, [Completion(str(text), prompt=prompt) for text, prompt in pairs])
+        if model_input.request == Request.CONTINUATION and (model_input.prompts or model_input.contexts):
+            return ModelOutput(prediction, details={"model_input": plain_inputs(model_input)})
         return ModelOutput(prediction)
 
     def _refuse(self, value: Any) -> NoReturn:
