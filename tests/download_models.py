@@ -10,6 +10,10 @@ MODELS = [
     "google-t5/t5-small",
     "distilbert/distilgpt2",
     "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "EleutherAI/pythia-70m",
+    "dslim/bert-base-NER",
+    "distilbert/distilbert-base-cased-distilled-squad",
+    "openai/whisper-tiny",
 ]
 FILES = ["*.json", "*.txt", "*.model", "model.safetensors"]
 

@@ -97,6 +97,27 @@ def test_a_folder_of_images(is_packed):
     assert files[0].is_relative_to(Path("cache" if is_packed else "set").absolute())
 
 
+def test_numbered_tags_take_the_names_that_the_dataset_gives(datasets):
+    tags = datasets.List(datasets.ClassLabel(names=["O", "B-PER"]))
+    features = datasets.Features({"words": datasets.List(datasets.Value("string")), "tags": tags})
+    datasets.Dataset.from_dict({"words": [["Ada", "left"]], "tags": [[1, 0]]}, features).to_parquet(
+        "set/test.parquet"
+    )
+    found = from_hub("token_classification", input="words", target="tags")
+    assert graded(found, [["O", "O"]]).target == [["B-PER", "O"]]
+
+
+def test_recordings_are_saved_as_files_without_being_decoded(datasets):
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    features = datasets.Features({"audio": datasets.Audio(), "text": datasets.Value("string")})
+    columns = {"audio": [{"bytes": b"sound", "path": "a.flac"}], "text": ["yes"]}
+    parquet.write_table(pa.table(columns, features.arrow_schema), "set/test.parquet")
+    [(path, _)] = asked(from_hub("speech_recognition", input="audio", target="text")).audio
+    assert Path(path).read_bytes() == b"sound"
+
+
 def test_a_config():
     configs = [
         {"config_name": name, "data_files": [{"split": "test", "path": f"{name}.jsonl"}]} for name in "ab"

@@ -100,7 +100,7 @@ def test_a_second_system_encodes_only_its_own_outputs(scorer, passes):
 
 @pytest.mark.parametrize("scorer", ["similarity"], indirect=True)
 def test_the_memory_of_references_is_bounded(scorer, passes, monkeypatch):
-    monkeypatch.setattr("samescore.scorers._encoder._MEMORY_BYTES", 2000)  # Room for one column.
+    monkeypatch.setattr("samescore._models.hf.encoders.encoder._MEMORY_BYTES", 2000)  # Room for one column.
     for references in (REFERENCES, SOURCES, SOURCES, REFERENCES):
         each(scorer, references=references)
     assert sum(rows for rows, _ in passes) == (4 + 3) * len(OUTPUTS)

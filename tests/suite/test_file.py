@@ -215,7 +215,8 @@ def test_all_problems_come_at_once_each_with_its_line():
         "  suite.yaml, line 2: models.m.dtyp: There is no such key. Did you mean 'dtype'?",
         "  suite.yaml, line 6: datasets.d.data: Cannot read row.csv: No such file or directory. "
         "Did you mean 'rows.csv'?",
-        "  suite.yaml, line 8: datasets.d.window: `window` is only for perplexity, not generation. Leave it out.",
+        "  suite.yaml, line 8: datasets.d.window: `window` is only for perplexity and question_answering, not "
+        "generation. Leave it out.",
         "  suite.yaml, line 9: datasets.d.limit: It is 0, but must be at least 1.",
         "  suite.yaml, line 10: datasets.d.prompt: It is already on line 7. Rename one, or delete it.",
         "  suite.yaml, line 11: datasets.d.models: There is no model 'n'. The models are 'm'.",

@@ -26,7 +26,7 @@ def read_coco(files: "OutputFiles", metrics: Metrics, specs: Sequence[str]) -> l
     _refuse_misfits(files, metrics)
     geometries = {found for _, metric in metrics if (found := declaration_of(metric).geometry)}
     annotations = read_annotations(files.references[0], geometries, files.options.encoding)
-    fitted = [(label, _for_files(metric)) for label, metric in metrics]
+    fitted = [(label, for_files(metric)) for label, metric in metrics]
     return [_Detections(path, files, annotations, fitted, specs) for path in files.outputs]
 
 
@@ -85,7 +85,7 @@ class _Detections(Dataset):
             )
 
 
-def _for_files(metric: Any) -> Any:
+def for_files(metric: Any) -> Any:
     """The metric, reading boxes as the files spell them."""
     return replace(metric, box_format="xywh") if declaration_of(metric).geometry else metric
 

@@ -19,9 +19,11 @@ _FORMAT = 1
 _ROWS_AT_ONCE = 256
 
 
-def saved_split(hub: Hub, split: str) -> Path:
+def saved_split(hub: Hub, split: str, *, audio: bool = False) -> Path:
     """The split's table. A folder is cached by its content and a commit by its hash, so neither needs `datasets`
-    again, which takes seconds to import. A branch does, since it may have moved."""
+    again, which takes seconds to import. A branch does, since it may have moved.
+
+    With `audio`, recordings become files, as images always do."""
     folder, dataset = Path(hub.name), None
     state: Any = None
     if folder.is_absolute():
@@ -30,7 +32,9 @@ def saved_split(hub: Hub, split: str) -> Path:
     elif not re.fullmatch("[0-9a-f]{40}", hub.revision or ""):
         dataset = _loaded(hub, split)
         state = dataset._fingerprint
-    key = json.dumps([_FORMAT, hub.name, hub.config, split, hub.revision, state])
+    key = json.dumps(
+        [_FORMAT, hub.name, hub.config, split, hub.revision, state, *(["audio"] if audio else [])]
+    )
     path = cache_folder() / "datasets" / hashlib.sha256(key.encode()).hexdigest()[:32] / "rows.parquet"
     if path.exists():
         return path
@@ -40,7 +44,7 @@ def saved_split(hub: Hub, split: str) -> Path:
         with tempfile.TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as fresh:
             if dataset is None:
                 dataset = _loaded(hub, split, fresh if folder.is_absolute() else None)
-            _save(dataset, path, folder)
+            _save(dataset, path, folder, audio=audio)
     except OSError as error:
         raise InputError(
             f"Cannot save {hub.name} in {path.parent}: {error.strerror or error}. XDG_CACHE_HOME moves the cache."
@@ -84,22 +88,26 @@ def _loaded(hub: Hub, split: str, cache: str | None = None) -> Any:
             datasets.enable_progress_bars()
 
 
-def _save(dataset: Any, path: Path, home: Path) -> None:
+def _save(dataset: Any, path: Path, home: Path, *, audio: bool) -> None:
     """The table comes last, so all its images exist if it does. An object's fields become columns such as `a.b`."""
     import datasets
     import pyarrow as pa
     from pyarrow import parquet
 
     features = dataset.features
-    images = [name for name, feature in features.items() if isinstance(feature, datasets.Image)]
-    classes = {name: each.names for name, each in features.items() if isinstance(each, datasets.ClassLabel)}
+    kinds = (datasets.Image, datasets.Audio) if audio else datasets.Image
+    media = [name for name, feature in features.items() if isinstance(feature, kinds)]
+    items = {
+        name: each.feature if isinstance(each, datasets.List) else each for name, each in features.items()
+    }
+    classes = {name: each.names for name, each in items.items() if isinstance(each, datasets.ClassLabel)}
     if not len(dataset):
         raise InputError("The split has no rows of data.")
     with atomically(path) as file, contextlib.ExitStack() as stack:
         writer = None
         for table in dataset.with_format("arrow").iter(_ROWS_AT_ONCE):
-            for name in images:
-                files = [_image_file(cell, path.parent, home) for cell in table[name].to_pylist()]
+            for name in media:
+                files = [_media_file(cell, path.parent, home) for cell in table[name].to_pylist()]
                 table = table.set_column(table.column_names.index(name), name, pa.array(files, pa.string()))
             while any(pa.types.is_struct(each) for each in table.schema.types):
                 table = table.flatten()
@@ -108,8 +116,8 @@ def _save(dataset: Any, path: Path, home: Path) -> None:
             writer.write_table(table)
 
 
-def _image_file(cell: dict[str, Any] | None, folder: Path, home: Path) -> str | None:
-    """The image's own bytes, never decoded and saved anew. A file in the dataset's folder stays where it is."""
+def _media_file(cell: dict[str, Any] | None, folder: Path, home: Path) -> str | None:
+    """The file's own bytes, never decoded and saved anew. A file in the dataset's folder stays where it is."""
     if cell is None:
         return None
     if (content := cell["bytes"]) is None:

@@ -61,7 +61,7 @@ def read_dataset(
         )
         columns = {}
         if own_models or not all(each.built_in for each in declared):
-            columns = _every_column(rows, kept, samples, wanted)
+            columns = _every_column(rows, kept, samples)
             samples = replace(samples, shown=samples.shown or _likely_inputs(rows, columns, wanted))
         tables = [*rows.tables, *(each.table for each in (examples.fields.values() if examples else ()))]
         notes = [*(note for table in tables for note in table.notes), *samples.notes, *notes]
@@ -186,8 +186,11 @@ def _rows(entry: Task, data: Data | str | None, wanted: Mapping[str, Wanted]) ->
     if not isinstance(data, Data):
         assert entry.hub is not None
         assert data is not None
-        name, data = f"{near(entry.hub.name)} ({data})", Data(str(hub.saved_split(entry.hub, data)), {})
-    rows = Rows(data, entry.options(), columns, name)
+        name, data = (
+            f"{near(entry.hub.name)} ({data})",
+            Data(str(hub.saved_split(entry.hub, data, audio=entry.reads_audio)), {}),
+        )
+    rows = Rows(data, entry.options(), columns, name, entry.table(near(data.table)) if data.table else None)
     if entry.process:
         rows.process(entry.process)
     return rows
@@ -222,15 +225,14 @@ def _examples(entry: Task, rows: Rows, problems: _Problems) -> Values | None:
     return None
 
 
-def _every_column(
-    rows: Rows, kept: np.ndarray, samples: Samples, wanted: Mapping[str, Wanted]
-) -> dict[str, list[Any]]:
-    """As plain data, and with whole paths for the images."""
+def _every_column(rows: Rows, kept: np.ndarray, samples: Samples) -> dict[str, list[Any]]:
+    """As plain data, and with whole paths for images and recordings."""
     columns = {name: _plain(take(column, kept)) for name, column in rows.whole().items()}
-    if images := samples.model_input.images:
-        columns[rows.key_in_whole(wanted["image"].columns[0], columns) or "image"] = [
-            path for path, _ in images
-        ]
+    if samples.file_column and (files := samples.model_input.files):
+        key = rows.key_in_whole(samples.file_column, columns) or (
+            "audio" if samples.model_input.audio else "image"
+        )
+        columns[key] = [path for path, _ in files]
     return columns
 
 
@@ -255,8 +257,9 @@ def _plain(value: Any) -> Any:
 def _version(entry: Task, samples: Samples, columns: Mapping[str, list[Any]]) -> str:
     asked, settings = samples.model_input, entry.settings()
     version = Version(entry.task, *([json.dumps(settings)] if settings else []))
-    inputs: list[Any] = [*zip(*asked.texts or [], strict=True)]
-    inputs += filter(None, [asked.prompts, asked.contexts, [digest for _, digest in asked.images or ()]])
+    texts = asked.texts or []
+    inputs: list[Any] = [texts] if len(set(map(len, texts))) > 1 else [*zip(*texts, strict=True)]
+    inputs += filter(None, [asked.prompts, asked.contexts, [digest for _, digest in asked.files or ()]])
     target = next(iter(samples.targets.values()), None)
     for column in (
         target,
@@ -275,6 +278,6 @@ def _digest(entry: Task, rows: Rows, samples: Samples) -> str:
     """The files' whole content stands for their columns, so it does not matter which of them the metrics read."""
     files = digests([table.source.path for table in rows.tables])
     keys = entry.model_dump(mode="json", exclude={"metrics", "models", "batch_size", "data", "hub"})
-    parts = [files, keys, rows.homes, samples.model_input.size, samples.model_input.images]
+    parts = [files, keys, rows.homes, samples.model_input.size, samples.model_input.files]
     parts += [rows.records] if entry.process else []
     return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()

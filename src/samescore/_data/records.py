@@ -1,7 +1,7 @@
 """Rows as dicts, for templates and for `process`; and the table of the rows that `process` returns."""
 
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,10 +33,23 @@ def records_of(columns: Mapping[str, Sequence[Any]]) -> list[Record]:
     return records
 
 
-class ProcessedTable(Table):
-    """The rows that a user's function returned. Each keeps its place in the original file."""
+class RecordTable(Table):
+    """Rows that are in memory, as dicts."""
 
     typed = True
+
+    def fill(self, records: Iterable[Mapping[Any, Any]], places: Sequence[int]) -> None:
+        rows = [dict(_flattened(record)) for record in records]
+        self.columns = list(dict.fromkeys(key for row in rows for key in row))
+        self.cells = [[row.get(key) for row in rows] for key in self.columns]
+        self._places = np.array(places)
+
+    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
+        yield Block(self._places, [self.cells[index] for index in indices])
+
+
+class ProcessedTable(RecordTable):
+    """The rows that a user's function returned. Each keeps its place in the original file."""
 
     def __init__(self, original: Table, records: Sequence[Record], reference: str) -> None:
         super().__init__(original.source, original.options)
@@ -58,14 +71,9 @@ class ProcessedTable(Table):
                     f"{self.place(place)}: `process` returned {shown(result)}. Return a dict, or None to leave "
                     "the row out."
                 )
-        self.columns = list(dict.fromkeys(key for row in rows.values() for key in row))
+        self.fill(rows.values(), [places[row] for row in rows])
         if not self.columns:
             raise InputError(f"`process` left no row of {self.name}. Return each row that is to be kept.")
-        self.cells = [[row.get(key) for row in rows.values()] for key in self.columns]
-        self._places = np.array(places)[list(rows)]
-
-    def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
-        yield Block(self._places, [self.cells[index] for index in indices])
 
 
 def _flattened(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -19,18 +19,26 @@ from samescore._files.table import fold
 
 
 class Rows:
-    def __init__(self, data: Data, options: Options, wanted: Iterable[str], name: str | None = None) -> None:
-        """`wanted` helps to find a table's header. `name` is what messages call the table, if not by its path."""
+    def __init__(
+        self,
+        data: Data,
+        options: Options,
+        wanted: Iterable[str],
+        name: str | None = None,
+        table: Table | None = None,
+    ) -> None:
+        """`wanted` helps to find a table's header. `name` is what messages call the table, if not by its path.
+        `table` is that table, if it is already open."""
         self._named = {title: split_column(file) for title, file in data.columns.items()}
         self._tables = Tables(options)
         columns = [split_column(text) for text in wanted if not self._title_of(text)]
         elsewhere = [column for column in self._named.values() if column.file]
-        path = data.table and near(data.table)
+        path = None if table else data.table and near(data.table)
         # Each column names its file, since `Tables` looks for no other column in a file that one names.
         own = [Column(column.name, column.file or path) for column in columns if column.file or path]
         self._tables.open_with_columns([path] if path else [], [*own, *elsewhere])
         self._tables.open_as_lines(near(each.name) for each in self._named.values() if not each.file)
-        self.table = self._tables[path] if path else None
+        self.table = self._tables[path] if path else table
         if self.table and name:
             self.table.name = name
         self._used_up: list[Table] = []

@@ -30,7 +30,7 @@ from samescore._data.wording import Keys
 from samescore._engine.declaration import Columns, Declaration, Takes
 from samescore._engine.metric import Metric, declaration_of, name_of
 from samescore._errors import InputError
-from samescore._files import Kind, Options
+from samescore._files import Kind, Options, Table
 from samescore._files.options import TABLE_OPTIONS
 from samescore._models.backend import Backend
 from samescore._models.requests import ModelInput, Request
@@ -81,6 +81,8 @@ class Samples:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     #: What the per-sample table shows of the questions, by title.
     shown: Mapping[str, Any] = field(default_factory=dict)
+    #: The column that names the files of `model_input`.
+    file_column: str | None = None
     #: The data's own names for the target's class numbers.
     classes: Sequence[str] = ()
     #: What the model's class scores are, if that is known.
@@ -118,6 +120,10 @@ class Task(Entry, _TableKeys):
     supplies: ClassVar[Sequence[str]] = ()
     #: Its keys that are fields of `ModelInput`. They are hashed into the version in this order.
     asks_with: ClassVar[Sequence[str]] = ()
+    #: Whether `input` may be two columns.
+    takes_pair: ClassVar[bool] = False
+    #: Whether the recordings of a `hub` dataset are saved as files.
+    reads_audio: ClassVar[bool] = False
 
     task: str
     benchmark: NamedBenchmark | None = None
@@ -152,6 +158,10 @@ class Task(Entry, _TableKeys):
     def batch_by_text(self) -> bool:
         """See `Dataset`. It must stay false for any entry that an earlier release could run."""
         return False
+
+    def table(self, path: str) -> Table | None:
+        """The rows of `data`, if the task has a file format of its own."""
+        return None
 
     def completed(self, titles: Sequence[str]) -> Self:
         """The entry with the keys filled in that the data's columns decide."""
@@ -212,8 +222,8 @@ class Task(Entry, _TableKeys):
     @field_validator("input")
     @classmethod
     def _pair_has_a_use(cls, columns: list[str]) -> list[str]:
-        if len(columns) > 1 and cls.request not in (Request.LOGITS, Request.VALUES):
-            raise InputError("Give one column. Only classification and regression take a pair as `input`.")
+        if len(columns) > 1 and not cls.takes_pair:
+            raise InputError("Give one column. This task takes no pair as `input`.")
         return columns
 
     @field_validator("metrics")

@@ -10,8 +10,11 @@ Keys = tuple[str | int, ...]
 #: What a message about these keys starts with, such as "suite.yaml, line 5: ".
 LineOf = Callable[[Keys], str]
 
-_FLAG_OF = {"path": "model", "count": "few_shot"}
-_WITHOUT_FLAG = ("hub", "key_variable", "top_p")
+_FLAG_OF = {"path": "model", "count": "few_shot", "benchmark": "benchmarks"}
+_WITHOUT_FLAG = (
+    *("hub", "key_variable", "top_p", "template", "process", "order", "include", "continuation"),
+    *("tags", "overlap", "language", "images", "categories"),
+)
 _KEY = re.compile(r"(?<!the extra )`([a-z_]+)(?::( [^`]+))?`")
 _TABLE_FLAG = re.compile(rf"--(no-)?({'|'.join(TABLE_OPTIONS)})\b( [.,](?!\S))?")
 # Only `samescore score` can pair rows by an id.

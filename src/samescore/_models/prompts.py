@@ -35,8 +35,8 @@ def plain_inputs(model_input: ModelInput) -> list[str]:
     """Each sample's text where no chat template applies. A pair of texts is shown on two lines."""
     if model_input.prompts is not None or model_input.contexts is not None:
         return [as_text(model_input, row) for row in range(model_input.size)]
-    if model_input.images is not None:
-        return [path for path, _ in model_input.images]
+    if model_input.files is not None:
+        return [path for path, _ in model_input.files]
     return ["\n".join(texts) for texts in model_input.texts or [[]] * model_input.size]
 
 

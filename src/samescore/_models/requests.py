@@ -21,6 +21,17 @@ class Request(StrEnum):
     WHOLE_TEXT = "perplexity"
     #: The text that follows a prompt: a string for each sample.
     GENERATION = "generation"
+    #: A tag for each word in `texts`: a list of strings for each sample.
+    TAGS = "token_classification"
+    #: The part of the second of `texts` that answers the first: a string for each sample.
+    SPAN = "question_answering"
+    #: The cosine between the embeddings of two `texts`: an array (samples,).
+    COSINE = "sentence_similarity"
+    #: The words spoken in `audio`: a string for each sample.
+    TRANSCRIPT = "speech_recognition"
+    #: The objects in `images`. For each sample, arrays of `boxes` (left, top, width and height in pixels), `scores`
+    #: and `labels` (positions among the model's), and the image's `width` and `height`.
+    BOXES = "object_detection"
 
 
 _PER_SAMPLE = (
@@ -34,6 +45,7 @@ _PER_SAMPLE = (
     "stops",
     "token_limits",
     "systems",
+    "audio",
 )
 
 
@@ -49,9 +61,9 @@ class ModelInput:
     task: str
     size: int
 
-    #: Logits and values: one text or a pair. A whole text: one text.
+    #: One text or a pair; for tags, a sentence's words.
     texts: list[list[str]] | None = None
-    #: Logits and values: an image's path, and the SHA-256 of its content.
+    #: An image's path, and the SHA-256 of its content.
     images: list[list[str]] | None = None
     #: Generation and continuations: the filled-in prompt.
     prompts: list[str] | None = None
@@ -69,6 +81,8 @@ class ModelInput:
     systems: list[str] | None = None
     stops: list[list[str]] | None = None
     token_limits: list[int] | None = None
+    #: A recording's path, and the SHA-256 of its content.
+    audio: list[list[str]] | None = None
 
     #: The text before the examples; in a chat, the system message.
     system: str | None = None
@@ -88,10 +102,19 @@ class ModelInput:
     #: The texts are lm-eval's, already rendered: add no separator and no chat template, and follow its rules for
     #: special tokens, empty contexts and rolling windows.
     raw: bool = False
+    #: A span: the tokens that neighbours share of a context's windows, and the most that an answer has.
+    overlap: int | None = None
+    max_answer_tokens: int = 30
+    #: A transcript: the language that is spoken.
+    language: str | None = None
 
     @property
     def request(self) -> Request:
         return Request(self.task)
+
+    @property
+    def files(self) -> list[list[str]] | None:
+        return self.images if self.audio is None else self.audio
 
     def system_of(self, row: int) -> str | None:
         return self.system if self.systems is None else self.systems[row]

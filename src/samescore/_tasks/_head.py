@@ -21,6 +21,7 @@ SOURCE = Wanted("metrics", ["source"], "text", "A metric reads the source text f
 class HeadTask(Task):
     #: How the target is read, unless a metric of another kind declares its own way.
     reading: ClassVar[Columns]
+    takes_pair = True
 
     image: ColumnName | None = None
     target: Targets = []  # noqa: RUF012
@@ -76,8 +77,7 @@ class HeadTask(Task):
             columns, unreadable = [take(values[name], kept) for name in names], str(error)
         titled = dict(zip(map(rows.title, self.input), columns, strict=True))
         if self.image:
-            files = values.converted("image", _finder(rows.folder(self.image)), len(kept))
-            images = [[str(file), digest] for file, digest in zip(files, digests(files), strict=True)]
+            images = hashed_files(source, "image", self.image)
             titled[rows.title(self.image)] = values.converted("image", text, len(kept))
         readings = sorted(values.targets, key=lambda reading: reading != self.reading)
         return Samples(
@@ -85,6 +85,7 @@ class HeadTask(Task):
             targets={reading: take(values.targets[reading], kept) for reading in readings},
             inputs={"source": take(values["source"], kept)} if "source" in values.fields else {},
             shown=titled,
+            file_column=self.image,
             unreadable=unreadable,
         )
 
@@ -99,16 +100,27 @@ class HeadTask(Task):
         return samples, metrics
 
 
-def _finder(folder: Path) -> Callable[[Any], Path]:
+def hashed_files(
+    source: Source, name: str, column: str, folder: str | None = None, advice: str = ""
+) -> list[list[str]]:
+    """The path and the hash of each file that a field names. By default, paths are relative to its table."""
+    finder = _finder(Path(folder).absolute() if folder else source.values.rows.folder(column), advice)
+    files = take(source.values.converted(name, finder, int(source.kept[-1]) + 1), source.kept)
+    return [[str(file), digest] for file, digest in zip(files, digests(files), strict=True)]
+
+
+def _finder(folder: Path, advice: str) -> Callable[[Any], Path]:
     def found(cell: Any) -> Path:
         if isinstance(cell, dict):
-            raise CellError("holds an image, not its path. Give the folder of such files as `hub`.")
+            raise CellError(
+                "holds an image or a recording, not its path. Give the folder of such files as `hub`."
+            )
         path = folder / text(cell)
         try:
             if path.is_file():
                 return path
         except OSError:
             pass
-        raise CellError(f"is {shown(cell)}, but there is no such file from {folder}.")
+        raise CellError(f"is {shown(cell)}, but there is no such file from {folder}. {advice}".strip())
 
     return found

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from samescore._models.hf.encoders.encoder import Encoded, Encoder, Memory, open_encoder
 from samescore._models.hf.hub import located, opening
 from samescore.metrics._text.references import References
 from samescore.scorers._base import Floats, Scored
-from samescore.scorers._encoder import Encoded, Encoder, Memory, open_encoder
 
 _BATCHES_AT_ONCE = 8  # A vector for each token is too much to hold for a whole corpus.
 

@@ -12,11 +12,19 @@ import yaml
 from torch import Tensor, nn
 
 from samescore._errors import InputError
+from samescore._models.hf.encoders.encoder import (
+    Encoded,
+    Encoder,
+    Memory,
+    Padded,
+    Tokens,
+    open_tokenizer,
+    refuse_gaps,
+)
 from samescore._models.hf.hub import find, located, opening, require
 from samescore.metrics._text.references import References
 from samescore.scorers._base import Flags, Floats
 from samescore.scorers._comet_settings import REFERENCE_BASED, REFERENCE_FREE, UNIFIED, Settings, settings_of
-from samescore.scorers._encoder import Encoded, Encoder, Memory, Padded, Tokens, open_tokenizer, refuse_gaps
 from samescore.scorers._lightning import Checkpoint, read_checkpoint
 
 _WIDTHS = {REFERENCE_BASED: 6, REFERENCE_FREE: 4, UNIFIED: 1}  # Of the head's input, in sentence vectors.

@@ -10,7 +10,7 @@ from samescore._engine.batch import Batch
 from samescore.scorers._base import Scored, TextScorer, any_of_sample, predictions, references
 
 if TYPE_CHECKING:
-    from samescore.scorers._similarity_model import Embedder
+    from samescore._models.hf.encoders.embedder import Embedder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Similarity(TextScorer):
     model: str = "sentence-transformers/all-mpnet-base-v2"
 
     def _recipe(self) -> tuple[Any, ...]:
-        from samescore.scorers._similarity_model import open_embedder
+        from samescore._models.hf.encoders.embedder import open_embedder
 
         return open_embedder, self.model
 

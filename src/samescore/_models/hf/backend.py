@@ -11,7 +11,15 @@ from typing import Any, Self
 from samescore._errors import InputError, install
 from samescore._models.backend import hashed
 from samescore._models.hf.chat import Chat, ChatBackend
-from samescore._models.hf.heads import IMAGE, Head, head_of, is_timm, labels_of
+from samescore._models.hf.heads import (
+    EMBEDDING,
+    Head,
+    has_timm_backbone,
+    head_of,
+    is_timm,
+    labels_of,
+    unsupported,
+)
 from samescore._models.hf.snapshots import SETTINGS, AbsentError, Snapshot, cached_snapshot, open_snapshot
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
@@ -25,6 +33,7 @@ _RESERVED = {
 }
 _BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_NOT_FOR_EMBEDDINGS = ("adapter", "tokenizer", "model_kwargs", "trust_remote_code")
 
 
 @dataclass(frozen=True)
@@ -66,12 +75,15 @@ class HFBackend(ChatBackend):
         return cls._read(spec, open_snapshot(spec.path, spec.revision, download=download))
 
     def open(self, device: str) -> Model:
+        from samescore._models.hf.encoders.similarity import load_embedding_model
         from samescore._models.hf.loading import load
         from samescore._models.hf.pretrained import Pretrained
 
+        if (head := self._checked_head()) is EMBEDDING:
+            return Pretrained(load_embedding_model(self.spec, self.files.folder, device))
         hf_model = load(
             self.spec,
-            self._checked_head(),
+            head,
             device,
             weights=self.files.folder,
             tokenizer=self.tokenizer_files.folder,
@@ -176,6 +188,8 @@ class HFBackend(ChatBackend):
         if adapter := self.adapter_files:
             weights = [name for name in _ADAPTER_WEIGHTS if name in adapter.names] or _ADAPTER_WEIGHTS
             later["adapter"] = adapter.digests(["adapter_config.json", weights[0]])
+        if self._head is EMBEDDING:
+            later["modules"] = files.digests(_module_files(files))
         digests = settings | files.digests(files.weights())
         return hashed(
             "hub",
@@ -186,6 +200,10 @@ class HFBackend(ChatBackend):
             spec.max_length,
             *(each for each in later.items() if each[1]),
         )
+
+    @property
+    def _head(self) -> Head | None:
+        return head_of(self.config) or (EMBEDDING if "modules.json" in self.files.names else None)
 
     def _checked_head(self) -> Head:
         spec, config = self.spec, self.config
@@ -198,14 +216,15 @@ class HFBackend(ChatBackend):
                 raise InputError(
                     f"{spec.path} runs code of its own. If you trust that, set trust_remote_code: true for it."
                 )
-        if (head := head_of(config)) is None:
-            raise InputError(
-                f"{spec.path} is a {config['architectures'][0]}: it has no weights for a head that generates, "
-                "classifies or regresses. Give a language model, or one with a classification or regression head."
-            )
-        if head is IMAGE:
+        if (head := self._head) is None:
+            raise unsupported(spec.path, str(config["architectures"][0]))
+        if head is EMBEDDING and (given := [key for key in _NOT_FOR_EMBEDDINGS if getattr(spec, key)]):
+            raise InputError(f"{spec.path} {head.description}, which takes no {given[0]}. Leave that out.")
+        if head.reads == "images":
             _require("PIL", extra="models")
-        if is_timm(config):
+        if head.reads == "audio":
+            _require("soundfile", "soxr", extra="speech")
+        if is_timm(config) or has_timm_backbone(config):
             _require("timm", "torchvision", extra="timm")
         if spec.adapter:
             _require("peft", extra="peft")
@@ -219,6 +238,14 @@ def _place(files: Snapshot) -> str:
 
 def _settings(snapshot: Snapshot) -> list[str]:
     return snapshot.matching(SETTINGS) + snapshot.matching(["*"], "additional_chat_templates")
+
+
+def _module_files(snapshot: Snapshot) -> Iterator[str]:
+    """Those of a sentence-transformers model's pooling and dense layers."""
+    for module in snapshot.read("modules.json", list):
+        if under := module.get("path"):
+            yield from snapshot.matching(SETTINGS, under)
+            yield from snapshot.weights(under) if module.get("type", "").endswith("Dense") else ()
 
 
 def _remote_code(snapshot: Snapshot) -> Iterator[tuple[str, dict[str, str]]]:

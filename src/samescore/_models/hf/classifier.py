@@ -52,22 +52,26 @@ def _text_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
 
 def _image_logits(hf_model: HFModel, model_input: ModelInput) -> ModelOutput:
     assert model_input.images is not None
-    images = [_open_image(row, *image) for row, image in enumerate(model_input.images)]
+    images = [open_image(row, *image) for row, image in enumerate(model_input.images)]
     pixels = hf_model.tokenizer(images, return_tensors="pt").to(hf_model.device, hf_model.module.dtype)
     return ModelOutput(hf_model.module(**pixels).logits.float().cpu().numpy())
 
 
-def _open_image(row: int, path: str, digest: str) -> Any:
+def open_image(row: int, path: str, digest: str) -> Any:
     """In RGB, and as stored: like torchvision's and timm's loaders, it ignores an EXIF orientation."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        content = Path(path).read_bytes()
-        if hashlib.sha256(content).hexdigest() != digest:
-            raise RowError("input", row, f"is {path}, which has changed since this run began. Run it again.")
-        return Image.open(io.BytesIO(content)).convert("RGB")
+        return Image.open(io.BytesIO(unchanged_content(row, path, digest))).convert("RGB")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         reason = (
             "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         )
         raise RowError("input", row, f"is {path}, which cannot be read as an image: {reason}.") from None
+
+
+def unchanged_content(row: int, path: str, digest: str) -> bytes:
+    content = Path(path).read_bytes()
+    if hashlib.sha256(content).hexdigest() != digest:
+        raise RowError("input", row, f"is {path}, which has changed since this run began. Run it again.")
+    return content

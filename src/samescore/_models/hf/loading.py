@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from samescore._errors import DeviceError, InputError, install
-from samescore._models.hf.heads import CAUSAL, IMAGE, Head
+from samescore._models.hf.heads import CAUSAL, Head
 from samescore._models.hf.hf_model import HFModel, positions
 from samescore._models.hf.hub import opening
 from samescore._models.spec import ModelSpec
@@ -20,7 +20,7 @@ def load(
     spec: ModelSpec, head: Head, device: str, *, weights: Path, tokenizer: Path, adapter: Path | None
 ) -> HFModel:
     """`weights`, `tokenizer` and `adapter` are folders."""
-    loaded = load_tokenizer(spec, tokenizer, images=head is IMAGE)
+    loaded = load_tokenizer(spec, tokenizer, head.reads)
     with opening(spec.path, device):
         module = _load_weights(spec, head, weights, device)
     if adapter:
@@ -34,21 +34,24 @@ def assemble(spec: ModelSpec, head: Head, module: Any, tokenizer: Any) -> HFMode
         raise InputError(f"{spec.path} is not a causal model: it sees the tokens that it should predict.")
     if (
         spec.tokenizer
-        and head is not IMAGE
+        and head.reads == "text"
         and len(tokenizer) > (rows := module.get_input_embeddings().weight.shape[0])
     ):
         raise InputError(
             f"The tokenizer {spec.tokenizer} has {len(tokenizer):,} tokens, but {spec.path} has embeddings for only "
             f"{rows:,}. Give the tokenizer with which the model was trained."
         )
-    limit = None if head is IMAGE else _token_limit(spec, head, tokenizer, module)
+    limit = _token_limit(spec, head, tokenizer, module) if head.reads == "text" else None
     return HFModel(spec, head, module, tokenizer, limit, _devices_of(module))
 
 
-def load_tokenizer(spec: ModelSpec, folder: Path, *, images: bool = False) -> Any:
+def load_tokenizer(spec: ModelSpec, folder: Path, reads: str = "text") -> Any:
+    """For images and audio, the processor."""
     name = spec.tokenizer or spec.path
     with opening(name, "cpu"):
-        if images:
+        if reads == "audio":
+            return transformers.AutoProcessor.from_pretrained(folder, **_sources(spec))
+        if reads == "images":
             # Always Pillow: torchvision resizes a little differently, and is the default wherever it is installed.
             return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_sources(spec))
         # Not Mistral's own class, which has no chat template and is the default wherever it is installed.

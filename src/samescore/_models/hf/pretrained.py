@@ -9,6 +9,11 @@ import torch
 
 from samescore._errors import DeviceError, RowError
 from samescore._models.hf.classifier import classifier_logits
+from samescore._models.hf.encoders.detection import detections
+from samescore._models.hf.encoders.similarity import cosines
+from samescore._models.hf.encoders.spans import answer_spans
+from samescore._models.hf.encoders.speech import transcripts
+from samescore._models.hf.encoders.tagging import word_tags
 from samescore._models.hf.generation import generate
 from samescore._models.hf.hf_model import HFModel
 from samescore._models.hf.likelihood import continuation_likelihoods, token_losses
@@ -22,7 +27,14 @@ _HANDLERS: dict[Request, Callable[[HFModel, ModelInput], ModelOutput]] = {
     Request.CONTINUATION: continuation_likelihoods,
     Request.WHOLE_TEXT: token_losses,
     Request.GENERATION: generate,
+    Request.TAGS: word_tags,
+    Request.SPAN: answer_spans,
+    Request.COSINE: cosines,
+    Request.TRANSCRIPT: transcripts,
+    Request.BOXES: detections,
 }
+#: Their predictions are checked for NaN here. The other handlers raise a `FloatingPointError`.
+_NUMERIC = (Request.LOGITS, Request.VALUES, Request.CONTINUATION, Request.WHOLE_TEXT, Request.COSINE)
 
 
 class Pretrained:
@@ -60,5 +72,5 @@ class Pretrained:
                 output = _HANDLERS[model_input.request](self._hf_model, model_input)
         except FloatingPointError:
             return None
-        numbers = () if model_input.request == Request.GENERATION else output.prediction
+        numbers = output.prediction if model_input.request in _NUMERIC else ()
         return None if any(np.isnan(each).any() for each in numbers) else output

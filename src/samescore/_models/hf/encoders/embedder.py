@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from samescore._errors import InputError
+from samescore._models.hf.encoders.encoder import Encoded, Encoder, Memory, Padded, open_encoder
 from samescore._models.hf.hub import find, located, opening, read_json, require
-from samescore.scorers._encoder import Encoded, Encoder, Memory, Padded, open_encoder
 
 Step = Callable[[Tensor], Tensor]
 
@@ -125,5 +125,6 @@ def _dense(model: str, folder: PurePosixPath, device: str) -> Step:
 
 def _beyond(model: str, what: str) -> InputError:
     return InputError(
-        f"The model {model} has {what}, which similarity cannot run. Wrap it in a samescore.Scorer of your own."
+        f"The model {model} has {what}, which similarity cannot run. "
+        "Wrap it in a samescore.Scorer or a Python model of your own."
     )

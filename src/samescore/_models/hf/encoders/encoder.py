@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import transformers
+from numpy.typing import NDArray
 from torch import Tensor
 
 from samescore._errors import InputError
 from samescore._models.hf.hub import offline
 from samescore._models.hf.passes import by_length, spare_tokens
-from samescore.scorers._base import Flags
 
 Tokens = list[int]
 
@@ -43,7 +43,7 @@ class Encoder:
         ids = (self.tokenizer.pad_token_id, getattr(self.network.config, "pad_token_id", None), 0)
         return int(next(each for each in ids if each is not None))
 
-    def tokenize(self, texts: Sequence[str]) -> tuple[list[Tokens], Flags]:
+    def tokenize(self, texts: Sequence[str]) -> tuple[list[Tokens], NDArray[np.bool_]]:
         """Each text's ids, without those of its end if they exceed the limit, and whether they did."""
         tokens = self._ids(texts, self.limit + 1)
         cut = np.array([len(each) > self.limit for each in tokens])
@@ -82,7 +82,7 @@ class Encoded(NamedTuple):
 
     vectors: Tensor
     tokens: list[Tokens]
-    cut: Flags
+    cut: NDArray[np.bool_]
 
 
 class Memory:
@@ -134,7 +134,7 @@ def open_encoder(
     network, report = transformers.AutoModel.from_pretrained(
         model,
         config=config,
-        dtype=getattr(torch, dtype),
+        dtype=dtype,
         output_loading_info=True,
         **_sources(model),
         **where,

@@ -1,0 +1,1 @@
+"""Models that read their whole input at once: taggers, span readers, embedders, Whisper and detectors."""
