@@ -244,3 +244,33 @@ def test_real_coco_results_have_pycocotools_scores(data):
         metric.add_predictions([BOX | {"img_id": -1}])
     metric.add_predictions(list(images.values()))
     assert metric.compute()["bbox_mAP"] == pytest.approx(0.5045807, abs=1e-7)
+
+
+def test_the_names_that_mmevals_tutorials_use():
+    from samescore.integrations.mmeval.core import BaseMetric
+    from samescore.integrations.mmeval.metrics import Accuracy
+
+    assert issubclass(Accuracy, BaseMetric)
+    assert "non_dist" in mmeval.core.list_all_backends()
+    accuracy = mmeval.metrics.Accuracy(topk=3, thrs=None)
+    assert (accuracy.topk, accuracy.thrs, accuracy.maxk) == ((3,), (None,), 3)
+    assert mmeval.SingleLabelPrecisionRecallF1score(thrs=0.5).thrs == (0.5,)
+    assert mmeval.COCODetection(dataset_meta={"classes": ["cat"]}).classes == ["cat"]
+
+
+def test_uint8_mattes_are_scaled_with_one_warning(caplog):
+    metric, white = mmeval.SumAbsoluteDifferences(norm_const=1), np.full((2, 2, 2), 255, np.uint8)
+    assert metric(white / 255, white * 0.0) == {"sad": 4}
+    assert not caplog.records
+    assert metric(white, white * 0) == {"sad": 4}
+    assert ["uint8 mattes are scaled" in each.message for each in caplog.records] == [True]
+
+
+def test_a_mask_of_another_size_than_its_image_is_refused():
+    box = {"bboxes": [[0, 0, 2, 2]], "labels": [0]}
+    metric = mmeval.COCODetection(metric="segm", dataset_meta={"classes": ["cat"]})
+    with pytest.raises(InputError, match="has a mask of 3 x 3"):
+        metric.add(
+            [box | {"scores": [1], "masks": np.ones((1, 3, 3), bool)}],
+            [box | {"height": 4, "width": 4, "masks": np.ones((1, 4, 4), bool)}],
+        )

@@ -185,6 +185,57 @@ def boxes(rng, masks=False):
     return found, wanted
 
 
+def open_images(rng):
+    found, wanted = boxes(rng)
+    for image in found:  # Some detections shrink, so that only a group can hold them.
+        small = rng.random(len(image["scores"])) < 0.4
+        image["bboxes"][small, 2:] = image["bboxes"][small, :2] + 25
+    return found, [
+        {
+            "instances": [
+                {"bbox": box.tolist(), "bbox_label": int(label), "is_group_of": bool(rng.random() < 0.3)}
+                for box, label in zip(image["bboxes"], image["labels"], strict=True)
+            ],
+            **({"image_level_labels": rng.integers(0, 5, 2)} if image["img_id"] % 2 else {}),
+        }
+        for image in wanted
+    ]
+
+
+def rotated_boxes(rng):
+    """The angle follows the position, so that a detection's is near its target's."""
+    found, wanted = boxes(rng)
+    for image in found + wanted:
+        for key in {"bboxes", "bboxes_ignore"} & image.keys():
+            corner, size = image[key][:, :2], image[key][:, 2:] - image[key][:, :2]
+            image[key] = np.hstack([corner, size * [1, 0.5], (corner[:, :1] - 55) / 35])
+    return found, wanted
+
+
+def quadrilaterals(rng):
+    """Whole numbers, and one detection for each target, since MMEval truncates them and loses their order."""
+
+    def parallelograms():
+        """With unequal sides, so that only one rectangle around each is the smallest."""
+        start, long, short = rng.integers(-4, 5, (3, 4, 2)) + np.array([[[0, 0]], [[40, 12]], [[-6, 20]]])
+        corners = np.hstack([start, start + long, start + long + short, start + short])
+        return corners + 200 * np.arange(4)[:, None]
+
+    found, wanted = [], []
+    for _ in range(N):
+        guesses, truth = parallelograms(), parallelograms()
+        labels = rng.integers(0, 2, 4)
+        found.append({"bboxes": guesses, "labels": labels, "scores": rng.random(4)})
+        ignored = {"bboxes_ignore": truth[3:], "labels_ignore": labels[3:]}
+        wanted.append({"bboxes": truth[:3], "labels": labels[:3], **ignored})
+    return found, wanted
+
+
+#: Class 0 is a kind of 1, and 0, 1 and 3 are kinds of 4.
+HIERARCHY = np.eye(5)
+HIERARCHY[[0, 0, 1, 3], [1, 4, 4, 4]] = 1
+
+
 def masks(rng):
     return boxes(rng, masks=True)
 
@@ -358,6 +409,34 @@ TABLE = {
             ],
         )
     ],
+    "OIDMeanAP": [
+        (
+            open_images,
+            [
+                {"nproc": 1, "num_classes": 5, "dataset_meta": {"relation_matrix": HIERARCHY}, **each}
+                for each in (
+                    {"get_supercategory": False},
+                    {"filter_labels": False, "iof_thrs": 0.8, "use_legacy_coordinate": True},
+                    {"use_group_of": False, "classwise": True, "class_relation_matrix": HIERARCHY.T},
+                    {},
+                )
+            ],
+        )
+    ],
+    "DOTAMeanAP": [
+        (quadrilaterals, [{"nproc": 1, "num_classes": 2, "iou_thrs": [0.5, 0.7]}]),
+        (
+            rotated_boxes,
+            [
+                {"nproc": 1, "num_classes": 4, **each}
+                for each in (
+                    {},
+                    {"iou_thrs": [0.5, 0.8], "scale_ranges": [(None, 60)], "eval_mode": "area"},
+                    {"classwise": True},
+                )
+            ],
+        ),
+    ],
     "ProposalRecall": [
         (
             boxes,
@@ -388,6 +467,8 @@ TABLE = {
         ),
     ],
 }
+#: These are compared in test_mmeval_datasets.py.
+WITH_FILES = ("AVAMeanAP", "NaturalImageQualityEvaluator")
 CASES = [
     pytest.param(name, make, options, id=f"{name}-{group}-{number}")
     for name, groups in TABLE.items()
@@ -445,19 +526,14 @@ def test_batches_ranks_and_padding_change_no_bit(name, make, options):
     assert_close(decode(encode(found=found))["found"], metric(*arguments), rel=0, abs=0)
 
 
-def test_all_but_four_classes_are_there_and_tested(theirs):
-    absent = set(theirs.metrics.__all__) - set(ours.__all__)
-    assert absent == {"OIDMeanAP", "DOTAMeanAP", "AVAMeanAP", "NaturalImageQualityEvaluator"}
-    assert len(TABLE) == 32
-    for name in absent:
-        with pytest.raises(ImportError, match=f"no {name} yet"):
-            getattr(ours, name)
+def test_all_classes_are_there_and_tested(theirs):
+    assert set(theirs.metrics.__all__) == set(ours.metrics.__all__) == {*TABLE, *WITH_FILES}
     for old, new in theirs.metrics.__deprecated_metric_names__.items():
         with pytest.warns(DeprecationWarning, match=new):
             assert getattr(ours, old) is getattr(ours, new)
 
 
-@pytest.mark.parametrize("name", TABLE)
+@pytest.mark.parametrize("name", [*TABLE, *WITH_FILES])
 def test_the_arguments_have_mmevals_names_order_and_defaults(theirs, name):
     def described(function):
         parameters = [

@@ -12,6 +12,7 @@ from samescore._engine.metric import Metric
 from samescore._errors import RowError
 from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host, several
 from samescore.integrations.mmeval._measured import Columns, Translation
+from samescore.metrics._detection._pairs import Pairs
 
 _ANY_SCALE = (None, None)
 
@@ -24,6 +25,13 @@ def renamed(images: Any, name: str) -> list[dict[str, Any]]:
         | {key: image[key] for key in ("labels", "scores") if key in image}
         for image, own in zip(images, boxes, strict=True)
     ]
+
+
+def paired_rows(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair, the row of its detection and that of its target."""
+    widths = np.diff(pairs.starts)
+    places = np.arange(pairs.starts[-1]) + np.repeat(pairs.firsts - pairs.starts[:-1], widths)
+    return np.repeat(pairs.detections, widths), pairs.targets[places]
 
 
 @dataclass(eq=False)
@@ -44,16 +52,18 @@ class VOCMeanAP(Adapter):
         return list(dict.fromkeys([*map(tuple, self.scale_ranges or ()), _ANY_SCALE]))
 
     def _metrics(self) -> dict[str, Metric]:
-        voc = metrics.Voc(
-            box_format="xyxy_inclusive" if self.use_legacy_coordinate else "xyxy",
-            iou_thresholds=self.iou_thrs,
-            interpolation="area" if self.eval_mode == "area" else "11point",
-            area_ranges=[
+        return {"boxes": metrics.Voc(**self._voc_options())}
+
+    def _voc_options(self) -> dict[str, Any]:
+        return {
+            "box_format": "xyxy_inclusive" if self.use_legacy_coordinate else "xyxy",
+            "iou_thresholds": self.iou_thrs,
+            "interpolation": "area" if self.eval_mode == "area" else "11point",
+            "area_ranges": [
                 [side and side**2 for side in scale] for scale in self._scales if scale != _ANY_SCALE
             ],
-            curves=self.classwise,
-        )
-        return {"boxes": voc}
+            "curves": self.classwise,
+        }
 
     def _translate(self, *columns: Any) -> Translation:
         wanted = renamed(columns[1], "groundtruths")

@@ -34,6 +34,14 @@ class Accuracy(_Labelled):
     topk: int | Sequence[int] = (1,)
     thrs: Thresholds = 0.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.topk, self.thrs = several(self.topk), several(self.thrs)
+
+    @property
+    def maxk(self) -> int:
+        return int(max(several(self.topk)))
+
     def _metrics(self) -> dict[str, Metric]:
         if min(several(self.topk), default=0) < 1:
             raise InputError(f"Accuracy: topk is {self.topk}, but each k must be at least 1.")
@@ -104,6 +112,10 @@ class SingleLabelPrecisionRecallF1score(_Labelled):
     thrs: Thresholds = None
     items: Sequence[Item] = _ITEMS
     average: Average | None = "macro"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.thrs = several(self.thrs)
 
     def _metrics(self) -> dict[str, Metric]:
         floors = zip(_suffixes(self.thrs), several(self.thrs), strict=True)

@@ -65,6 +65,11 @@ class COCODetection(Adapter):
                 )
         self._annotations = None if self.ann_file is None else self._read(self.ann_file)
 
+    @property
+    def classes(self) -> list[Any]:
+        """The names of the classes, from `dataset_meta`."""
+        return self._classes()
+
     def add_predictions(self, predictions: Any) -> None:
         """`add`, for a metric that has an `ann_file`."""
         if self._annotations is None:

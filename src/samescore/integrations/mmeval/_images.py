@@ -155,6 +155,7 @@ class _Matting(Adapter):
     #: Whether a pixel's neighbours play no part, so that a matte may have any shape.
     _pixelwise: ClassVar[bool] = False
     norm_const: float
+    _has_warned = False
 
     def add(self, pred_alphas: Any, gt_alphas: Any, trimaps: Any) -> None:  # type: ignore[override]
         self._add(pred_alphas=pred_alphas, gt_alphas=gt_alphas, trimaps=trimaps)
@@ -164,8 +165,17 @@ class _Matting(Adapter):
         for row, pair in enumerate(zip(found, wanted, strict=True)):
             if all(matte.dtype == namespace(matte).uint8 for matte in pair):
                 found[row], wanted[row] = (cast(matte, "float64") / _WHITE for matte in pair)
+                self._warn_of_scale()
         inputs = {"trimap": [cast(each, "float32") == _UNKNOWN for each in trimaps[0]]} if trimaps else None
         return super()._translate(found, wanted, inputs)
+
+    def _warn_of_scale(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self.logger.warning(
+                f"{self.name}: uint8 mattes are scaled from 0 to 255 down to 0 to 1. MMEval takes them as they are, "
+                "and their differences wrap around, so its scores are not comparable. Floats are never scaled."
+            )
 
     def _plane(self, matte: Array) -> Array:
         flat = self._pixelwise or matte.ndim == 1 or matte.shape[2:] == (1,)

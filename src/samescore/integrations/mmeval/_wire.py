@@ -64,6 +64,8 @@ def _tree(value: Any) -> Any:
         return ["bytes", np.frombuffer(value, np.uint8)]
     if kind is np.ndarray and value.dtype.kind in "biufcmMSU":
         return ["array", value.dtype.str, value.shape, np.frombuffer(value.tobytes(), np.uint8)]
+    if kind is np.ndarray and value.dtype == object and set(map(type, value.flat)) <= {str}:
+        return value  # This is how statistics hold strings, and the codec takes it as it is.
     if torch is not None and isinstance(value, torch.Tensor):
         return [
             "tensor",

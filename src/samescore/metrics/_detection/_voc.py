@@ -1,7 +1,7 @@
 """Pascal VOC's mean average precision."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from samescore._engine.metric import Measurement, Score
 from samescore._errors import InputError
 from samescore._stats.statistics import Statistic
 from samescore.metrics._detection._base import DetectionMetric, percent
-from samescore.metrics._detection._images import BoxFormat, read_sides
+from samescore.metrics._detection._images import BoxFormat, Side, read_sides
 from samescore.metrics._detection._outcomes import WHOLE_CURVE, Outcomes, outcome_rows, with_repeats_noted
 from samescore.metrics._detection._pairs import Pairs
 
@@ -89,6 +89,17 @@ class Voc(DetectionMetric):
 
 
 @dataclass(frozen=True)
+class VocShapes:
+    """The detections and the targets as they were read, their areas, and the IoU of each pair."""
+
+    found: np.ndarray
+    wanted: np.ndarray
+    areas: np.ndarray
+    target_areas: np.ndarray
+    overlaps: Callable[[Pairs], np.ndarray]
+
+
+@dataclass(frozen=True)
 class VocMatches(Measurement):
     """The outcome of each detection, for each range of areas."""
 
@@ -100,30 +111,41 @@ class VocMatches(Measurement):
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
         found, wanted = sides = read_sides(batch)
-        boxes, target_boxes = found.boxes(self.box_format), wanted.boxes(self.box_format)
+        shapes = self._shapes(found, wanted)
         scores, labels = found.scores(), (found.labels(), wanted.labels())
         pairs = Pairs.of(found, wanted, scores, labels)
         difficult = wanted.flags("difficult") | wanted.flags("iscrowd")
-        counted, inside = (
-            self._within(target_boxes) & ~difficult[:, None],
-            self._within(boxes)[pairs.detections],
+        counted = self._within(shapes.target_areas) & ~difficult[:, None]
+        inside = self._within(shapes.areas)[pairs.detections]
+        hits, alarms = self._outcomes(wanted, pairs, shapes, inside, counted[pairs.targets])
+        return outcome_rows(sides, labels, scores, pairs, hits, alarms, counted, len(self.thresholds))
+
+    def _shapes(self, found: Side, wanted: Side) -> VocShapes:
+        boxes, targets = found.boxes(self.box_format), wanted.boxes(self.box_format)
+        areas, target_areas = (each[:, 2] * each[:, 3] for each in (boxes, targets))
+        return VocShapes(
+            boxes, targets, areas, target_areas, lambda pairs: pairs.box_overlaps(boxes, targets)
         )
+
+    def _outcomes(
+        self, wanted: Side, pairs: Pairs, shapes: VocShapes, inside: np.ndarray, counted: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The hits and the false alarms. They, `inside` and `counted` are in the order of `pairs`."""
         hits, alarms = np.zeros((2, *inside.shape), np.int64)
         _match(
             pairs.firsts,
             pairs.starts,
-            pairs.box_overlaps(boxes, target_boxes),
+            shapes.overlaps(pairs),
             np.array(self.thresholds),
             inside,
-            counted[pairs.targets],
+            counted,
             np.zeros(len(counted), np.int64),
             hits,
             alarms,
         )
-        return outcome_rows(sides, labels, scores, pairs, hits, alarms, counted, len(self.thresholds))
+        return hits, alarms
 
-    def _within(self, boxes: np.ndarray) -> np.ndarray:
-        areas = boxes[:, 2] * boxes[:, 3]
+    def _within(self, areas: np.ndarray) -> np.ndarray:
         return np.stack([(areas >= low) & (areas < high) for low, high in self.ranges], 1)
 
 
