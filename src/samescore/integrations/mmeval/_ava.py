@@ -17,7 +17,6 @@ from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host
 from samescore.integrations.mmeval._measured import Columns, Measured, Translation
 
 _ACTION_ID = re.compile(r"\b(?:label_)?id\s*:\s*(\d+)")
-_FRAME: dict[str, Kind] = {"video": "text", "timestamp": "numbers"}
 _BOX = ("x1", "y1", "x2", "y2", "action")
 
 
@@ -103,7 +102,7 @@ class AVAMeanAP(Adapter):
             if action in self._actions:
                 rows += [[*(round(value, 3) for value in box), action] for box in boxes.tolist()]
         table = np.array(rows, np.float64).reshape(-1, 6)
-        return table[~(table[:, :2] >= table[:, 2:4]).any(1)]  # type: ignore[no-any-return]
+        return table[~(table[:, :2] >= table[:, 2:4]).any(1)]
 
     def _report(self, results: Results) -> dict[str, float]:
         report = {"mAP@0.5IOU": results["boxes"]["voc"]}
@@ -142,7 +141,7 @@ def _read_rows(path: str, numbers: Sequence[str]) -> list[list[Any]]:
     source = Source(path)
     if not source.start.strip():
         return [[] for _ in range(1 + len(numbers))]
-    kinds = _FRAME | dict.fromkeys(numbers, "numbers")
+    kinds: dict[str, Kind] = {"video": "text", "timestamp": "numbers", **dict.fromkeys(numbers, "numbers")}
     places = [str(place) for place in range(1, len(kinds) + 1)]
     table = open_table(source, Options(header=False), places)
     rows = read({name: Field(table, place, kinds[name]) for place, name in zip(places, kinds, strict=True)})

@@ -53,7 +53,8 @@ class OIDMeanAP(VOCMeanAP):
             )
 
     def _metrics(self) -> dict[str, Metric]:
-        options = self._voc_options() | {"box_format": "xywh"}
+        options = self._voc_options()
+        options["box_format"] = "xywh"  # `_translate` has converted them.
         return {"boxes": _OpenImages(**options, shares=several(self.iof_thrs))}
 
     def _relations(self) -> np.ndarray:
@@ -68,7 +69,7 @@ class OIDMeanAP(VOCMeanAP):
                 f"OIDMeanAP needs a matrix ({count}, {count}) as class_relation_matrix=, or as dataset_meta's "
                 "'relation_matrix'. For classes without a hierarchy, pass get_supercategory=False."
             )
-        return matrix.astype(bool) | np.eye(count, dtype=bool)
+        return np.where(np.eye(count), True, matrix != 0)
 
     def _translate(self, *columns: Any) -> Translation:
         predictions, groundtruths = columns
