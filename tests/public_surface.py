@@ -40,6 +40,7 @@ LISTING = Path(__file__).with_name("public-surface.txt")
 INTRODUCTION = """\
 All that users may rely on. `python -m tests.public_surface` writes this file, and a test holds the code to it.
 A line may be added. One that changes or goes breaks users' programs.
+A line stays where another now extends it with more options or choices.
 A class in brackets has no public name: users are only handed its instances.
 """
 
@@ -195,6 +196,30 @@ def recorded(title):
     return LISTING.read_text().partition(f"\n# {title}\n\n")[2].partition("\n\n")[0].splitlines()
 
 
+def listing(title):
+    """Today's lines, each after the recorded ones that it extends."""
+    found = list(SECTIONS[title]())
+    earlier = [line for line in recorded(title) if line not in found]
+    return [each for line in found for each in (*(old for old in earlier if extends(line, old)), line)]
+
+
+def extends(new, old):
+    """Whether all that `old` allowed still works: `new` adds optional keywords, choices, or repetition."""
+    if new != old == new.replace(" (repeatable)", ""):
+        return True
+    if "*, " in new:
+        start, keywords = new.split("*, ", 1)
+        kept = re.sub(r", (\w+)=[^,)]+", lambda each: each[0] * (f" {each[1]}=" in old), f", {keywords}")
+        return new != old == f"{start}*{kept}"
+    (name, choices), (old_name, old_choices) = map(_name_and_choices, (new, old))
+    return name == old_name and choices > old_choices > set()
+
+
+def _name_and_choices(line):
+    choices = re.search(r"(?<=one of ).+|\S+\|\S+", line)
+    return (line.replace(choices[0], ""), set(re.split(r", |\|", choices[0]))) if choices else (line, set())
+
+
 def _module(name):
     module = importlib.import_module(name)
     short = name.removeprefix("samescore.").replace("samescore", "ss")
@@ -278,7 +303,5 @@ def _paths(tree, path=""):
 
 
 if __name__ == "__main__":
-    texts = [
-        f"\n# {title}\n\n" + "".join(f"{line}\n" for line in lines()) for title, lines in SECTIONS.items()
-    ]
+    texts = [f"\n# {title}\n\n" + "".join(f"{line}\n" for line in listing(title)) for title in SECTIONS]
     LISTING.write_text(INTRODUCTION + "".join(texts))

@@ -44,7 +44,10 @@ class Output:
 class Workers:
     workers: Annotated[
         int | None,
-        Option(min=1, help="Processes at once; by default one for each GPU. Scores do not depend on it."),
+        Option(
+            min=1,
+            help="Processes at once; by default as many as GPUs, or cores and memory, allow. The scores are the same.",
+        ),
     ] = None
     executor: Annotated[ExecutorName | None, Option(help="Where workers run. By default, local.")] = None
     device: Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto"

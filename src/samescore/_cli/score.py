@@ -72,6 +72,11 @@ class Plain:
     ] = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class Workers(flags.Workers):
+    workers: Annotated[int, Option(min=1, help="Processes at once. The scores are the same.")] = 1
+
+
 @flags.grouped
 def score(
     outputs: Annotated[
@@ -85,7 +90,7 @@ def score(
     what: Annotated[Scoring, "What to score"],
     output: flags.Output,
     plain: Annotated[Plain, "For scripts"],
-    where: flags.Workers,
+    where: Workers,
     statistics: flags.Statistics,
     tables: flags.Tables,
 ) -> None:

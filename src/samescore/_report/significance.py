@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from samescore._errors import CoverageError, InputError
 from samescore._report.document import MODES, Difference, Document, ModelResult, Test, Tested, by_dataset
+from samescore._report.provenance import timed
 from samescore._results.intervals import Comparison, Side, holm
 from samescore._results.means import compare_means
 
@@ -99,7 +100,8 @@ def _test_the_best(rivals: Sequence[Contender]) -> None:
         if higher is None or len(scored) < 2 or not all(key in each.tested.intervals for each in scored):
             continue
         best, *others = sorted(scored, key=lambda each: each.tested.scores[key], reverse=higher)
-        with if_pairable():
+        seconds = best.tested.seconds if isinstance(best.tested, ModelResult) else {}
+        with if_pairable(), timed(seconds, "paired tests"):
             found = [each.against(best, key) for each in others]
             for each, difference in zip(others, _adjusted(found, best.model), strict=True):
                 each.tested.behind[key] = difference
