@@ -312,3 +312,11 @@ def test_leading_zeros_tell_documents_apart(samescore, tmp_path, relevant):
         *["score", "run.jsonl", "--prediction", "found", "--target", "relevant", "--metrics", "mrr", "--json"]
     )
     assert ran.result["scores"] == {"mrr": (0 + 1 / 2) / 2}
+
+
+def test_a_score_with_a_biased_bootstrap_gets_no_interval(samescore):
+    made, real = np.random.default_rng(0).normal(size=(2, 30, 3))
+    np.savez("features.npz", prediction=made, target=real)
+    result = samescore("score", "features.npz", "--metrics", "fid,mse", "--json").result
+    assert (list(result["scores"]), list(result["intervals"])) == (["fid", "mse"], ["mse"])
+    assert "fid has no interval" in result["notes"][0]

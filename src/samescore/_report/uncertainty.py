@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from samescore._engine.metric import declaration_of
 from samescore._report.entry import Entry, Intervals, numbers
 from samescore._results.intervals import Resampling
 from samescore._results.result import Result
@@ -34,8 +35,12 @@ class Uncertainty:
         if self.wanted is False:
             return
         keys = [key for key, score in numbers(entry.result).items() if not math.isnan(score)]
-        slow = [key for key in keys if not self._is_quick(entry.result, key)]
-        keys = [key for key in keys if key not in slow]
+        biased = [key for key in keys if _is_biased(entry.result, key)]
+        entry.notes += [
+            f"{key} has no interval, as repeated samples would bias a bootstrap." for key in biased
+        ]
+        slow = [key for key in keys if key not in biased and not self._is_quick(entry.result, key)]
+        keys = [key for key in keys if key not in (*biased, *slow)]
         entry.intervals = self._intervals(entry.result, keys)
         skipped = [f"for {', '.join(slow)} on this much data"] if slow else []
         for column in entry.by:
@@ -71,3 +76,7 @@ class Uncertainty:
             for column in each._columns.values()
         )
         return bool(sum(held) <= _MOST_NUMBERS)
+
+
+def _is_biased(result: Result, key: str) -> bool:
+    return result._kept_samples is not None and declaration_of(result._member(key).metric).biased_bootstrap
