@@ -8,7 +8,7 @@ places. The slices are small integers, so a float64 matrix product of them round
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from samescore._stats.totals import Total
 _BITS = 20
 _POINT = 15  # The slice at place p counts units of 2^(20 p - 15), so two slices hold most float32 features.
 _FINEST = -7  # Its unit is 2^-155, below the last bit of any float32.
-_BLOCK = 4096  # So many products of two slices stay below 2^53.
+_BLOCK = 4096  # So many squares of a sum of two slices stay below 2^53.
 _SPARSE = 64  # Below one nonzero entry in so many, a loop over them is faster than a matrix product.
 
 #: Arrays of long integers, as signed 20-bit digits by their place.
@@ -75,8 +75,8 @@ class GramTotal(Total):
         block = np.ones((self._waiting_rows, self._width + 1))
         np.concatenate(self._waiting, out=block[:, :-1])
         products = _zeros(math.comb(self._width + 2, 2))
-        for (place, first), (other, second) in itertools.combinations_with_replacement(_slices(block), 2):
-            _fold(_product(first, second), place != other, products[place + other])
+        for place, product, with_transpose in _products(_slices(block)):
+            _fold(product, with_transpose, products[place])
         self._deposit(products)
         self._waiting, self._waiting_rows = [], 0
 
@@ -117,13 +117,22 @@ def _slices(block: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return [(place, own) for _, place, own in sorted(slices, key=lambda each: each[:2])]
 
 
-def _product(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """first' second, where `first` may be sparse."""
-    if np.count_nonzero(first) * _SPARSE > first.size:
-        return np.asarray(first.T @ second)
-    product = np.zeros((first.shape[1],) * 2)
-    _sparse_product(first, second, product)
-    return product
+def _products(slices: list[tuple[int, np.ndarray]]) -> Iterator[tuple[int, np.ndarray, bool]]:
+    """The terms of X'X: each one's place, its matrix, and whether the transpose is a term too."""
+    squares: dict[int, np.ndarray] = {}
+    for number, (place, first) in enumerate(slices):
+        if np.count_nonzero(first) * _SPARSE > first.size:
+            squares[place] = first.T @ first
+            yield 2 * place, squares[place], False
+            continue
+        for other, second in slices[number:]:
+            product = np.zeros((first.shape[1],) * 2)
+            _sparse_product(first, second, product)
+            yield place + other, product, place != other
+    # BLAS squares a matrix in half the time of a product, and A'B + B'A is (A + B)'(A + B) - A'A - B'B.
+    for (place, first), (other, second) in itertools.combinations(slices[len(slices) - len(squares) :], 2):
+        both = first + second
+        yield place + other, both.T @ both - squares[place] - squares[other], False
 
 
 def _carried(terms: Mapping[int, np.ndarray]) -> _Digits:
