@@ -158,6 +158,20 @@ def test_a_training_loop_resumes_from_a_torch_checkpoint(tmp_path):
     assert after.compute() == before.compute() == {"kind": 0.5, "loss": loss.item()}
 
 
+def test_on_an_accelerator_a_bad_head_is_named_by_the_next_compute(monkeypatch):
+    import torch
+
+    # CPU tensors then take the path of an accelerator's. The loss stays on the host.
+    monkeypatch.setattr("samescore._arrays.convert._is_on_host", lambda tensor: False)
+    tensors = {name: torch.from_numpy(column) for name, column in PREDICTION.items()}
+    evaluator, mask = ss.Evaluator(METRICS), np.arange(23) != 4
+    evaluator.add(tensors | {"loss": PREDICTION["loss"]}, TARGET, mask=mask)
+    evaluator.add(tensors | {"loss": torch.tensor(math.nan)}, TARGET)
+    with pytest.raises(ss.InputError, match=r"In batch 2 .*prediction\['loss'\]\[0\] is NaN"):
+        evaluator.compute()
+    assert dict(evaluator.compute()) == expected(mask)
+
+
 @pytest.mark.parametrize("data", [b"", b"no state", "text", None])
 def test_other_bytes_are_no_state(data):
     with pytest.raises(ss.InputError, match="to_bytes returned"):

@@ -136,6 +136,10 @@ def on_two_ranks(folder):
         refusal(scored, loader(7), use_distributed_sampler=False),
         refusal(scored, loader(7), lambda _, batch: {"prediction": batch.repeat(3) / 1}),
         refusal(scored, loader(7), lambda _, batch: {"logits": batch}),
+        refusal(fitted, plain, ScoringCallback("mean", undefined={"val_mean": 0})),
+        refusal(ScoringCallback, "mean", on_step=True),
+        refusal(ScoringCallback, "mean", train=True, prefix="val/"),
+        refusal(ScoringCallback, "mean", undefined=None),
     ]
     return found
 
@@ -229,13 +233,17 @@ assert trainer.test(Module(), torch.utils.data.DataLoader(range(5), 2)) == [{"te
     subprocess.run([sys.executable, "-c", script], env=clean_environment(), check=True, timeout=300)
 
 
-def test_what_could_miscount_is_refused(found):
+def test_bad_options_and_what_could_miscount_are_refused(found):
     words = [
         "drop_last=True",
         "sample's ids",
         "sample's ids",
         "2 items but the prediction has 6",
         "keys ['logits']",
+        "undefined has 'val_mean'",
+        "needs train=True",
+        "tells training from validation",
+        "undefined is None",
     ]
     for message, expected in zip(found["refusals"], words, strict=True):
         assert expected in message

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -113,6 +113,7 @@ class ScoringCallback(_Callback):  # type: ignore[misc]
         training, self._training = self._training, None
         if training is not None and training.step:  # A run can resume with no batch left in its epoch.
             self.train_result = training.result()
+            self._check_stand_ins([self.train_result])
             self._log_epoch(pl_module, "train", self.train_result)
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
@@ -155,8 +156,18 @@ class ScoringCallback(_Callback):  # type: ignore[misc]
     def _finish(self, module: Any, stage: str) -> None:
         passes, self._passes = self._passes, {}
         self.results = {number: each.result() for number, each in passes.items()}
+        if not self._is_by_loader:  # Otherwise a key may belong to a dataloader of the other stage.
+            self._check_stand_ins(self.results.values())
         for number, result in self.results.items():
             self._log_epoch(module, stage, result, f"/dataloader_idx_{number}" if self._is_numbered else "")
+
+    def _check_stand_ins(self, results: Iterable[Result]) -> None:
+        keys = sorted({key for result in results for key in result})
+        for key in self._undefined if isinstance(self._undefined, Mapping) else ():
+            if key not in keys:
+                raise InputError(
+                    f"undefined has {key!r}, but the result keys, without any prefix, are {keys}."
+                )
 
     def _log_epoch(self, module: Any, stage: str, result: Result, suffix: str = "") -> None:
         # Lightning warns unless it may reduce over the ranks. They agree, and a maximum does not round.
