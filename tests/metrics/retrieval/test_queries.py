@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+from sklearn.metrics import ndcg_score
 
 import samescore as ss
 from samescore import metrics as m
@@ -100,3 +101,9 @@ def test_a_tie_that_the_order_decides_is_noted_unless_a_rule_was_chosen(predicti
     result = m.Mrr()([prediction], [target])
     assert (result["mrr"], any("ties=average" in note for note in result.notes)) == (1, is_noted)
     assert not m.Mrr(ties="first")([prediction], [target]).notes
+
+
+def test_ndcg_with_averaged_ties_is_scikit_learns():
+    scores, grades = np.random.default_rng(0).integers(0, 4, (2, 50, 12))
+    result = m.Ndcg(ties="average", top_k=5)(scores.astype(float), grades)
+    assert result["ndcg@5"] == pytest.approx(ndcg_score(grades, scores, k=5), rel=1e-12)

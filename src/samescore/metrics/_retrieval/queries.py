@@ -36,8 +36,8 @@ class Ranking(NamedTuple):
     grades: Array
     #: Whether every document has a rank, as when all candidates were scored.
     complete: bool
-    #: With `ties=average`, the grades with each tie in the opposite order. The two orders count half each.
-    mirrored: Array | None = None
+    #: With `ties=average`, (2, N, R): the rank before each relevant document's tie, and the last rank in it.
+    ties: Array | None = None
     #: On the host: whether the index decided between candidates that have one score but different grades.
     has_ties: Callable[[], bool] = bool
 

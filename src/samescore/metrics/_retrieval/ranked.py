@@ -89,6 +89,7 @@ class Mrr(_Retrieval):
     """
 
     name = "mrr"
+    _aliases = ("retrieval_mrr",)
 
     def _measurements(self) -> list[Measurement]:
         return [ReciprocalRanks(self._depths, self.ties or "first")]
@@ -98,13 +99,14 @@ class Mrr(_Retrieval):
 class Ndcg(_Retrieval):
     """The sum of gain / log2(rank + 1), divided by that sum for the ideal order of all judged documents.
 
-    Inputs are as for `Mrr`.
+    Inputs are as for `Mrr`. With `ties=average`, it is the mean over all orders of equal scores, as in scikit-learn.
 
     >>> Ndcg(top_k=3)([["x", "y", "a"]], [{"a": 2}])
     Result(ndcg@3=0.5, count=1)
     """
 
     name = "ndcg"
+    _aliases = ("retrieval_normalized_dcg",)
 
     #: A document's gain is its grade, as in trec_eval, or 2^grade - 1, as in learning to rank.
     gain: Literal["linear", "exponential"] = "linear"
@@ -245,10 +247,14 @@ class DiscountedGains(QueryScores):
         best = -xp.sort(-gains) if xp is np else gains.sort(descending=True).values
         best = best[:, : int(min(depth, best.shape[1]))]
         places = xp.arange(2, best.shape[1] + 2, dtype=best.dtype, device=best.device)
-        if ranking.mirrored is not None:
-            gains = (gains + self._gains(batch, ranking.mirrored)) / 2
         # The base of the logarithm cancels.
-        return row_sums(found * gains / log(ranking.ranks + 1)), row_sums(best / log(places))
+        if ranking.ties is None:
+            return row_sums(found * gains / log(ranking.ranks + 1)), row_sums(best / log(places))
+        before, last = np.where(np.isfinite(ranking.ties), ranking.ties, 0).astype(np.int64)
+        ranks = np.arange(1.0, last.max(initial=0) + 1)
+        running = np.append(0, np.cumsum((ranks <= depth) / log(ranks + 1)))
+        discounts = (running[last] - running[before]) / (last - before).clip(1)
+        return row_sums(gains * discounts), row_sums(best / log(places))
 
     def _gains(self, batch: Batch, grades: Array) -> Array:
         if self.gain == "linear":

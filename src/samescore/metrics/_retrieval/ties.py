@@ -33,7 +33,8 @@ class TieRule:
 
     def __call__(self, batch: Batch) -> Ranking:
         given = batch.read(read_ranking)
-        ranks, grades, mirrored = given.ranks.copy(), given.grades.copy(), given.grades.copy()
+        ranks, grades = given.ranks.copy(), given.grades.copy()
+        spans = np.stack([ranks - 1, ranks])
         for row, ordered in _ordered_scores(batch, given):
             found = np.flatnonzero(np.isfinite(ranks[row]))
             places = ranks[row, found].astype(np.int64) - 1
@@ -42,8 +43,8 @@ class TieRule:
             ranks[row, found] = np.arange(1, len(own) + 1) + before + self.share * (through - before)
             relevance = grades[row, found]
             grades[row, found] = relevance[np.lexsort((relevance, own))]
-            mirrored[row, found] = relevance[np.lexsort((-relevance, own))]
-        return Ranking(ranks, grades, given.complete, mirrored if self.share < 1 else None)
+            spans[:, row, found] = [np.searchsorted(ordered, own, side) for side in ("left", "right")]
+        return Ranking(ranks, grades, given.complete, spans if self.share < 1 else None)
 
 
 def _ordered_scores(batch: Batch, given: Ranking) -> Iterator[tuple[int, np.ndarray]]:
