@@ -31,7 +31,7 @@ fuzz: $(VENV)/.development
 
 # These two fail where there is no GPU. They download no model.
 test-gpu: $(VENV)/.development
-	tests/on-loopback $(BIN)/pytest -m gpu tests/gpu
+	tests/on-loopback $(BIN)/pytest -m gpu tests/gpu tests/models
 
 bench-gpu: $(VENV)/.development
 	$(BIN)/python -m benchmarks.gpu

@@ -13,7 +13,7 @@ INTRODUCTION = """\
 # All metrics
 
 `samescore metrics NAME` describes one in full. Inputs are the prediction, then the target, then further `inputs` by
-name. The reference is what the tests compare the metric with. Scores are fractions, except BLEU, chrF and TER, which
+name. The reference is what the tests compare the metric with. Shares go from 0 to 1, but BLEU, chrF and TER
 keep sacreBLEU's 0 to 100. Where a metric has several keys, `result.higher_is_better` has each one's direction.
 
 | family | spec | class | inputs | options | better | reference |

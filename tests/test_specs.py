@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 
@@ -6,6 +7,7 @@ import samescore as ss
 from samescore import metrics as m
 from samescore._engine.metric import identity_of
 from samescore._specs import Spec, parse, resolve
+from tests.docs.blocks import ROOT
 
 OWN = """
 from dataclasses import dataclass
@@ -142,8 +144,26 @@ def test_a_pattern_that_repeats_too_often_is_refused():
 
 @pytest.mark.parametrize(
     ("theirs", "ours"),
-    [("JaccardIndex", "miou"), ("jaccard", "miou"), ("dice", "miou"), ("hits@10", "hit_rate")],
+    [
+        ("JaccardIndex", "miou"),
+        ("jaccard", "miou"),
+        ("dice", "miou"),
+        ("hits@10", "hit_rate"),
+        ("MulticlassF1Score", "f1"),
+    ],
 )
 def test_another_librarys_name_points_to_ours(theirs, ours):
     with pytest.raises(ss.InputError, match=f"Did you mean .*'{ours}'"):
         ss.Evaluator(theirs)
+
+
+def test_the_names_of_torchmetrics_point_to_those_in_the_manuals_table():
+    page = (ROOT / "docs/integrations.md").read_text().partition("| torchmetrics | samescore |")[2]
+    rows = [line.split("|")[1:3] for line in page.partition("\n\n")[0].splitlines()[2:]]
+    names = [(name, ours) for theirs, ours in rows for name in re.findall(r"`([A-Z]\w+)", theirs)]
+    assert len(names) > 40
+    for name, ours in names:
+        with pytest.raises(ss.InputError) as refusal:
+            resolve(name)
+        meant = re.findall(r"'(\w+)'", str(refusal.value).partition("Did you mean")[2])
+        assert set(meant) & set(re.findall(r"`(\w+)", ours)) or name.startswith("Multilabel"), name

@@ -106,7 +106,8 @@ def look_up(name: str) -> Any:
             return getattr(built_in, exported)
     known = catalogue()
     if name not in known:
-        meant = [repr(each) for each, cls in known.items() if _squashed(name) in map(_squashed, cls._aliases)]
+        names = {each: map(_squashed, (each, *cls._aliases)) for each, cls in known.items()}
+        meant = [repr(each) for each in known if _squashed(name) in names[each]]
         hint = f" Did you mean {' or '.join(meant)}?" if meant else suggestion(name, known)
         raise InputError(
             f"There is no metric {name!r}.{hint} "
@@ -116,8 +117,8 @@ def look_up(name: str) -> Any:
 
 
 def _squashed(name: str) -> str:
-    """So that `JaccardIndex` equals `jaccard_index`, and `hits@10` equals `hits@k`."""
-    return re.sub(r"@\d+", "@k", name.lower().replace("_", ""))
+    """So that `BinaryJaccardIndex` equals `jaccard_index`, and `hits@10` equals `hits@k`."""
+    return re.sub(r"@\d+", "@k", re.sub(r"^(binary|multiclass|multilabel)|_", "", name.lower()))
 
 
 def _parse_one(text: str) -> Spec:

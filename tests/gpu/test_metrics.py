@@ -70,8 +70,14 @@ def test_every_metric_of_arrays_has_device_code():
     def names(cases):
         return {case.spec.partition("(")[0] for case in cases}
 
-    # Finding connected regions has no form without waits.
-    assert names(filter(takes_arrays, ON_HOST)) - names(ON_DEVICE) == {"connectivity_error"}
+    on_host = {
+        "connectivity_error",
+        "hausdorff",
+        "panoptic_quality",
+    }  # Finding regions has no form without waits.
+    on_host |= {"fid"}  # Its exact moments are long integers.
+    on_host |= {"accuracy_norm", "right_probability"}  # Each question has its own list of options.
+    assert names(filter(takes_arrays, ON_HOST)) - names(ON_DEVICE) == on_host
 
 
 @each_metric

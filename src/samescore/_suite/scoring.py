@@ -29,7 +29,7 @@ from samescore._suite.groups import ScoredPair
 from samescore._suite.jobs import Job, made
 from samescore._suite.judging import verdicts_of
 from samescore._suite.plan import Planner
-from samescore._suite.work import Pair, metric_set_of
+from samescore._suite.work import Pair, with_repeats
 
 #: How many bytes of predictions may be read ahead, to learn whether a file is small enough to resample.
 _READ_AHEAD = 128 << 20
@@ -39,7 +39,7 @@ def score_pair(
     pair: Pair, records: BatchCache, uncertainty: Uncertainty, *, threads: int, saves: bool, paired: bool
 ) -> ScoredPair:
     """`saves` asks for the per-sample table, and `paired` for the statistics that a paired test needs."""
-    dataset, metric_set = pair.dataset, metric_set_of(pair.metrics, pair.repeats)
+    dataset, metric_set = pair.dataset, with_repeats(pair.metrics, pair.repeats)
     predicting = [pair.predicting] if pair.predicting else []
     scoring = list(pair.scoring.values())
     seconds = ({"predict": _seconds(predicting)} if predicting else {}) | {"score": _seconds(scoring)}
@@ -149,7 +149,7 @@ class _Measurer:
                 self._checks.setdefault(pair.reading_of(place), set()).update(checks)
             if place not in elsewhere:
                 groups.setdefault(pair.reading_of(place), []).append(metric)
-        self._readers = {reading: metric_set_of(metrics, pair.repeats) for reading, metrics in groups.items()}
+        self._readers = {reading: with_repeats(metrics, pair.repeats) for reading, metrics in groups.items()}
 
     def reasons(self, graded: Graded) -> dict[str, list[str]]:
         return {each.title: [each.reasons[row] for row in graded.rows] for each in self.verdicts.values()}

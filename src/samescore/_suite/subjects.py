@@ -18,7 +18,7 @@ from samescore._models.spec import ModelSpec
 from samescore._specs import resolve
 from samescore._stats.samples import Samples
 from samescore._suite.code_dependencies.origin import metric_fingerprint
-from samescore._suite.work import metric_set_of
+from samescore._suite.work import with_repeats
 
 Compute = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -63,7 +63,7 @@ def _open_scorer(spec: str, request: str, pinned: str | None, repeats: Sequence[
     assert isinstance(scorer, Scorer)
     if pinned and metric_fingerprint(spec, scorer, download=False) != pinned:
         raise InputError(f"The files of {spec} have changed since this run began. Run it again.")
-    metric_set = metric_set_of([(label, scorer)], repeats)
+    metric_set = with_repeats([(label, scorer)], repeats)
     with scorers_on(request):
         device = scorer._load_once()
 
@@ -77,7 +77,7 @@ def _open_scorer(spec: str, request: str, pinned: str | None, repeats: Sequence[
 
 
 def _open_metrics(specs: Sequence[str], repeats: Sequence[int]) -> Compute:
-    metric_set = metric_set_of(resolve(specs), repeats)
+    metric_set = with_repeats(resolve(specs), repeats)
 
     def compute(item: dict[str, Any]) -> dict[str, Any]:
         batch = Batch(item["prediction"], item["target"], item["inputs"])

@@ -165,7 +165,7 @@ class Work:
         return {None: models | scorers, "predict": models, "score": scorers}.get(stage, {})
 
 
-def metric_set_of(metrics: Metrics, repeats: Sequence[int]) -> MetricSet:
+def with_repeats(metrics: Metrics, repeats: Sequence[int]) -> MetricSet:
     if not repeats:
         return MetricSet(metrics)
     from samescore.metrics._repeats import repeated

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from samescore._errors import InputError
+from samescore._loop.evaluator import metric_set_of
 from samescore._results.result import Result
-from samescore._specs import Metrics, resolve
+from samescore._specs import Metrics
 from samescore.integrations._libraries import library
 from samescore.integrations._padding import arguments_of
 from samescore.integrations.accelerate import LoaderEvaluator
@@ -35,7 +36,7 @@ class ScoringTrainer(_Trainer):  # type: ignore[misc]
         keep_samples: bool | None = None,
         **options: Any,
     ) -> None:
-        resolve(metrics)  # A mistake is better found now than after the first epoch.
+        metric_set_of(metrics)  # A mistake is better found now than after the first epoch.
         super().__init__(*arguments, **options)
         #: The latest result for each prefix, such as "eval", "eval_mnli" or "test".
         self.results: dict[str, Result] = {}

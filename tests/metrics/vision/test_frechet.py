@@ -61,3 +61,11 @@ def test_fid_is_undefined_without_real_samples():
 def test_what_is_not_features_is_refused(prediction, target, problem):
     with pytest.raises(ss.InputError, match=problem):
         Fid()(prediction, target)
+
+
+def test_features_of_two_networks_are_refused():
+    evaluator = ss.Evaluator("fid")
+    evaluator.add(np.eye(3), [1, 1, 1])
+    evaluator.add(np.eye(4), [0, 0, 0, 0])
+    with pytest.raises(ss.InputError, match="4 features, but real ones 3"):
+        evaluator.compute()

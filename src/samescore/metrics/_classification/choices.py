@@ -52,11 +52,20 @@ class HitsPerCharacter(Measurement):
     host_only = True
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        scores = to_host(batch.numbers("prediction")).astype(np.float64)
+        scores = to_host(batch.numbers("prediction")).astype(np.float64).reshape(batch.size, -1)
         batch.refuse_nan("prediction", scores)
-        for row, options in zip(scores, listed(batch.given("choices")), strict=True):
-            row[: len(options)] /= [len(option) for option in options]
-        hits = scores.argmax(1) == to_host(batch.numbers("target"))
+        target = to_host(batch.numbers("target"))
+        for row, (options, right) in enumerate(
+            zip(listed(batch.given("choices")), target.tolist(), strict=True)
+        ):
+            if len(options) > scores.shape[1] or not all(isinstance(each, str) and each for each in options):
+                raise RowError(
+                    "choices", row, f"must hold up to {scores.shape[1]} texts, none of them empty."
+                )
+            if right not in range(len(options)):
+                raise RowError("target", row, f"is {right}, but the options are 0 to {len(options) - 1}.")
+            scores[row, : len(options)] /= [len(option) for option in options]
+        hits = scores.argmax(1) == target
         return {"hits": Sum(np.stack([hits, np.ones_like(hits)], axis=1))}
 
 

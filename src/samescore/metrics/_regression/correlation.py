@@ -55,6 +55,7 @@ class R2(_FromMoments):
     """
 
     name = "r2"
+    _aliases = ("r2_score",)
     _reference = "scikit-learn"
     _undefined_if = "the target is constant"
 
@@ -73,6 +74,7 @@ class Pearson(_FromMoments):
     """
 
     name = "pearson"
+    _aliases = ("pearson_corrcoef",)
     _reference = "SciPy"
     _undefined_if = _CONSTANT
 
@@ -112,6 +114,7 @@ class Spearman(_FromRanks, Resampled):
     """
 
     name = "spearman"
+    _aliases = ("spearman_corrcoef",)
 
     def _of(self, prediction: np.ndarray, target: np.ndarray) -> float:
         moments = MomentsTotal()
@@ -142,6 +145,7 @@ class Kendall(_FromRanks):
     """
 
     name = "kendall"
+    _aliases = ("kendall_rank_corrcoef",)
 
     def _of(self, prediction: np.ndarray, target: np.ndarray) -> float:
         span = 2 * len(target)

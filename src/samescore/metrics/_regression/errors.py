@@ -34,6 +34,7 @@ class Mean(BuiltIn):
     """
 
     name = "mean"
+    _aliases = ("mean_metric",)
     takes = "numbers"
     _family = "regression"
     _inputs = "numbers"

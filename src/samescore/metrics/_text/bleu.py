@@ -70,6 +70,7 @@ class Bleu(TextMetric):
     """
 
     name = "bleu"
+    _aliases = ("bleu_score", "sacrebleu", "sacre_bleu_score")
     _reference = "sacreBLEU"
     _input_checks = (*TextMetric._input_checks, EmptyReference, TokenizedOutputs)
 

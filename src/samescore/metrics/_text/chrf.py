@@ -51,6 +51,7 @@ class Chrf(TextMetric):
     """
 
     name = "chrf"
+    _aliases = ("chrf_score",)
     _reference = "sacreBLEU"
 
     char_order: int = 6

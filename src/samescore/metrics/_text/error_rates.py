@@ -60,6 +60,7 @@ class Wer(_ErrorRate):
     """
 
     name = "wer"
+    _aliases = ("word_error_rate",)
 
     def _measurement(self) -> TextMeasurement:
         return WordErrors()
@@ -78,6 +79,7 @@ class Cer(_ErrorRate):
     """
 
     name = "cer"
+    _aliases = ("char_error_rate",)
 
     def _measurement(self) -> TextMeasurement:
         return CharacterErrors()

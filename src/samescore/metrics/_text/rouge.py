@@ -60,6 +60,7 @@ class Rouge(TextMetric):
     """
 
     name = "rouge"
+    _aliases = ("rouge_score",)
     _reference = "rouge-score"
     _averaged = True
 

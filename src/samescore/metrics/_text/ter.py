@@ -47,6 +47,7 @@ class Ter(TextMetric):
     """
 
     name = "ter"
+    _aliases = ("translation_edit_rate",)
     _reference = "sacreBLEU"
     higher_is_better = False
 

@@ -143,6 +143,7 @@ class CaseOverlaps(Overlaps):
 class SurfaceDistances(Overlaps):
     host_only = True
     inputs = ("spacing",)
+    remedy = "A surface needs a class for every pixel, so give such pixels the background's, 0."
 
     include_background: bool = False
     percentile: float = 100.0

@@ -51,6 +51,11 @@ class Fid(BuiltIn):
         details = {"generated": made, "real": real}
         if min(made, real) < 2:
             return {"fid": undefined("it needs two generated samples and two real ones", details)}
+        if len(mean) != len(real_mean):
+            raise InputError(
+                f"Generated samples have {len(mean):,} features, but real ones {len(real_mean):,}. "
+                "Pass both through the same network."
+            )
         with threadpool_limits(1):  # LAPACK's last bits depend on its number of threads.
             variances, axes = np.linalg.eigh(covariance)
             root = axes * np.sqrt(variances.clip(0))

@@ -96,6 +96,7 @@ class Overlaps(ImageMeasurement):
     """For each image, (3, C): the pixels that a class has on both sides, in the prediction, and in the target."""
 
     needs_float64 = False
+    remedy = "To skip such pixels, pass ignore_index=."
 
     num_classes: int
     ignore_index: int | None = None
@@ -194,7 +195,7 @@ class Overlaps(ImageMeasurement):
         counted = self._counted(target)
         problem = f"is not among the {self.num_classes:,} classes (0 to {self.num_classes - 1})."
         for name, labels, remedy in (
-            ("target", cast(target, "int64"), "To skip such pixels, pass ignore_index=."),
+            ("target", cast(target, "int64"), self.remedy),
             ("prediction", cast(predicted, "int64"), ""),
         ):
             outside = counted & ((labels < 0) | (labels >= self.num_classes))
