@@ -11,6 +11,7 @@ import numpy as np
 from samescore._arrays import Array, has_float64, to_host_together
 from samescore._engine.batch import Batch, Check
 from samescore._engine.batch_buffer import BatchBuffer, Call
+from samescore._engine.checks import Flags
 from samescore._engine.eval_state import EvalState
 from samescore._engine.metric_set import MetricSet
 from samescore._engine.tags import checked_weight, read_mask, read_tags
@@ -31,6 +32,7 @@ class _Waiting:
     mask: Array | None
     real: int
     checks: list[Check]
+    flags: Flags
 
     def map(self, function: Any) -> "_Waiting":
         return replace(
@@ -38,6 +40,7 @@ class _Waiting:
             samples=self.samples.map(function),
             mask=None if self.mask is None else function(self.mask),
             checks=[check.map(function) for check in self.checks],
+            flags=[(name, function(flagged)) for name, flagged in self.flags],
         )
 
     def arrays(self) -> list[Array]:
@@ -51,7 +54,8 @@ class _Waiting:
         for call in self.calls:
             rows = np.arange(start, start := start + call.size)
             checks = [check.map(itemgetter(rows)) for check in self.checks]
-            yield _Waiting([call], self.samples.take(rows), None, call.size, checks)
+            flags = [(name, flagged[rows]) for name, flagged in self.flags]
+            yield _Waiting([call], self.samples.take(rows), None, call.size, checks, flags)
 
 
 class Accumulator:
@@ -113,13 +117,13 @@ class Accumulator:
                 tags = read_tags(batch, ids, weight, slices, None)
                 self._queue([Call(self._calls, batch.size, origins)], batch, tags, mask, real)
             elif mask is None and real == batch.size > 0:
-                self._enter(self._measured(batch, read_tags(batch, ids, weight, slices, None)))
+                self._enter_now(batch, read_tags(batch, ids, weight, slices, None))
             else:
                 rows = _kept_rows(mask, real)
                 with _renumbered(rows):
                     tags = read_tags(batch, ids, weight, slices, rows)
                     if len(rows):
-                        self._enter(self._measured(batch.take(rows), tags))
+                        self._enter_now(batch.take(rows), tags)
                 self._eval_state.masked += real - len(rows)
             if bare and batch.size:
                 self._batch_buffer.expect(batch)
@@ -151,11 +155,15 @@ class Accumulator:
             raise error
         return eval_state
 
-    def _measured(self, batch: Batch, tags: Samples) -> Samples:
+    def _measure(self, batch: Batch, tags: Samples) -> Flags:
+        """Give `tags` the batch's statistics."""
         batch.ids = tags.ids
         tags.statistics = self.metric_set.measure(batch)
-        self.metric_set.collect_evidence(batch, self._eval_state.evidence)
-        return tags
+        return self.metric_set.collect_evidence(batch, self._eval_state.evidence)
+
+    def _enter_now(self, batch: Batch, tags: Samples) -> None:
+        self._measure(batch, tags)
+        self._enter(tags)
 
     def _enter(self, samples: Samples) -> None:
         if samples.weight is not None:
@@ -168,14 +176,15 @@ class Accumulator:
         if (batch := self._batch_buffer.joined()) is None:
             return
         if batch.device is None:
-            self._enter(self._measured(batch, Samples(batch.size, {})))
+            self._enter_now(batch, Samples(batch.size, {}))
         else:
             self._queue(self._batch_buffer.calls, batch, Samples(batch.size, {}), None, batch.size)
         self._batch_buffer.clear()
         self._flush_if_full()
 
     def _queue(self, calls: list[Call], batch: Batch, tags: Samples, mask: Array | None, real: int) -> None:
-        waiting = _Waiting(calls, self._measured(batch, tags).owned(), mask, real, batch.checks)
+        flags = self._measure(batch, tags)
+        waiting = _Waiting(calls, tags.owned(), mask, real, batch.checks, flags)
         self._waiting.append(waiting)
         self._waiting_bytes += sum(_BYTES_PER_TENSOR + array.nbytes for array in waiting.arrays())
 
@@ -219,6 +228,7 @@ class Accumulator:
         if len(rows):
             with _renumbered(rows):
                 self._enter(batch.samples if len(rows) == batch.samples.size else batch.samples.take(rows))
+            self._eval_state.evidence.add_flags(batch.flags, rows)
         self._eval_state.masked += batch.real - len(rows)
 
 

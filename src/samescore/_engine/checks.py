@@ -5,6 +5,7 @@ union, so the notes do not depend on batches, their order, repeated samples or t
 checks are ruled out by the first batch of clean data, and cost nothing from then on.
 """
 
+import inspect
 import re
 import zlib
 from abc import ABC, abstractmethod
@@ -14,10 +15,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from samescore._arrays import Array
 from samescore._engine.batch import Batch
 
 #: None means that the suspicion is ruled out, whatever other batches hold.
 Evidence = set[str] | None
+#: By a check's name, the rows of a batch on an accelerator that it has flagged.
+Flags = list[tuple[str, Array]]
 
 _CHECKS: dict[str, "InputCheck"] = {}
 # A word of ASCII, or any other letter alone, since some scripts have no spaces.
@@ -28,7 +32,8 @@ class InputCheck(ABC):
     """One suspicion about the input. States store its evidence under the name of the class."""
 
     def __init_subclass__(cls) -> None:
-        _CHECKS[cls.__name__] = cls()
+        if not inspect.isabstract(cls):
+            _CHECKS[cls.__name__] = cls()
 
     @abstractmethod
     def evidence(self, batch: Batch) -> Evidence:
@@ -43,6 +48,17 @@ class InputCheck(ABC):
         """What was seen, and what settles it."""
 
 
+class RowCheck(InputCheck):
+    """A suspicion that any one row confirms. So it can be checked on an accelerator, and read later."""
+
+    @abstractmethod
+    def flagged(self, batch: Batch) -> Array:
+        """A bool for each row."""
+
+    def evidence(self, batch: Batch) -> Evidence:
+        return _any(self.flagged(batch))
+
+
 class InputEvidence:
     """What the checks have found in the batches so far."""
 
@@ -50,11 +66,19 @@ class InputEvidence:
         #: None if some samples came from a state that was saved without evidence.
         self._found: dict[str, Evidence] | None = {}
 
-    def add(self, batch: Batch, checks: Iterable[str]) -> None:
-        """`checks` has the names of those to run."""
+    def add(self, batch: Batch, checks: Iterable[str]) -> Flags:
+        """`checks` has the names of those to run. Give the flags to `add_flags` once they are on the host."""
+        flags = []
         for name in checks:
-            if self._found is not None and self._found.get(name, ()) is not None:
+            if batch.device is not None and isinstance(check := _CHECKS[name], RowCheck):
+                flags.append((name, check.flagged(batch)))
+            elif self._found is not None and self._found.get(name, ()) is not None:
                 self._unite(name, _CHECKS[name].evidence(batch))
+        return flags
+
+    def add_flags(self, flags: Flags, rows: np.ndarray) -> None:
+        for name, flagged in flags:
+            self._unite(name, _any(flagged[rows]))
 
     def merge(self, other: "InputEvidence") -> None:
         if other._found is None:
@@ -245,6 +269,10 @@ class TokenizedOutputs(InputCheck):
             f"{self._ENOUGH} or more outputs end in ' .', so they look tokenized. BLEU tokenizes by itself, and is "
             "comparable only on plain text. Detokenize them, or use bleu(tokenizer=none) if this is meant."
         )
+
+
+def _any(flagged: np.ndarray) -> Evidence:
+    return {"seen"} if flagged.any() else set()
 
 
 def _leaves(column: Any) -> Iterator[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from samescore._arrays import as_array, has_float64, to_host
 from samescore._engine.batch import Batch
-from samescore._engine.checks import InputEvidence
+from samescore._engine.checks import Flags, InputEvidence
 from samescore._engine.custom import CustomMeasurement
 from samescore._engine.eval_state import Totals
 from samescore._engine.metric import (
@@ -186,14 +186,15 @@ class MetricSet:
             batch.refuse_misnamed_inputs()
         return statistics
 
-    def collect_evidence(self, batch: Batch, evidence: InputEvidence) -> None:
+    def collect_evidence(self, batch: Batch, evidence: InputEvidence) -> Flags:
         """Run the metrics' input checks on a batch that they accepted."""
-        if not batch.heads:
-            evidence.add(batch, self.input_checks)
+        flags = [] if batch.heads else evidence.add(batch, self.input_checks)
         for head, part in batch.heads.items():
-            evidence.add(part, {name for each in self._heads[head] for name in input_checks_of(each.metric)})
+            checks = {name for each in self._heads[head] for name in input_checks_of(each.metric)}
+            flags += evidence.add(part, checks)
         if batch.repeated:
             evidence.add(batch, [OneValuePerBatch.__name__])
+        return flags
 
     def require_statistics(self, names: Collection[str]) -> None:
         """Refuse a state of the same metrics whose statistics are those of other heads."""

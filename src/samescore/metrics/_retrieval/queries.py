@@ -38,8 +38,8 @@ class Ranking(NamedTuple):
     complete: bool
     #: With `ties=average`, (2, N, R): the rank before each relevant document's tie, and the last rank in it.
     ties: Array | None = None
-    #: On the host: whether the index decided between candidates that have one score but different grades.
-    has_ties: Callable[[], bool] = bool
+    #: For each query, whether the index decided between candidates that have one score but different grades.
+    tied: Callable[[], Array] | None = None
 
 
 def read_ranking(batch: Batch) -> Ranking:
@@ -68,12 +68,18 @@ def read_ranking(batch: Batch) -> Ranking:
     places = xp.arange(1, scores.shape[1] + 1, dtype=grades.dtype, device=grades.device)
     grades = grades.clip(0)
 
-    def has_ties() -> bool:
-        rows, steps = np.nonzero(grades[:, 1:] != grades[:, :-1])
+    def tied() -> Array:
+        changes = (grades[:, 1:] != grades[:, :-1]) & (
+            places[1:] <= to_device(lengths, batch.device)[:, None]
+        )
+        if xp is not np:
+            ordered = scores.gather(1, order)
+            return (changes & (ordered[:, 1:] == ordered[:, :-1])).any(1)
+        rows, steps = np.nonzero(changes)  # They are few, so this spares putting all scores in order.
         above, below = (scores[rows, order[rows, steps + side]] for side in (0, 1))
-        return bool(((above == below) & (steps + 1 < lengths[rows])).any())
+        return np.bincount(rows[above == below], minlength=batch.size) > 0
 
-    return Ranking(xp.where(grades > 0, places, math.inf), grades, complete=True, has_ties=has_ties)
+    return Ranking(xp.where(grades > 0, places, math.inf), grades, complete=True, tied=tied)
 
 
 def _from_position(batch: Batch, scores: Array, lengths: np.ndarray) -> Ranking:
@@ -88,9 +94,7 @@ def _from_position(batch: Batch, scores: Array, lengths: np.ndarray) -> Ranking:
     earlier = xp.arange(scores.shape[1], device=scores.device) < target[:, None]
     equal = scores == own
     ranks = cast(((scores > own) | (equal & earlier)).sum(1)[:, None] + 1, "float64")
-    return Ranking(
-        ranks, xp.ones_like(ranks), complete=True, has_ties=lambda: bool(np.count_nonzero(equal) > batch.size)
-    )
+    return Ranking(ranks, xp.ones_like(ranks), complete=True, tied=lambda: equal.sum(1) > 1)
 
 
 def _table(batch: Batch, name: str, padding: float) -> tuple[Array, np.ndarray]:

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from samescore._arrays import as_array, to_host
+from samescore._arrays import Array, as_array, to_host
 from samescore._engine.batch import Batch
-from samescore._engine.checks import Evidence, InputCheck
+from samescore._engine.checks import RowCheck
 from samescore.metrics._retrieval.queries import Ranking, read_ranking
 
 
-class TiedScores(InputCheck):
+class TiedScores(RowCheck):
     """Where the relevant candidate is always listed first, a model that scores all alike would look perfect."""
 
-    def evidence(self, batch: Batch) -> Evidence:
-        return {"tie"} if batch.device is None and batch.read(read_ranking).has_ties() else set()
+    def flagged(self, batch: Batch) -> Array:
+        tied = batch.read(read_ranking).tied
+        return tied() if tied else np.zeros(batch.size, bool)
 
     def note(self, evidence: set[str]) -> str:
         return (
