@@ -127,3 +127,10 @@ def test_a_scorer_that_fails_hides_no_other_metric(score):
         ["broken failed, and has no score."],
         "broken: OSError: no weights",
     )
+
+
+def test_extracted_code_keeps_its_indentation(score):
+    rows = [("Here:\n    return 1\n", "assert f() == 1", "def f():\n")]
+    flags = ["--input", "question", "--extract", r"(?s)\n(.+)", "--allow-code"]
+    result = score(rows, *flags, "--metrics", "code_tests(prefix=question)").result
+    assert result["scores"] == {"code_tests": 1}

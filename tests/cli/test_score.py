@@ -316,7 +316,8 @@ def test_leading_zeros_tell_documents_apart(samescore, tmp_path, relevant):
 
 def test_a_score_with_a_biased_bootstrap_gets_no_interval(samescore):
     made, real = np.random.default_rng(0).normal(size=(2, 30, 3))
-    np.savez("features.npz", prediction=made, target=real)
-    result = samescore("score", "features.npz", "--metrics", "fid,mse", "--json").result
+    np.savez("features.npz", made=made, real=real)
+    columns = ["--prediction", "made", "--target", "real"]
+    result = samescore("score", "features.npz", *columns, "--metrics", "fid,mse", "--json").result
     assert (list(result["scores"]), list(result["intervals"])) == (["fid", "mse"], ["mse"])
     assert "fid has no interval" in result["notes"][0]

@@ -163,6 +163,8 @@ def graphs(names):
 
 def suite_files():
     """The files that the examples of suites name, beyond those in examples/."""
+    import soundfile
+    from PIL import Image
 
     def lines(name, *rows):
         Path(name).write_text("".join(f"{json.dumps(row)}\n" for row in rows))
@@ -174,4 +176,18 @@ def suite_files():
     lines("valid-labels.lst", 0)
     lines("articles.jsonl", {"text": "The old bridge will be closed in May."})
     Path("pairs.tsv").write_text("first\tsecond\tscore\nA red kite.\tA kite.\t4.2\nSoup.\tA hill.\t0.4\n")
-    Path("model.py").write_text("class Classifier: ...\n")
+    lines("sentences.jsonl", {"tokens": ["Ada", "left"], "ner_tags": ["B-PER", "O"]})
+    lines("squad.jsonl", {"question": "Who left?", "context": "Ada left.", "answers": {"text": ["Ada"]}})
+    Path("calls.csv").write_text("file,transcript\ncall.wav,good morning\n")
+    soundfile.write("call.wav", [0.0] * 1600, 16000)
+    for folder in ("annotations", "val2017", "tables"):
+        Path(folder).mkdir(exist_ok=True)
+    Image.new("RGB", (8, 8)).save("val2017/street.png")
+    objects = {
+        "images": [{"id": 1, "file_name": "street.png", "width": 8, "height": 8}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 4, "bbox": [1, 1, 4, 4], "area": 16}],
+        "categories": [{"id": 4, "name": "motorcycle"}],
+    }
+    lines("annotations/instances_val2017.json", objects)
+    Path("weights.onnx").touch()
+    Path("model.py").write_text("class Classifier: ...\nclass Net: ...\n")

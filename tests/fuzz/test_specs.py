@@ -1,7 +1,7 @@
 import contextlib
 import types
 import typing
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hypothesis import strategies as st
 
@@ -42,6 +42,8 @@ def values_of(annotation):
         return st.one_of(*map(values_of, arguments))
     if origin is Sequence:
         return st.lists(values_of(arguments[0]), max_size=3)
+    if origin is Mapping:
+        return st.dictionaries(TEXTS, PLAIN[int] | TEXTS | st.booleans(), max_size=2)
     return st.sampled_from(arguments) if origin is typing.Literal else PLAIN[annotation]
 
 

@@ -104,7 +104,7 @@ def test_a_tracker_that_fails_is_a_warning(tmp_path, caplog):
 
 def test_a_missing_library_is_named_before_the_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with pytest.raises(InputError, match=r"samescore\[wandb\]"):
+    with pytest.raises(InputError, match="the extra `wandb`"):
         check_trackers(["tensorboard", "wandb"])
 
 

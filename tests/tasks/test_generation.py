@@ -52,12 +52,18 @@ def test_code_keeps_its_indentation_and_gets_its_column():
     assert (predictions, batch.inputs) == ([["return 1"], ["    return 1\n"]], {"head": ["def f():\n"]})
 
 
+def test_a_column_that_hides_the_seeds_of_repeats_is_noted():
+    rows(q=["p"], a=["x"], seed=[7])
+    assert "a column `seed`" in dataset("generation", temperature=1, repeats=2, **KEYS).notes[-1]
+
+
 def test_more_repeats_leave_the_earlier_requests_as_they_were():
     rows(q=["p", "q"], a=["x", "y"])
     one, three, five = (asked(dataset("generation", temperature=1, repeats=n, **KEYS)) for n in (None, 3, 5))
     assert (five.take(range(2)), five.take(range(6)), len(set(five.seeds))) == (one, three, 10)
-    with pytest.raises(InputError, match="Greedy decoding gives the same output"):
-        dataset("generation", repeats=3, **KEYS)
+    for greedy in ({}, {"temperature": "0.00"}):
+        with pytest.raises(InputError, match="Greedy decoding gives the same output"):
+            dataset("generation", repeats=3, **greedy, **KEYS)
     with pytest.raises(InputError, match="only 3 outputs"):
         dataset("generation", temperature=1, repeats={"count": 3, "k": [1, 4]}, **KEYS)
 

@@ -14,7 +14,8 @@ from samescore._cli import flags
 from samescore._cli.flags import text
 from samescore._cli.plain_scores import print_sample_scores, print_scores
 from samescore._cli.running import launched, present, run_options
-from samescore._data.outputs import OutputFiles, read_outputs
+from samescore._data.output_files import OutputFiles
+from samescore._data.outputs import read_outputs
 from samescore._engine.metric_set import MetricSet
 from samescore._errors import InputError
 from samescore._files import Options

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from samescore._data.dataset import Dataset, Graded, Metrics, Predicted
+from samescore._data.output_files import OutputFiles
 from samescore._engine.metric import declaration_of, name_of
 from samescore._errors import InputError, RowError, suggestion
 from samescore._files.formats.coco import Annotations, read_annotations, read_detections
@@ -16,13 +17,12 @@ from samescore._store.digests import digests
 from samescore._store.fingerprint import fingerprint
 
 if TYPE_CHECKING:
-    from samescore._data.outputs import OutputFiles
     from samescore._models.backend import Backend
 
 _BATCH = 64
 
 
-def read_coco(files: "OutputFiles", metrics: Metrics, specs: Sequence[str]) -> list[Dataset]:
+def read_coco(files: OutputFiles, metrics: Metrics, specs: Sequence[str]) -> list[Dataset]:
     _refuse_misfits(files, metrics)
     geometries = {found for _, metric in metrics if (found := declaration_of(metric).geometry)}
     annotations = read_annotations(files.references[0], geometries, files.options.encoding)
@@ -38,7 +38,7 @@ class _Detections(Dataset):
     def __init__(
         self,
         path: str,
-        files: "OutputFiles",
+        files: OutputFiles,
         annotations: Annotations,
         metrics: Metrics,
         specs: Sequence[str],
@@ -100,7 +100,7 @@ def _slice(annotations: Annotations, key: str) -> list[str]:
     return [str(image.get(key, "")) for image in annotations.facts]
 
 
-def _refuse_misfits(files: "OutputFiles", metrics: Metrics) -> None:
+def _refuse_misfits(files: OutputFiles, metrics: Metrics) -> None:
     declared = {name_of(metric): declaration_of(metric) for _, metric in metrics}
     name = next(name for name, each in declared.items() if each.geometry)
     for other, each in declared.items():

@@ -10,11 +10,12 @@ import numpy as np
 
 from samescore._data.columns import ColumnChunk, ColumnReader, as_spelled
 from samescore._data.dataset import Dataset, Graded, Metrics, Predicted
+from samescore._data.output_files import OutputFiles
 from samescore._data.outputs_answers import answered, by_question, extractor, for_extraction
 from samescore._engine.declaration import COLUMNS, Columns
 from samescore._engine.metric import Metric, declaration_of
 from samescore._errors import InputError, RowError
-from samescore._files import Field, Options
+from samescore._files import Field
 from samescore._files.columns.naming import Column, Tables
 from samescore._files.formats.lines import KeyedLines, Lines, TabbedLines
 from samescore._files.formats.sentences import Sentences, has_a_token_per_row
@@ -25,37 +26,6 @@ from samescore._store.fingerprint import fingerprint
 
 if TYPE_CHECKING:
     from samescore._models.backend import Backend
-
-
-@dataclass(frozen=True, kw_only=True)
-class OutputFiles:
-    """Where the flags say that everything is."""
-
-    outputs: Sequence[str]
-    references: Sequence[str]
-    source: str | None
-    prediction: Sequence[Column]
-    target: Sequence[Column]
-    id: str | None
-    weight: Column | None
-    by: Sequence[str]
-    cluster: str | None
-    #: By the name under which the metrics get them.
-    inputs: dict[str, Column]
-    options: Options
-    extract: str | None = None
-    #: The column that names each row's question, where a question has several outputs.
-    repeats_by: str | None = None
-    #: Whether the systems are compared sample by sample, so that all must have the same targets.
-    paired: bool
-    #: How many references each line of a file of references holds, separated by tabs.
-    references_per_line: int = 1
-    notes: Sequence[str] = ()
-
-    @property
-    def slices(self) -> dict[str, Column]:
-        """By the flag's text."""
-        return {text: Column.parse(text) for text in [*self.by, *filter(None, [self.cluster])]}
 
 
 def read_outputs(files: OutputFiles, metrics: Metrics, specs: Sequence[str]) -> list[Dataset]:
@@ -128,8 +98,8 @@ class _Outputs(Dataset):
             self.repeats = Repeats(count=min(map(len, self._questions.prediction)))
 
     def reading_of(self, metric: Metric) -> Columns:
-        reading = declaration_of(metric).columns
-        return reading if self._files.extract is None else for_extraction(reading)
+        declared = declaration_of(metric)
+        return declared.columns if self._files.extract is None else for_extraction(declared)
 
     def settings(self, model: "Backend | None") -> dict[str, Any]:
         given = {"extract": self._files.extract, "repeats_by": self._files.repeats_by}

@@ -9,7 +9,7 @@ import numpy as np
 
 from samescore._arrays import listed, take
 from samescore._data.dataset import Graded
-from samescore._engine.declaration import Columns
+from samescore._engine.declaration import Columns, Declaration
 from samescore._errors import InputError, RowError
 from samescore._files.columns.cells import shown
 from samescore._models.reasoning import MARKERS, read_reply
@@ -32,11 +32,10 @@ def extractor(pattern: str) -> "Extract":
         raise InputError(f"--extract: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
 
 
-def for_extraction(reading: Columns) -> Columns:
+def for_extraction(metric: Declaration) -> Columns:
     """An answer is found in text, so labels are compared as text too."""
-    return replace(
-        reading, prediction="text", target="text" if reading.target == "labels" else reading.target
-    )
+    target = "text" if metric.columns.target == "labels" else metric.columns.target
+    return replace(metric.columns, prediction="text", target=target, verbatim=metric.verbatim)
 
 
 def answered(batch: Graded, extract: "Extract | None") -> Graded:
@@ -56,7 +55,7 @@ def answered(batch: Graded, extract: "Extract | None") -> Graded:
         if extract:
             from samescore._data.extract import NOT_FOUND
 
-            found = extract.predictions(answers)
+            found = extract.predictions(answers, strip=not reading.verbatim)
             remarks[NOT_FOUND.replace("`extract`", "--extract")] = found.count(None)
             answers, texts["output"] = [each or "" for each in found], outputs
         columns[reading] = _numbers(answers) if extract and reading.target == "numbers" else answers, target

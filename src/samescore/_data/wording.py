@@ -25,6 +25,8 @@ def spoken(message: str, *, flags: bool) -> str:
     """
     >>> spoken("Give `few_shot`, or `task: generation`.", flags=True)
     'Give --few-shot, or --task generation.'
+    >>> spoken("Set `chat: false`.", flags=True)
+    'Set --no-chat.'
     >>> spoken("To ignore the extra cells, pass --ragged.", flags=False)
     'To ignore the extra cells, pass `ragged: true`.'
     """
@@ -65,7 +67,10 @@ def _quoted(key: str) -> str:
 
 
 def _as_flag(found: re.Match[str]) -> str:
-    return f"{found[0]} in a suite file" if found[1] in _WITHOUT_FLAG else flag(found[1]) + (found[2] or "")
+    key, value = found[1], found[2] or ""
+    if key in _WITHOUT_FLAG:
+        return f"{found[0]} in a suite file"
+    return {" true": flag(key), " false": flag(f"no_{key}")}.get(value, flag(key) + value)
 
 
 def _as_key(found: re.Match[str]) -> str:

@@ -21,6 +21,8 @@ class Columns:
     target: "Kind | None" = None
     #: Whether the labels are ids, among which 007 is not 7.
     holds_ids: bool = False
+    #: Whether an answer that is extracted from the prediction keeps the white space at its ends.
+    verbatim: bool = False
 
 
 COLUMNS: Mapping[Takes, Columns] = {

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from samescore._cluster import log
-from samescore._errors import InputError
+from samescore._errors import InputError, install
 from samescore._report.document import MODES, Document, Scores
 from samescore._report.sweeps import sweeps_of
 from samescore._results.display import printable
@@ -37,9 +37,7 @@ def check_trackers(names: Sequence[str]) -> None:
         if name not in _TRACKERS:
             raise InputError(f"--log-to {name} is unknown. Give one of {', '.join(_TRACKERS)}.")
         if importlib.util.find_spec(name) is None:
-            raise InputError(
-                f"--log-to {name} needs its library. Install it with: pip install 'samescore[{name}]'"
-            )
+            raise InputError(f"--log-to {name} needs its library. {install(name)}")
 
 
 def log_results(document: Document, names: Sequence[str], out: Path | None) -> None:

@@ -26,6 +26,9 @@ from samescore._tasks._prompted import PromptedTask
 from samescore._tasks._template import Template
 
 _EMPTY = "had an empty output, in which `extract` had nothing to find"
+_OWN_SEED = (
+    "The data has a column `seed`, which a Python model gets in place of each repeat's own seed. Rename it."
+)
 
 
 class Generation(PromptedTask):
@@ -67,11 +70,7 @@ class Generation(PromptedTask):
                 yield ("few_shot",), "The examples need their answers. Give `target`."
             if not (cls.needs_prompt(backends) or cls.has_prompt(given)):
                 yield ("few_shot",), "The examples need `prompt` or `input`."
-        if (
-            "repeats" in given
-            and str(given.get("temperature", 0)) in ("0", "0.0")
-            and cls.needs_prompt(backends)
-        ):
+        if "repeats" in given and _is_zero(given.get("temperature") or 0) and cls.needs_prompt(backends):
             yield (
                 ("repeats",),
                 "Greedy decoding gives the same output each time. Give a `temperature` above 0.",
@@ -129,6 +128,8 @@ class Generation(PromptedTask):
         if self.temperature or self.repeats:
             seeds = [sample_seed(self.seed, row, repeat) for repeat in range(count) for row in kept.tolist()]
             model_input = replace(model_input.take([*range(len(kept))] * count), seeds=seeds)
+        if self.repeats and "seed" in values.rows.titles:
+            notes.append(_OWN_SEED)
         declared = [declaration_of(metric) for metric in source.metrics]
         fields = {name: f"input {name}" for each in declared for name in each.inputs}
         if "source" in fields or not all(each.built_in for each in declared):
@@ -229,3 +230,10 @@ class Generation(PromptedTask):
                 problem = f"has several references, but {name_of(metric)} takes one. Use exact_match."
                 raise InputError(f"{values.chunk.place(several, 'target')}: the sample {problem}")
         return targets
+
+
+def _is_zero(given: Any) -> bool:
+    try:
+        return float(given) == 0
+    except (TypeError, ValueError):  # The key's own check reports it.
+        return False

@@ -132,6 +132,10 @@ def _override(
                 f"lm-eval's task {task.task_name} decides by its own filters what to do with several outputs. Set "
                 "`repeats` in a copy of its YAML file, or use a benchmark of ours."
             )
+    elif (max_new_tokens, temperature, repeats) != (None, None, None):
+        notes.append(
+            "The task generates nothing, so max_new_tokens, temperature and repeats do not apply to it."
+        )
     if changed:
         notes.append(f"With {' and '.join(changed)}, this no longer follows the task's protocol.")
     return notes
