@@ -14,4 +14,5 @@ for requirement in declared:
     if found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement):
         floors.setdefault(found[1], []).append(tuple(map(int, found[2].split("."))))
 for name, versions in sorted(floors.items()):
-    print(f"{name}=={'.'.join(map(str, max(versions)))}.*")
+    floor = max(versions)
+    print(f"{name}=={'.'.join(map(str, floor if len(floor) > 1 else (*floor, 0)))}.*")
