@@ -55,6 +55,10 @@ class Backend(ABC):
     def open(self, device: str) -> Model:
         """Load the model. `device` is "cpu", "mps" or "cuda:N"; with several `gpus`, it is the first of them."""
 
+    def open_on(self, base: Model) -> Model:
+        """Load the model, given its loaded `base_model`, which is left as it is."""
+        raise NotImplementedError
+
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:  # noqa: B027
         """Raise an `InputError` if this model cannot answer such requests. `task` only names them in the message."""
 
@@ -79,6 +83,11 @@ class Backend(ABC):
     @property
     def memory(self) -> int | None:
         """The bytes that its weights take once loaded, if that is known."""
+        return None
+
+    @property
+    def base_model(self) -> ModelSpec | None:
+        """The model without its adapter, if one copy of that can serve several adapters through `open_on`."""
         return None
 
     @property

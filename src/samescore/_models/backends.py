@@ -31,11 +31,13 @@ def find_model(spec: ModelSpec, *, download: bool) -> Backend:
     return backend_of(spec).find(spec, download=download)
 
 
-def open_model(spec: ModelSpec, device: str, *, answers: str | Path | None = None) -> Model:
+def open_model(
+    spec: ModelSpec, device: str, *, answers: str | Path | None = None, base: Model | None = None
+) -> Model:
+    """`base` is the spec's `base_model`, if that is loaded already."""
     backend = find_model(spec, download=True)
-    model = replace(backend, answers=Path(answers, str(backend.fingerprint)) if answers else None).open(
-        device
-    )
+    backend = replace(backend, answers=Path(answers, str(backend.fingerprint)) if answers else None)
+    model = backend.open_on(base) if base else backend.open(device)
     # After loading, since a training job may save over a folder while it is being read.
     if spec.pinned and find_model(spec, download=False).fingerprint != spec.pinned:
         raise InputError(f"The files of {spec.path} have changed since this run began. Run it again.")

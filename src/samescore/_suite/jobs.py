@@ -43,6 +43,8 @@ class Job:
     scorer: str | None = None
     #: Whether a prediction may be None or NaN, which only a user's metric can score.
     allows_missing: bool = False
+    #: The fields of the model's spec, if it is an adapter on its workload's base model.
+    adapted: dict[str, Any] | None = None
     keys: list[str] = field(default_factory=list)
     #: By the number of the batch, without their outputs.
     done: dict[int, SavedBatch] = field(default_factory=dict)
@@ -100,7 +102,7 @@ class Job:
 
 @dataclass(eq=False)
 class Workload:
-    """The jobs of one model or one scorer. A worker loads that once, and takes batches from all of them."""
+    """The jobs of one model, with any adapters, or of one scorer. A worker loads that once, and serves them all."""
 
     #: Such as "the model smol".
     title: str
@@ -129,7 +131,7 @@ class Workload:
         """A batch as a worker gets it."""
         job = self.jobs[place]
         item = {"job": place, "batch": number, "key": job.keys[number], "allows_missing": job.allows_missing}
-        return item | job.content(job.batches[number])
+        return item | {"adapted": job.adapted} | job.content(job.batches[number])
 
     def newly_failed(self) -> set[int]:
         """The jobs, by number, that have failed since the last call."""

@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import os
 import uuid
-from collections.abc import Callable, Hashable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -63,13 +64,20 @@ class Planner:
         return self._fingerprints[spec]
 
     def plan_predicting(self, records: BatchCache, *, fresh: bool = False) -> None:
-        by_model: dict[str, Workload] = {}
+        """A model is loaded once for all its datasets, and a base model once for all its adapters."""
+        backends = {pair.model: pair.backend for pair in self.work.pairs if pair.backend}
+        bases = _shared_bases(backends)
+        workloads: dict[str, Workload] = {}
         for pair in self.work.pairs:
-            if pair.backend and pair.predicting:
-                title = f"the model {pair.model}"
-                workload = self._model_workload(title, pair.backend, pair.predicting, records, fresh)
-                by_model.setdefault(pair.model, workload).jobs.append(pair.predicting)
-        self.predicting = list(by_model.values())
+            if pair.backend and (job := pair.predicting):
+                key = title = f"the model {pair.model}"
+                workload = self._model_workload(title, pair.backend, job, records, fresh)
+                if base := bases.get(pair.model):
+                    key, workload.title = repr(base), f"the base model {base.path}"
+                    job.adapted = workload.subject["model"] if pair.backend.spec != base else None
+                    workload.subject["model"] = dataclasses.asdict(base)
+                workloads.setdefault(key, workload).jobs.append(job)
+        self.predicting = list(workloads.values())
         for pair in self.work.pairs:
             if pair.backend and (file := pair.backend.source_file):
                 self._origin_of(file).report_reuse(pair.backend.spec.files or ())
@@ -180,6 +188,13 @@ def resolve_watched(spec: str) -> Metrics:
     """A user's file runs here, and not again if this process becomes a worker, so what it reads is recorded now."""
     with Reads.of(file).watched() if (file := file_of(spec)) else contextlib.nullcontext():
         return resolve(spec)
+
+
+def _shared_bases(backends: Mapping[str, "Backend"]) -> dict[str, "ModelSpec"]:
+    """By the model's name, the base models that several models have."""
+    bases = {name: each.base_model for name, each in backends.items()} if len(backends) > 1 else {}
+    counts = Counter(map(repr, bases.values()))
+    return {name: base for name, base in bases.items() if base and counts[repr(base)] > 1}
 
 
 def _predicting_job(pair: Pair, asked: ModelInput) -> Job:

@@ -33,11 +33,16 @@ def open_subject(subject: Mapping[str, Any], request: str) -> tuple[str, Compute
 
 
 def _open_model(spec: ModelSpec, request: str, answers: str | None) -> tuple[str, Compute]:
-    model = open_model(
-        spec, choose_device(request if spec.gpus else "cpu"), answers=Path(answers) if answers else None
-    )
+    device = choose_device(request if spec.gpus else "cpu")
+    model = base = open_model(spec, device, answers=Path(answers) if answers else None)
+    adapted = None
 
     def compute(item: dict[str, Any]) -> dict[str, Any]:
+        nonlocal model, adapted
+        if item["adapted"] != adapted:
+            model, adapted = base, None  # One adapter is held at a time, and the next may fail to load.
+            if wanted := item["adapted"]:
+                model, adapted = open_model(ModelSpec(**wanted), device, base=base), wanted
         output = model(ModelInput(**item["questions"]))
         if not item["allows_missing"]:
             _refuse_missing(output.prediction)

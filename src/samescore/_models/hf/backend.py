@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
+import safetensors
+
 from samescore._errors import InputError, install
 from samescore._models.backend import hashed
 from samescore._models.hf.chat import Chat, ChatBackend
@@ -91,6 +93,14 @@ class HFBackend(ChatBackend):
         )
         return Pretrained(hf_model)
 
+    def open_on(self, base: Model) -> Model:
+        from samescore._models.hf.loading import with_adapter
+        from samescore._models.hf.pretrained import Pretrained
+
+        assert isinstance(base, Pretrained)
+        assert self.adapter_files
+        return Pretrained(with_adapter(self.spec, base.hf_model, self.adapter_files.folder))
+
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         _require("torch", "transformers", extra="models")
         self._checked_head().check(self.spec.path, request, images=images, task=task)
@@ -113,6 +123,20 @@ class HFBackend(ChatBackend):
             return size
         stored = str(self.config.get("dtype") or self.config.get("torch_dtype"))
         return size * _BYTES[self.spec.dtype] // _BYTES.get(stored, 4)
+
+    @functools.cached_property
+    def base_model(self) -> ModelSpec | None:
+        """Quantised layers and remote code may hold state that a copy of the module cannot share."""
+        spec, adapter = self.spec, self.adapter_files
+        is_quantised = "quantization_config" in {*self.config, *(spec.model_kwargs or ())}
+        if not self.fingerprint or is_quantised or spec.trust_remote_code:
+            return None
+        if adapter is None:
+            return spec
+        if not _is_plain_lora(adapter):
+            return None
+        base = replace(self, spec=replace(spec, adapter=None), adapter_files=None)
+        return replace(base.spec, pinned=base._fingerprint())
 
     @functools.cached_property
     def chat_template(self) -> str | None:
@@ -234,6 +258,20 @@ class HFBackend(ChatBackend):
 def _place(files: Snapshot) -> str:
     """A name by which any worker finds these files."""
     return files.name if files.commit else str(files.folder)
+
+
+def _is_plain_lora(adapter: Snapshot) -> bool:
+    """Whether it only adds layers. Others, such as PiSSA or one with trained biases, change the base's weights."""
+    config = adapter.read("adapter_config.json")
+    if config.get("peft_type") != "LORA" or config.get("layer_replication"):
+        return False
+    if config.get("init_lora_weights", True) not in (True, False, "gaussian"):
+        return False
+    try:
+        with safetensors.safe_open(adapter.folder / _ADAPTER_WEIGHTS[0], "numpy") as file:
+            return all(".lora_" in name for name in file.keys())  # noqa: SIM118
+    except (OSError, safetensors.SafetensorError):
+        return False
 
 
 def _settings(snapshot: Snapshot) -> list[str]:

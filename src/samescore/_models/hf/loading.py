@@ -1,5 +1,7 @@
 """Loading a Hugging Face model onto its devices, with its tokenizer and adapter."""
 
+import copy
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +29,17 @@ def load(
         with opening(str(spec.adapter), device):
             _add_adapter(spec, module, adapter)
     return assemble(spec, head, module.eval(), loaded)
+
+
+def with_adapter(spec: ModelSpec, base: HFModel, adapter: Path) -> HFModel:
+    """The adapter goes into a copy of the base's layers, which shares the memory of their weights."""
+    gc.collect()  # The adapter before this one may still take memory on the device.
+    with opening(str(spec.adapter), base.device):
+        # They are new parameters, since peft freezes those that it finds.
+        weights = {id(each): torch.nn.Parameter(each, each.requires_grad) for each in base.module.parameters()}
+        module = copy.deepcopy(base.module, weights)
+        _add_adapter(spec, module, adapter)
+    return assemble(spec, base.head, module.eval(), base.tokenizer)
 
 
 def assemble(spec: ModelSpec, head: Head, module: Any, tokenizer: Any) -> HFModel:

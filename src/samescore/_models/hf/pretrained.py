@@ -42,14 +42,14 @@ class Pretrained:
         self, hf_model: HFModel, mode: Callable[[], AbstractContextManager[Any]] = torch.inference_mode
     ) -> None:
         """Each batch runs within `mode`."""
-        self._hf_model, self._mode = hf_model, mode
+        self.hf_model, self._mode = hf_model, mode
         self.device = ",".join(hf_model.devices)
 
     def __call__(self, model_input: ModelInput) -> ModelOutput:
-        spec, request = self._hf_model.spec, model_input.request
-        self._hf_model.head.check(spec.path, request, images=model_input.images is not None)
+        spec, request = self.hf_model.spec, model_input.request
+        self.hf_model.head.check(spec.path, request, images=model_input.images is not None)
         refuse_surrogates(model_input)
-        dtype = str(self._hf_model.module.dtype).removeprefix("torch.")
+        dtype = str(self.hf_model.module.dtype).removeprefix("torch.")
         try:
             output = self._answer(model_input)
             if output is not None:
@@ -69,7 +69,7 @@ class Pretrained:
         """None if the model gave a NaN."""
         try:
             with self._mode(), full_float32():
-                output = _HANDLERS[model_input.request](self._hf_model, model_input)
+                output = _HANDLERS[model_input.request](self.hf_model, model_input)
         except FloatingPointError:
             return None
         numbers = output.prediction if model_input.request in _NUMERIC else ()
