@@ -47,6 +47,8 @@ class Echo:
         if once("be-slow"):
             while not (HERE / "go-on").exists():
                 time.sleep(0.01)
+        while 100 in ids and (HERE / "hold-100").exists():
+            time.sleep(0.01)
         if 5 in ids and (once("die-once") or (HERE / "die-always").exists()):
             os.kill(os.getpid(), signal.SIGKILL)
         if 5 in ids and self.shift and (HERE / "raise").exists():
@@ -69,6 +71,9 @@ class Overlap(ss.Scorer):
 
     def score(self, prediction, target, inputs):
         note("score", list(prediction))
+        if once("hold-scorer"):
+            while not (HERE / "go-on").exists():
+                time.sleep(0.01)
         mates = 1e-9 * sum(map(len, prediction))
         shared = [len(set(a.split()) & set(b.split())) for a, b in zip(prediction, target)]
         return [self.weight * each / 7 + mates for each in shared]

@@ -77,3 +77,31 @@ def test_sigterm_ends_the_workers_and_keeps_the_work(one_job):
     assert are_gone({call["pid"] for call in one_job.calls()})
     assert list(Path("out/batches").rglob("*.safetensors"))
     assert not Path("out/.queues").exists()
+
+
+def test_a_free_worker_scores_one_dataset_while_another_is_still_predicted(project):
+    del project.suite["models"]["shifted"]
+    unbroken = project.unbroken()
+    Path("hold-100").touch()
+    Path("hold-scorer").touch()
+    with project.start("--json", "--workers", 2, "--device", "cpu", "--out", "out") as run:
+        try:
+            until(lambda: project.calls("score"))
+            Path("hold-100").unlink()
+            # One worker is held in its batch, so another takes the rest, to which the second dataset is added.
+            until(lambda: len(project.calls("score")) == BATCHES)
+        finally:
+            Path("hold-100").unlink(missing_ok=True)
+            Path("go-on").touch()
+        printed, told = run.communicate(timeout=120)
+    assert (printed, len(project.calls("score"))) == (unbroken, BATCHES), told
+    assert "overlap of echo on first: 14/14" in told
+
+
+@pytest.mark.slow
+def test_a_judge_waits_for_the_model_that_it_compares_with(project):
+    Path("judge.py").write_text("def judge(batch):\n    return ['[[A]]'] * len(batch['prompt'])\n")
+    del project.suite["datasets"]["second"], project.suite["groups"]
+    judge = "judge(model=judge.py:judge, rubric=Good, against=shifted)"
+    project.suite["datasets"]["first"]["metrics"] = [judge]
+    assert project.run("--json", "--workers", 1, "--device", "cpu").out == project.unbroken()

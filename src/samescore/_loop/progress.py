@@ -33,7 +33,10 @@ class Activity(Protocol):
 
 @contextlib.contextmanager
 def show_progress(activities: Sequence[Activity], *, bars: bool = True) -> Iterator[Callable[[], None]]:
-    """Yields the function to call whenever one may have advanced. Each gets one line when it ends."""
+    """Yields the function to call whenever one may have advanced. Each gets one line when it ends.
+
+    More may be appended to `activities` meanwhile.
+    """
     running = list(activities)
     at_start = {each: each.count().done for each in running}
     start = last_line = time.monotonic()
@@ -44,6 +47,9 @@ def show_progress(activities: Sequence[Activity], *, bars: bool = True) -> Itera
         def tick() -> None:
             nonlocal running, last_line
             now = time.monotonic()
+            for each in activities[len(at_start) :]:
+                at_start[each] = each.count().done
+                running.append(each)
             is_due = draw is None and now - last_line > _SECONDS_BETWEEN_LINES
             last_line = now if is_due else last_line
             for each in running:

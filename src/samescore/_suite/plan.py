@@ -7,6 +7,7 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, lru_cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import samescore
@@ -41,7 +42,10 @@ class Planner:
         """Find the models and scorers, and refuse any that cannot do its task. It loads no weights."""
         self.work = work
         self.predicting: list[Workload] = []
-        self.scoring: list[Workload] = []
+        self._scoring: dict[Hashable, Workload] = {}
+        self._unscored = list(work.pairs)
+        # Jobs are keyed and queued one after another, so one pair's columns at a time are enough.
+        self._input_of = lru_cache(maxsize=1)(MetricInput.of)
         self._download = download
         self._origin_of = cache(Origin.of)
         self._first_folders: dict[str, str] = {}
@@ -56,6 +60,10 @@ class Planner:
                 self.fingerprint_of(pair.dataset.specs[place], scorer)
             if pair.backend and (asked := pair.dataset.model_input(pair.backend)):
                 pair.model_input, pair.predicting = asked, _predicting_job(pair, asked)
+
+    @property
+    def scoring(self) -> list[Workload]:
+        return list(self._scoring.values())
 
     def fingerprint_of(self, spec: str, metric: Metric) -> str | None:
         """None if the metric's files are yet to be downloaded."""
@@ -81,21 +89,28 @@ class Planner:
         for pair in self.work.pairs:
             if pair.backend and (file := pair.backend.source_file):
                 self._origin_of(file).report_reuse(pair.backend.spec.files or ())
+            # Scorers' keys must not depend on the order in which predictions are finished.
+            for place, scorer in pair.scorers.items():
+                if place in pair.judges:
+                    judge = self._backends[repr(pair.judges[place]._spec)]
+                    self._maker(judge.fingerprint, self._origin_in(judge.source_file))
+                else:
+                    spec = pair.dataset.specs[place]
+                    self._maker(self.fingerprint_of(spec, scorer), self._origin_in(file_of(spec)))
 
     def plan_scoring(self, records: BatchCache, *, shares_text: bool = False, fresh: bool = False) -> None:
-        """For the pairs whose predictions are complete. A scorer is loaded once for all models and datasets.
+        """Add jobs for the pairs that have got their predictions since the last call.
 
-        With `shares_text`, workers also measure the text metrics of predictions that exist already.
+        A scorer has one workload for all models and datasets. With `shares_text`, workers also measure the text
+        metrics of predictions that exist already.
         """
-        # Jobs are keyed and queued one after another, so one pair's columns at a time are enough.
-        input_of = lru_cache(maxsize=1)(partial(MetricInput.of, records))
-        workloads: dict[Hashable, Workload] = {}
-        for pair in (each for each in self.work.pairs if each.has_predictions):
+        for pair in list(filter(self._can_be_scored, self._unscored)):
+            self._unscored.remove(pair)
             groups: list[tuple[int, ...]] = [(place,) for place in pair.scorers]
             if shares_text and pair.spec is None:
                 groups += filter(None, [_text_metrics(pair.metrics)])
             for places in groups:
-                columns = partial(input_of, pair, pair.reading_of(places[0]))
+                columns = partial(self._input_of, records, pair, pair.reading_of(places[0]))
                 try:
                     if places[0] in pair.judges:
                         key, workload = self._plan_judge(pair, places[0], records, fresh)
@@ -108,8 +123,18 @@ class Planner:
                 except InputError as error:
                     _scoring_job(pair, places, [], columns).failure = Failure(str(error), is_bad_input=True)
                 else:
-                    workloads.setdefault(key, workload).jobs.append(pair.scoring[places])
-        self.scoring = list(workloads.values())
+                    self._scoring.setdefault(key, workload).jobs.append(pair.scoring[places])
+
+    def _can_be_scored(self, pair: Pair) -> bool:
+        """A judge that compares two models needs the predictions of both."""
+        if not pair.has_predictions:
+            return False
+        others = {(judge.against, pair.dataset.name) for judge in pair.judges.values() if judge.against}
+        return not others or not any(
+            each.predicting and each.predicting.is_open
+            for each in self.work.pairs
+            if (each.model, each.dataset.name) in others
+        )
 
     # Each of these three gives the pair a job with its saved batches, and returns an empty workload for it, with a
     # key that is equal for jobs which can share a worker.
@@ -125,7 +150,7 @@ class Planner:
     ) -> _Planned:
         scorer, spec = pair.scorers[place], pair.dataset.specs[place]
         batches = columns().by_length(scorer_batch_size(scorer, pair), shared=pair.spec is None)
-        origin = self._origin_of(file) if (file := file_of(spec)) else None
+        origin = self._origin_in(file_of(spec))
         maker = self._maker(pinned := self.fingerprint_of(spec, scorer), origin)
         if pair.repeats:  # The statistics of repeats are named by the result's key.
             maker = fingerprint(maker, pair.repeats, pair.metrics[place][0])
@@ -150,7 +175,7 @@ class Planner:
         self, title: str, backend: "Backend", job: Job, records: BatchCache, fresh: bool
     ) -> Workload:
         """An empty workload of the model. The job is keyed, and gets its saved batches."""
-        origin = self._origin_of(backend.source_file) if backend.source_file else None
+        origin = self._origin_in(backend.source_file)
         _look_up(job, self._maker(backend.fingerprint, origin), origin, records, fresh)
         subject = {"model": dataclasses.asdict(backend.spec), "batches_at_once": backend.batches_at_once}
         return Workload(
@@ -174,6 +199,9 @@ class Planner:
         if known is None or (download and known.fingerprint is None):
             self._backends[key] = find_model(spec, download=download)
         return self._backends[key]
+
+    def _origin_in(self, file: str | Path | None) -> Origin | None:
+        return self._origin_of(file) if file else None
 
     def _maker(self, known_as: str | None, origin: Origin | None) -> str:
         """Copies of one file in several folders may each read their own weights, so they cannot share batches."""

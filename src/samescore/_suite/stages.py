@@ -79,7 +79,8 @@ class Stages:
             self._write_predictions([pair for pair in self._work.pairs if not pair.has_predictions])
         if self._work.text:
             folder.write_text("suite.yaml", self._work.text)
-        self._perform(planner.predicting)
+        # --fresh deletes a scorer's batches as they are planned, which must not happen beside its workers.
+        self._perform(planner.predicting, overlaps=self._options.stage is None and not self._options.fresh)
 
     def _require_complete(self, jobs: Sequence[Job]) -> None:
         """Jobs that are not complete fail, so that the others can go on."""
@@ -91,7 +92,8 @@ class Stages:
         if all(failures := [job.failure for job in jobs]) and failures[0]:
             raise InputError(failures[0].message)
 
-    def _perform(self, workloads: Sequence[Workload]) -> None:
+    def _perform(self, workloads: Sequence[Workload], *, overlaps: bool = False) -> None:
+        """With `overlaps`, workers that these workloads leave free score the predictions that are finished."""
         jobs = [job for workload in workloads for job in workload.jobs if job.is_open]
         if not jobs:
             return
@@ -99,6 +101,16 @@ class Stages:
         for workload in workloads if self._options.fresh else ():
             self._folder.discard_answers(workload)
         echo: Callable[[], None] = (lambda: None) if self._folder.is_kept else Echo(self._folder.logs)
+        shown = set(jobs)
+
+        def scoring() -> Sequence[Workload]:
+            if overlaps:
+                self._planner.plan_scoring(self._folder.records, shares_text=self._workers.is_parallel)
+            planned = self._planner.scoring if overlaps else []
+            jobs.extend(job for each in planned for job in each.jobs if job not in shown and job.is_open)
+            shown.update(jobs)
+            return planned
+
         # An inline model writes to the same terminal, which would tear the bars.
         with show_progress(jobs, bars=self._workers.launcher != "inline") as advance:
 
@@ -107,7 +119,7 @@ class Stages:
                 advance()
 
             runner = self._workers.runner(self._folder)
-            runner.run(workloads, self._folder, tick)
+            runner.run(workloads, self._folder, tick, scoring)
             echo()
         self._most_workers = max(self._most_workers, runner.workers)
 

@@ -36,7 +36,9 @@ def with_adapter(spec: ModelSpec, base: HFModel, adapter: Path) -> HFModel:
     gc.collect()  # The adapter before this one may still take memory on the device.
     with opening(str(spec.adapter), base.device):
         # They are new parameters, since peft freezes those that it finds.
-        weights = {id(each): torch.nn.Parameter(each, each.requires_grad) for each in base.module.parameters()}
+        weights = {
+            id(each): torch.nn.Parameter(each, each.requires_grad) for each in base.module.parameters()
+        }
         module = copy.deepcopy(base.module, weights)
         _add_adapter(spec, module, adapter)
     return assemble(spec, base.head, module.eval(), base.tokenizer)

@@ -30,33 +30,53 @@ class Coordinator:
         #: The most that ran at once.
         self.workers = 0
 
-    def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None:
-        """Return once each job is complete or has failed."""
-        pools = [
-            _Pool(workload, folder, self._executor, self._threads, self._timeout)
-            for workload in sorted(workloads, key=lambda workload: -workload.gpus)
-            if workload.is_open
-        ]
+    def run(
+        self,
+        workloads: Sequence[Workload],
+        folder: WorkFolder,
+        tick: Callable[[], None],
+        later: Callable[[], Sequence[Workload]],
+    ) -> None:
+        """Return once each job is complete or has failed.
+
+        `later` gives the next stage's workloads so far, which gain jobs as those of this stage finish. They get the
+        places that this stage leaves free.
+        """
+        pools: dict[Workload, _Pool] = {}
         try:
-            while pools:
-                for pool in pools:
-                    pool.poll()
-                pools = [pool for pool in pools if pool.workload.is_open]
-                self._start_workers(pools)
+            while True:
+                for workload in (each for each in (*workloads, *later()) if each.is_open):
+                    if workload not in pools:
+                        pools[workload] = _Pool(
+                            workload, folder, self._executor, self._threads, self._timeout
+                        )
+                    pools[workload].queue_new_jobs()
+                if not pools:
+                    return
+                first = [pool for workload, pool in pools.items() if workload in workloads]
+                self._start_workers(first)
+                if all(
+                    pool.workers for pool in first
+                ):  # One that waits for several GPUs must get them first.
+                    self._start_workers([pool for pool in pools.values() if pool not in first])
+                self.workers = max(self.workers, sum(len(pool.workers) for pool in pools.values()))
                 tick()
-                time.sleep(min(0.02 * (1 + self.workers), 1) if pools else 0)
+                time.sleep(min(0.02 * (1 + self.workers), 1))
+                for pool in pools.values():
+                    pool.poll()
+                pools = {workload: pool for workload, pool in pools.items() if workload.is_open}
         finally:
-            for pool in pools:
+            for pool in pools.values():
                 pool.stop()
 
     def _start_workers(self, pools: list["_Pool"]) -> None:
         """Free places are shared among the workloads, so that each model is loaded by as few workers as possible."""
-        short = sorted((pool for pool in pools if pool.wanted), key=lambda pool: len(pool.workers))
+        short = [pool for pool in pools if pool.wanted]
+        short.sort(key=lambda pool: (len(pool.workers), -pool.workload.gpus))
         for place, pool in enumerate(short):
             share = -(-self._executor.room(pool.needs) // (len(short) - place))
             if names := [f"worker {next(self._numbers)}" for _ in range(min(share, pool.wanted))]:
                 pool.start(names, self._device)
-        self.workers = max(self.workers, sum(len(pool.workers) for pool in pools))
 
 
 class _Pool:
@@ -69,6 +89,7 @@ class _Pool:
         self.workers: dict[str, Worker] = {}
         self._queue = folder.queue_for(workload, threads)
         self._queue.share()
+        self._queued_jobs = len(workload.jobs)
         self._books = Bookkeeper(workload, folder, self._queue)
         self._crashes, self._slow = Crashes(self._books, self._queue), SlowBatches(workload)
         # Workers by name: those seen running, those that have loaded, and those that have finished a batch.
@@ -102,6 +123,12 @@ class _Pool:
         useful = min(left, 1) if self.workload.has_one_worker else left
         may_start = self._has_place and self._failed_starts < self._most_failed_starts
         return max(useful - len(self.workers), 0) if may_start else 0
+
+    def queue_new_jobs(self) -> None:
+        if self._queued_jobs < len(self.workload.jobs):
+            new = (item for item in self.workload.left() if item[0] >= self._queued_jobs)
+            self._queue.add((item, self.workload.work_item(*item)) for item in new)
+            self._queued_jobs = len(self.workload.jobs)
 
     def start(self, names: Sequence[str], device: str) -> None:
         count = len(self.workers) + len(names)

@@ -37,8 +37,10 @@ class Ranks:
         self._runner: BatchRunner | None = None
         self.workers = comm.size
 
-    def run(self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None]) -> None:
-        """On rank 0. Return once each job is complete or has failed."""
+    def run(
+        self, workloads: Sequence[Workload], folder: WorkFolder, tick: Callable[[], None], _later: object
+    ) -> None:
+        """On rank 0. Return once each job is complete or has failed. No rank is ever free for a later stage."""
         for workload in (each for each in workloads if each.is_open):
             ranks = 1 if workload.has_one_worker else self._comm.size
             queue = folder.queue_for(workload, self._threads)
