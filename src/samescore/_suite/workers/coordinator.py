@@ -75,7 +75,7 @@ class Coordinator:
         short.sort(key=lambda pool: (len(pool.workers), -pool.workload.gpus))
         for place, pool in enumerate(short):
             share = -(-self._executor.room(pool.needs) // (len(short) - place))
-            if names := [f"worker {next(self._numbers)}" for _ in range(min(share, pool.wanted))]:
+            if names := [f"worker {next(self._numbers)}" for _ in range(pool.startable(share))]:
                 pool.start(names, self._device)
 
 
@@ -123,6 +123,10 @@ class _Pool:
         useful = min(left, 1) if self.workload.has_one_worker else left
         may_start = self._has_place and self._failed_starts < self._most_failed_starts
         return max(useful - len(self.workers), 0) if may_start else 0
+
+    def startable(self, places: int) -> int:
+        """An engine's worker holds several batches at once, so those that are left may all be taken."""
+        return min(places, self.wanted, len(self._queue.waiting())) if places > 0 else 0
 
     def queue_new_jobs(self) -> None:
         if self._queued_jobs < len(self.workload.jobs):
