@@ -3,6 +3,9 @@
 import json
 import os
 import re
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +13,7 @@ import pytest
 from samescore._suite.executors import local
 from samescore._suite.workers import slow_batches
 from samescore._suite.workers.queue import WorkQueue
+from tests.ranks import clean_environment
 
 # The stand-in for torch behaves as CUDA's manual says of a device-side assert: every later call fails too.
 MODEL = """
@@ -34,7 +38,9 @@ def wait_for(name):
 def pretend_torch():
     import contextlib
     sys.modules["torch"] = types.SimpleNamespace(
-        cuda=types.SimpleNamespace(is_initialized=lambda: True, synchronize=use_gpu),
+        cuda=types.SimpleNamespace(
+            is_initialized=lambda: True, synchronize=use_gpu, OutOfMemoryError=MemoryError
+        ),
         nn=types.SimpleNamespace(Module=bytes), Tensor=bytes, inference_mode=contextlib.nullcontext,
         manual_seed=id, get_num_threads=lambda: 1, __version__="2",
     )
@@ -182,3 +188,40 @@ def test_the_coordinator_never_looks_for_a_workers_file_before_it_exists(run, mo
 
     monkeypatch.setattr(WorkQueue, "_new_lines", noting)
     assert (means(run("--device", "cpu")[0]), absent) == ({"a": 4, "b": 14}, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shares_disk", "fault"), [(True, "predicting"), (False, "loading"), (False, "predicting")]
+)
+def test_a_rank_with_a_bad_gpu_leaves_the_work_to_the_others(run, shares_disk, fault):
+    bad = "os.environ['RANK'] == '1' and (Path('broke').touch() or break_gpu())"
+    loading = (
+        "import torch; torch.cuda.is_initialized = lambda: state.is_broken; torch.cuda.synchronize = use_gpu"
+    )
+    loading += f"; {bad}" if fault == "loading" else ""
+    Path("m.py").write_text(
+        MODEL.replace("LOADING", loading).replace("PREDICTING", f"{bad}; wait_for('broke')")
+    )
+    hide = "" if shares_disk else "import os; os.access = lambda path, *_, **__: 'todo' not in str(path); "
+    argv = [sys.executable, "-c", f"{hide}from samescore._cli import main; main()", "run", "suite.yaml"]
+    argv += ["--json", "--no-intervals", "--device", "cpu", "--out", "out"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
+    ranks = [
+        subprocess.Popen(
+            argv, env=clean_environment(**world, RANK=each, LOCAL_RANK=each), stdout=subprocess.PIPE
+        )
+        for each in "01"
+    ]
+    try:
+        document = json.loads(ranks[0].communicate(timeout=120)[0])
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+    if fault == "loading":
+        assert means(document) == {"a": 4, "b": 14}
+        assert "could not load the model m" in " ".join(document["results"][0]["notes"])
+    else:
+        assert means(document) == {"b": 14}

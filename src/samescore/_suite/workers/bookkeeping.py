@@ -76,10 +76,7 @@ class Bookkeeper:
                 self._finish((job, batch), worker)
             case {"failed": [], "error": error, "where": where}:
                 self.load_failures[worker] = failure_of(error)
-                cause = error["message"].partition("\n")[0]
-                note = f"A worker on {where} could not load {self.workload.title}, so others did the work: {cause}"
-                for each in self.workload.jobs:
-                    each.notes += [note] if each.is_open and note not in each.notes else []
+                note_load_failure(self.workload, f"A worker on {where}", error)
             case {"failed": [job, batch], "error": error}:
                 failure = batch_failure(self.workload.jobs[job], batch, error, worker)
                 if error["is_refusal"]:
@@ -106,6 +103,13 @@ class Bookkeeper:
             job.failure = (
                 replace(first, message=f"{first.message}\n{count}") if len(job.batches) > 1 else first
             )
+
+
+def note_load_failure(workload: Workload, worker: str, error: dict[str, Any]) -> None:
+    cause = error["message"].partition("\n")[0]
+    note = f"{worker} could not load {workload.title}, so others did the work: {cause}"
+    for job in workload.jobs:
+        job.notes += [note] if job.is_open and note not in job.notes else []
 
 
 def batch_failure(job: Job, batch: int, error: dict[str, Any], worker: str) -> Failure:

@@ -20,7 +20,7 @@ from samescore._store.codec import pack, unpack
 from samescore._suite.folder import WorkFolder
 from samescore._suite.jobs import Failure, Workload
 from samescore._suite.workers.batch_runner import BatchRunner, has_broken_cuda
-from samescore._suite.workers.bookkeeping import Bookkeeper, batch_failure
+from samescore._suite.workers.bookkeeping import Bookkeeper, batch_failure, note_load_failure
 from samescore._suite.workers.errors import caught, failure_of
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import WorkQueue
@@ -92,20 +92,27 @@ class Ranks:
         books.recover_lost_events("A rank")  # Events may be slow to cross a network file system.
 
     def _in_rounds(self, workload: Workload, folder: WorkFolder, tick: Callable[[], None]) -> None:
-        size = self._comm.size
-        while places := list(itertools.islice(workload.left(), _ROUND * size)):
-            items = [workload.work_item(*place) for place in places]
-            for rank, outcomes in enumerate(self._instruct({"subject": workload.subject, "items": items})):
-                for place, outcome in zip(places[rank::size], outcomes, strict=False):
+        """A rank that cannot load, or whose GPU has broken, gets no further batch."""
+        usable = list(range(self._comm.size))
+        while places := list(itertools.islice(workload.left(), _ROUND * len(usable))):
+            items, ranks = [workload.work_item(*place) for place in places], usable.copy()
+            replies = self._instruct({"subject": workload.subject, "items": items, "ranks": ranks})
+            for index, rank in enumerate(ranks):
+                for place, outcome in zip(places[index :: len(ranks)], replies[rank], strict=False):
                     job, name = workload.jobs[place[0]], self._name(rank)
-                    if error := outcome.get("error"):
-                        note_in(folder.log_of(job), f"{name} failed:\n{error.pop('traceback')}")
-                        if outcome["is_loading"]:
-                            workload.fail(failure_of(error))
-                        job.failure = job.failure or batch_failure(job, place[1], error, name)
-                    else:
+                    if not (error := outcome.get("error")):
                         job.finish(place[1], folder.records.put(job.keys[place[1]], outcome["data"]))
                         note_in(folder.log_of(job), f"{name} finished batch {place[1] + 1}.")
+                        continue
+                    note_in(folder.log_of(job), f"{name} failed:\n{error.pop('traceback')}")
+                    if outcome["is_loading"]:
+                        note_load_failure(workload, name.capitalize(), error)
+                    else:
+                        job.failure = job.failure or batch_failure(job, place[1], error, name)
+                    if outcome["is_loading"] or outcome["is_broken"]:
+                        usable.remove(rank)
+                    if not usable:
+                        workload.fail(failure_of(error))
             tick()
 
     def _instruct(self, instruction: dict[str, Any], pause: Callable[[], None] = lambda: None) -> list[Any]:
@@ -134,7 +141,7 @@ class Ranks:
         return replies
 
     def _reply(self, instruction: dict[str, Any], pause: Callable[[], None]) -> Any:
-        rank, size = self._comm.rank, self._comm.size
+        rank = self._comm.rank
 
         def between_batches() -> None:
             check_peers(self._comm)
@@ -146,8 +153,8 @@ class Ranks:
             case {"serve": folder, "ranks": ranks} if rank < ranks:
                 queue = WorkQueue(Path(folder))
                 serve(queue, self._name(rank), rank, ranks, device=self._device, pause=between_batches)
-            case {"subject": subject, "items": items}:
-                return self._run_items(subject, items[rank::size])
+            case {"subject": subject, "items": items, "ranks": ranks} if rank in ranks:
+                return self._run_items(subject, items[ranks.index(rank) :: len(ranks)])
             case {"unload": _}:
                 self._runner = None
                 _free_memory()
@@ -161,7 +168,10 @@ class Ranks:
             for item in items:
                 self._runner = self._runner or BatchRunner(subject, self._device, self._threads)
                 outcomes.append({"data": self._runner.run(item)})
-        return outcomes + [{"error": error, "is_loading": self._runner is None} for error in errors]
+        return outcomes + [
+            {"error": error, "is_loading": self._runner is None, "is_broken": has_broken_cuda()}
+            for error in errors
+        ]
 
     def _name(self, rank: int) -> str:
         return f"rank {rank}" if self._comm.size > 1 else "this process"
