@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from samescore._errors import InputError
+from samescore._errors import DeviceError, InputError
 from samescore._models.backends import find_model
 from samescore._models.requests import ModelInput, Request
 from samescore._models.spec import ModelSpec
@@ -141,3 +141,21 @@ def test_float32_is_not_rounded_to_tf32_and_the_callers_choice_is_restored(tmp_p
     finally:
         torch.set_float32_matmul_precision("highest")
     assert seen == {("ieee", "ieee")}
+
+
+@pytest.mark.parametrize(("dtype", "more"), [("float32", ", or use dtype: bfloat16"), ("bfloat16", "")])
+def test_out_of_gpu_memory_names_the_settings_to_lower(tmp_path, dtype, more):
+    import torch
+
+    def run_out(*_):
+        raise torch.cuda.OutOfMemoryError
+
+    tiny.build(tmp_path, "llama")
+    model = tiny.opened(tmp_path, dtype=dtype)
+    before = model(CHOOSING)
+    with (
+        torch.nn.modules.module.register_module_forward_hook(run_out),
+        pytest.raises(DeviceError, match=rf"Lower batch_size \(--batch-size\) or max_length{more}\.$"),
+    ):
+        model(CHOOSING)
+    assert model(CHOOSING) == before

@@ -225,3 +225,19 @@ def test_a_rank_with_a_bad_gpu_leaves_the_work_to_the_others(run, shares_disk, f
         assert "could not load the model m" in " ".join(document["results"][0]["notes"])
     else:
         assert means(document) == {"b": 14}
+
+
+@pytest.mark.slow
+def test_out_of_gpu_memory_names_the_setting_and_loses_no_batch(run):
+    predicting = (
+        "import torch; print(rows[0], file=open('calls', 'a'), flush=True)\n"
+        "        if 4 in rows and Path('full').exists(): raise torch.cuda.OutOfMemoryError('CUDA out of memory.')"
+    )
+    Path("full").touch()
+    document, _ = run("--workers", 1, "--device", "cpu", predicting=predicting)
+    assert means(document) == {"b": 14}
+    assert "CUDA out of memory.\nLower batch_size" in document["failures"][0]["error"]
+    Path("full").unlink()
+    Path("calls").unlink()
+    document, _ = run("--workers", 1, "--device", "cpu", predicting=predicting)
+    assert (means(document), Path("calls").read_text().split()) == ({"a": 4, "b": 14}, ["3", "6"])

@@ -60,9 +60,10 @@ class Pretrained:
                 "input", next(rows, 0), f"gives NaN: {spec.path} overflows in {dtype}, or is damaged."
             )
         except torch.cuda.OutOfMemoryError as error:
+            half = ", or use dtype: bfloat16" if dtype == "float32" else ""
             raise DeviceError(
                 f"{spec.path} ran out of memory on {self.device}, with {model_input.size:,} samples in {dtype}. "
-                "Lower the batch size or max_length, or use dtype: bfloat16."
+                f"Lower batch_size (--batch-size) or max_length{half}."
             ) from error
 
     def _answer(self, model_input: ModelInput) -> ModelOutput | None:

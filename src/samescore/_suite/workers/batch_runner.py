@@ -35,8 +35,13 @@ class BatchRunner:
             torch.set_num_threads(self._threads)
         start = time.perf_counter()
         is_alone = self.batches_at_once == 1  # Threads would share the global generators.
-        with self._watched(), _seeded(int(item["key"][:8], 16)) if is_alone else contextlib.nullcontext():
-            outputs = self._compute(item)
+        try:
+            with self._watched(), _seeded(int(item["key"][:8], 16)) if is_alone else contextlib.nullcontext():
+                outputs = self._compute(item)
+        except RuntimeError as error:  # From a user's code. Our models and scorers name their own settings.
+            if (torch := sys.modules.get("torch")) and isinstance(error, torch.cuda.OutOfMemoryError):
+                error.add_note("Lower batch_size (--batch-size). Finished batches are saved.")
+            raise
         made = {
             "device": self.device,
             "gpu": gpu_name(self.device.partition(",")[0]),
