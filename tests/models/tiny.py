@@ -32,6 +32,7 @@ _SIZES = {
     "bloom": _LAYERS,
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2},
     "rwkv": {"hidden_size": 32, "num_hidden_layers": 2, "context_length": LIMIT},
+    "xlstm": {"hidden_size": 128, "num_hidden_layers": 2, "num_heads": 2, "chunk_size": 8},
     "mpt": {"d_model": 32, "n_layers": 2, "n_heads": 2, "max_seq_len": LIMIT},
     "falcon": _LAYERS,
 }

@@ -128,6 +128,18 @@ def test_dtype_sets_the_precision_and_a_training_loop_does_not(scorer):
     assert torch.equal(torch.get_rng_state(), random)
 
 
+def test_float32_is_not_rounded_to_tf32(scorer):
+    import torch
+
+    model_of(scorer).memory.__init__()
+    seen = set()
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda *_: seen.add(torch.backends.cudnn.conv.fp32_precision)
+    ):
+        each(scorer)
+    assert (seen, torch.backends.cudnn.conv.fp32_precision) == ({"ieee"}, "tf32")
+
+
 def test_all_work_stays_on_the_device_until_the_scores_come_back(scorer):
     """The meta device refuses to mix with the CPU, as a GPU does, but holds no values to bring back."""
     opener, *arguments = scorer._recipe()

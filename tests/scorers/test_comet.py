@@ -1,6 +1,7 @@
 import argparse
 import enum
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -193,3 +194,17 @@ def test_a_score_that_overflows_is_an_error(tmp_path):
     model = tiny.write_comet(tmp_path, "da", tiny.build("encoder"), inflate)
     with pytest.raises(ss.InputError, match=r"prediction\[0\] has no finite score: .* overflows in float16"):
         scores(model, dtype="float16")
+
+
+def test_tensors_that_are_views_of_one_buffer_read_it_once(tmp_path, monkeypatch):
+    import torch
+
+    from samescore.scorers._lightning import read_checkpoint
+
+    weights = dict(zip("abc", torch.arange(6.0).split(2), strict=True))
+    torch.save({"state_dict": weights}, tmp_path / "model.ckpt")
+    reads, read = [], zipfile.ZipFile.read
+    monkeypatch.setattr(zipfile.ZipFile, "read", lambda *given: reads.append(given) or read(*given))
+    with read_checkpoint(tmp_path / "model.ckpt") as checkpoint:
+        found = [checkpoint.weight(name, torch.float32, "cpu").tolist() for name in weights]
+    assert (found, len(reads)) == ([[0, 1], [2, 3], [4, 5]], 1)

@@ -62,6 +62,7 @@ PLAIN = [
     ("mpt", {}),
     ("falcon", {"alibi": True}),
     ("rwkv", {}),
+    ("xlstm", {}),
     ("mamba", {}),
     ("jamba", EXPERTS | {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False}),
     ("lfm2", {"layer_types": ["conv", "full_attention"]}),

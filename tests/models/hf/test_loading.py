@@ -159,3 +159,16 @@ def test_out_of_gpu_memory_names_the_settings_to_lower(tmp_path, dtype, more):
     ):
         model(CHOOSING)
     assert model(CHOOSING) == before
+
+
+def test_a_tekken_file_does_not_choose_mistrals_own_tokenizer(tmp_path, monkeypatch):
+    """transformers would, if mistral_common were installed."""
+    from transformers.models.auto import tokenization_auto
+
+    tiny.build(tmp_path, "mistral", template=tiny.TEMPLATE)
+    (tmp_path / "tekken.json").write_text("{}")
+    monkeypatch.setattr(
+        "transformers.integrations.mistral.tokenizer.is_mistral_common_available", lambda: True
+    )
+    monkeypatch.setitem(tokenization_auto.TOKENIZER_MAPPING_NAMES, "mistral", "MistralCommonBackend")
+    assert found(tmp_path).render(writing("Q")) == ["u:Q|a:"]
