@@ -155,6 +155,8 @@ class _Pool:
         )
 
     def poll(self) -> None:
+        if not self.workers:  # It is waiting for a place, and nothing can have happened.
+            return
         for name in list(self.workers):
             self._poll_worker(name)
         self._slow.warn()
