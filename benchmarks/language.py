@@ -70,6 +70,7 @@ def races() -> Iterator[Race]:
             target=workload.target,
             # Sampled texts differ, so only their mean length is compared. A checksum must be equal.
             tolerance=0.3 if workload.repeats > 1 else 1e-4 if _is_likelihood(documents) else 0,
+            needs_warm_up=False,  # Each call is a new process.
         )
 
 

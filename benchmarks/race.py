@@ -31,6 +31,8 @@ class Race:
     tolerance: float = 1e-9
     #: The arrays and strings that are scored, in any nesting of lists, tuples and mappings.
     inputs: Any = None
+    #: Without a warm-up, the call that checks the scores is timed too.
+    needs_warm_up: bool = True
 
 
 @dataclass(frozen=True)
@@ -85,24 +87,27 @@ def on_cores(cores: Sequence[int]) -> Iterator[None]:
 
 @on_cores(ALL_CORES[-1:])
 def run(race: Race) -> Timing:
-    """Each contender's best time on one core. The first call warms it up, and a slow one gets fewer turns."""
-    scores = race.ours()
-    for name, peer in race.peers.items():
-        theirs = peer()
+    """Each contender's best time on one core. A slow one gets fewer turns."""
+    contenders = [race.ours, *race.peers.values(), _reader(race.inputs)]
+    first = [_timed(contender) for contender in contenders]
+    scores = first[0][0]
+    for name, (theirs, _) in zip(race.peers, first[1:], strict=False):
         if not all(math.isclose(a, b, rel_tol=race.tolerance) for a, b in zip(scores, theirs, strict=True)):
             raise AssertionError(f"{race.title}: samescore gives {scores}, but {name} gives {theirs}")
-    contenders = [race.ours, *race.peers.values(), _reader(race.inputs)]
-    times: list[list[float]] = [[] for _ in contenders]
+    times = [[] if race.needs_warm_up else [seconds] for _, seconds in first]
     for _ in range(_ROUNDS):
         for contender, taken in zip(contenders, times, strict=True):
             if sum(taken) < _SECONDS_EACH:
-                start = time.perf_counter()
-                contender()
-                taken.append(time.perf_counter() - start)
+                taken.append(_timed(contender)[1])
     ours, *peers, reading = map(min, times)
     return Timing(
         race, ours, dict(zip(race.peers, peers, strict=True)), None if race.inputs is None else reading
     )
+
+
+def _timed(contender: Contender) -> tuple[Sequence[float], float]:
+    start = time.perf_counter()
+    return contender(), time.perf_counter() - start
 
 
 def _reader(inputs: Any) -> Contender:

@@ -317,6 +317,7 @@ def test_a_job_is_requeued_at_its_time_limit_and_on_preemption(cluster, tmp_path
             ask("sbatch", "--partition=urgent", "--cpus-per-task=4", "--output=/dev/null", "--wrap=true")
         until(lambda: worker.status().state != "running")
         assert (worker.status().state, jobs.room(Needs(0))) == ("queued", 3)
+        time.sleep(2)  # A node refuses a job within the second in which its credential was revoked.
         ask("scontrol", "update", f"JobId={job}", "StartTime=now")  # Otherwise it waits for two minutes.
         assert end_of(worker).reason.startswith("exited with status 3")
     assert log.read_text().splitlines().count(job) == 2

@@ -93,7 +93,9 @@ def test_a_moved_project_resumes_and_a_copied_one_has_its_own_weights(code):
     suite(["m.py:model"], folder="first")
     run(cwd="first")
     Path("first").rename("moved")
-    assert "Nothing has changed" in run(cwd="moved")[1]
+    # No batch is predicted. The results are written again, since they name the model's path.
+    reusing, saved = run(cwd="moved")[1].splitlines()
+    assert ("Reusing saved batches of m.py" in reusing, saved) == (True, "Saved in out")
     Path("moved").rename("first")
     shutil.copytree("first", "copy")
     write({"copy/w.txt": "7"})

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import samescore
+from samescore._engine.metric import Metric
 from samescore._errors import InputError
+from samescore.metrics._detection._groups import VocWithGroups
 
 _SAMPLES = 24
 
 
 class _Workload(NamedTuple):
-    specs: str
+    specs: str | Metric
     prediction: Any
     target: Any
 
@@ -31,7 +33,7 @@ def compile_kernels(progress: Callable[[str], object] = lambda _: None) -> None:
             progress(f"Compiled {specs}")
 
 
-def _score(specs: str, prediction: Any, target: Any) -> None:
+def _score(specs: str | Metric, prediction: Any, target: Any) -> None:
     """Take each way to a score: buffered batches, kept samples with their statistics, and weights."""
     plain, kept, weighted = (samescore.Evaluator(specs, comm="local") for _ in range(3))
     for _ in range(3):
@@ -82,5 +84,6 @@ def _workloads(random: np.random.Generator) -> Iterator[_Workload]:
     shapes = {"boxes": [[1, 1, 7, 7]], "masks": [[[1, 1, 7, 1, 7, 7]]], "keypoints": np.ones((1, 17, 3))}
     images = [{**shapes, "labels": [1], "scores": [0.5], "height": 8, "width": 8}] * 2
     yield _Workload("coco, voc, proposal_recall, points=coco(iou_type=keypoints)", images, images)
+    yield _Workload(VocWithGroups(shares=[0.5]), images, images)
     runs = [image | {"masks": [{"size": [8, 8], "counts": b"0P2"}]} for image in images]
     yield _Workload("coco(iou_type=segm)", runs, images)

@@ -125,7 +125,7 @@ def assert_equal(found, expected):
 
 @pytest.fixture
 def hub(data, monkeypatch):
-    monkeypatch.setenv("NLTK_DATA", str(data / "nltk_data"))
+    monkeypatch.setattr("nltk.data.path", [str(data / "nltk_data")])
     return data / "hub"
 
 

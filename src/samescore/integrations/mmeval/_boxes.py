@@ -12,7 +12,6 @@ from samescore._engine.metric import Metric
 from samescore._errors import RowError
 from samescore.integrations.mmeval._adapter import Adapter, Results, entry, host, several
 from samescore.integrations.mmeval._measured import Columns, Translation
-from samescore.metrics._detection._pairs import Pairs
 
 _ANY_SCALE = (None, None)
 
@@ -25,13 +24,6 @@ def renamed(images: Any, name: str) -> list[dict[str, Any]]:
         | {key: image[key] for key in ("labels", "scores") if key in image}
         for image, own in zip(images, boxes, strict=True)
     ]
-
-
-def paired_rows(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
-    """For each pair, the row of its detection and that of its target."""
-    widths = np.diff(pairs.starts)
-    places = np.arange(pairs.starts[-1]) + np.repeat(pairs.firsts - pairs.starts[:-1], widths)
-    return np.repeat(pairs.detections, widths), pairs.targets[places]
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from samescore._engine.metric import Measurement, Metric
 from samescore._errors import InputError
 from samescore.integrations.mmeval._adapter import host
-from samescore.integrations.mmeval._boxes import VOCMeanAP, paired_rows
+from samescore.integrations.mmeval._boxes import VOCMeanAP
 from samescore.metrics._detection._images import Side
 from samescore.metrics._detection._pairs import Pairs
 from samescore.metrics._detection._voc import Voc, VocMatches, VocShapes
@@ -47,7 +47,7 @@ class _RotatedMatches(VocMatches):
         (boxes, areas), (targets, target_areas) = (_rectangles(shapely, side) for side in (found, wanted))
 
         def overlaps(pairs: Pairs) -> np.ndarray:
-            rows, target_rows = paired_rows(pairs)
+            rows, target_rows = pairs.rows()
             # Most pairs of an aerial image are far apart, which their upright bounds show at little cost.
             own, other = shapely.bounds(boxes), shapely.bounds(targets)
             near = (areas[rows] > 0) & (target_areas[target_rows] > 0)

@@ -1,20 +1,18 @@
 """Open Images: Pascal VOC with a hierarchy of classes, labels for whole images, and boxes around groups."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from samescore._arrays import kernel
-from samescore._engine.metric import Measurement, Metric
+from samescore._engine.metric import Metric
 from samescore._errors import InputError, RowError
 from samescore.integrations.mmeval._adapter import entry, host, several
-from samescore.integrations.mmeval._boxes import VOCMeanAP, paired_rows, renamed
+from samescore.integrations.mmeval._boxes import VOCMeanAP, renamed
 from samescore.integrations.mmeval._measured import Columns, Translation
+from samescore.metrics._detection._groups import VocWithGroups
 from samescore.metrics._detection._images import Side
-from samescore.metrics._detection._pairs import Pairs
-from samescore.metrics._detection._voc import Voc, VocMatches, VocShapes
 
 _INSTANCE_KEYS = {"boxes": "bbox", "labels": "bbox_label", "group_of": "is_group_of"}
 
@@ -55,7 +53,7 @@ class OIDMeanAP(VOCMeanAP):
     def _metrics(self) -> dict[str, Metric]:
         options = self._voc_options()
         options["box_format"] = "xywh"  # `_translate` has converted them.
-        return {"boxes": _OpenImages(**options, shares=several(self.iof_thrs))}
+        return {"boxes": VocWithGroups(**options, shares=several(self.iof_thrs))}
 
     def _relations(self) -> np.ndarray:
         """For each class, whether each other class is one that its boxes also stand for."""
@@ -119,62 +117,3 @@ def _for_each_class(image: dict[str, np.ndarray], classes: np.ndarray) -> dict[s
     """A copy of each box for every class that its row of `classes` marks."""
     rows, labels = np.nonzero(classes)
     return {key: column[rows] for key, column in image.items()} | {"labels": labels}
-
-
-@dataclass(frozen=True, kw_only=True)
-class _OpenImages(Voc):
-    name = "voc"
-
-    shares: Sequence[float]
-
-    def _measurements(self) -> list[Measurement]:
-        (plain,) = super()._measurements()
-        return [_GroupMatches(**vars(plain), shares=tuple(self.shares))]
-
-
-@dataclass(frozen=True)
-class _GroupMatches(VocMatches):
-    """Detections go to single objects first, and those that find none may go to a group."""
-
-    #: For each IoU threshold, how much of a detection must lie within a group.
-    shares: tuple[float, ...]
-
-    def _outcomes(
-        self, wanted: Side, pairs: Pairs, shapes: VocShapes, inside: np.ndarray, counted: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        groups = wanted.flags("group_of")
-        overlaps = pairs.box_overlaps(shapes.found, shapes.wanted, groups)
-        is_group = groups[paired_rows(pairs)[1]]
-        singles = replace(shapes, overlaps=lambda _: overlaps * ~is_group)
-        hits, alarms = super()._outcomes(wanted, pairs, singles, inside, counted)
-        where, taken = (pairs.firsts, pairs.starts), np.zeros(counted.shape, np.int64)
-        _match_groups(*where, overlaps * is_group, np.array(self.shares), counted, taken, hits, alarms)
-        return hits, alarms
-
-
-@kernel
-def _match_groups(
-    firsts: np.ndarray,
-    starts: np.ndarray,
-    overlaps: np.ndarray,
-    shares: np.ndarray,
-    counted: np.ndarray,
-    taken: np.ndarray,
-    hits: np.ndarray,
-    alarms: np.ndarray,
-) -> None:
-    """Each threshold is one bit. A detection is compared only with the group that holds most of it."""
-    for detection in range(len(firsts)):
-        best, closest = 0.0, 0
-        for pair in range(starts[detection], starts[detection + 1]):
-            if overlaps[pair] > best:
-                best, closest = overlaps[pair], firsts[detection] + pair - starts[detection]
-        passed = 0
-        for bit in range(len(shares)):
-            passed |= int(best >= shares[bit]) << bit
-        for area in range(hits.shape[1] if passed else 0):
-            absorbed = passed & ~hits[detection, area]
-            alarms[detection, area] &= ~absorbed
-            if counted[closest, area]:
-                hits[detection, area] |= absorbed & ~taken[closest, area]
-                taken[closest, area] |= absorbed

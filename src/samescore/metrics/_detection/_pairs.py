@@ -72,6 +72,12 @@ class Pairs:
             detections, ranks, firsts, widths = detections[kept], ranks[kept], firsts[kept], widths[kept]
         return cls(detections, ranks, targets, firsts, np.append(0, np.cumsum(widths)))
 
+    def rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each pair, the row of its detection and that of its target."""
+        widths = np.diff(self.starts)
+        places = np.arange(self.starts[-1]) + np.repeat(self.firsts - self.starts[:-1], widths)
+        return np.repeat(self.detections, widths), self.targets[places]
+
     def box_overlaps(
         self, found: np.ndarray, wanted: np.ndarray, crowds: np.ndarray | None = None
     ) -> np.ndarray:
