@@ -77,7 +77,8 @@ test-upstream: $(VENV)/.development
 test-timm:
 	micromamba create --yes --quiet --prefix ./.venv-timm --channel conda-forge --override-channels \
 	  python=3.11 pip pytorch-cpu=2.13.0 "torchvision=*=cpu*"
-	.venv-timm/bin/pip install --quiet --editable ".[models,timm]" timm==1.0.32 transformers==5.27.1 pycocotools pytest pytest-timeout
+	.venv-timm/bin/pip install --quiet --editable ".[models,timm]" timm==1.0.32 transformers==5.27.1 \
+	  pycocotools scikit-image pytest pytest-timeout
 	.venv-timm/bin/pytest -m upstream tests/models/hf/test_heads.py tests/models/hf/encoders/test_detection.py
 
 # 1,000 random signals to coordinators, workers and ranks. It takes about 30 minutes of CPU time.

@@ -131,12 +131,19 @@ class ExactSums:
             self.digits = _extended(self.digits, length)
 
 
-def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[np.ndarray, np.ndarray | None]:
-    """The absolute or squared differences in float64, and the digits of their sum; None if one is not finite."""
+def errors_and_digits(
+    x: np.ndarray, y: np.ndarray, *, squared: bool, floor: float | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The absolute or squared differences in float64, and the digits of their sum; None if one is not finite.
+
+    With a `floor`, each is divided by max(|y|, floor).
+    """
     errors = np.empty(x.shape)
     if errors.size < LEAST_SHARE:
-        return errors, _error_digits(squared, x.ravel(), y.ravel(), errors.ravel())
-    digits, *others = in_parts(partial(_error_digits, squared), x.ravel(), y.ravel(), errors.ravel(), cost=2)
+        return errors, _error_digits(squared, floor, x.ravel(), y.ravel(), errors.ravel())
+    digits, *others = in_parts(
+        partial(_error_digits, squared, floor), x.ravel(), y.ravel(), errors.ravel(), cost=2
+    )
     for other in others:
         if digits is None or other is None:
             return errors, None
@@ -144,9 +151,11 @@ def errors_and_digits(x: np.ndarray, y: np.ndarray, *, squared: bool) -> tuple[n
     return errors, digits
 
 
-def _error_digits(squared: bool, x: np.ndarray, y: np.ndarray, errors: np.ndarray) -> np.ndarray | None:
+def _error_digits(
+    squared: bool, floor: float | None, x: np.ndarray, y: np.ndarray, errors: np.ndarray
+) -> np.ndarray | None:
     digits = np.zeros((1, 2 * _DIGITS), np.int64)
-    return digits if _add_errors(digits, np.zeros(1), x, y, squared, errors) else None
+    return digits if _add_errors(digits, np.zeros(1), x, y, squared, floor, errors) else None
 
 
 def add_moments(sums: list[ExactSums], x: np.ndarray, y: np.ndarray) -> None:
@@ -327,7 +336,13 @@ def _add_block(digits: np.ndarray, special: np.ndarray, block: np.ndarray, expon
 
 @kernel
 def _add_errors(
-    digits: np.ndarray, special: np.ndarray, x: np.ndarray, y: np.ndarray, squared: bool, errors: np.ndarray
+    digits: np.ndarray,
+    special: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    squared: bool,
+    floor: float | None,
+    errors: np.ndarray,
 ) -> bool:
     """`_add_floats`, with the terms worked out in the same loop, so that slicing hides in the wait for memory.
 
@@ -343,6 +358,8 @@ def _add_errors(
         knives, slices = _rounding_constants(exponent), _NO_SLICES
         for index in range(len(block)):
             error = abs(np.float64(left[index]) - np.float64(right[index]))
+            if floor is not None:  # numba compiles each case apart.
+                error /= max(abs(np.float64(right[index])), floor)
             block[index] = error = error * error if squared else error
             slices = _cut(slices, error, knives)
         if not _deposit_slices(digits[0], slices, len(block), exponent):

@@ -102,11 +102,14 @@ def _counts(scores: np.ndarray, flags: np.ndarray, weights: np.ndarray | None) -
     """`flags` are 1 (positive), 0 (negative) or -1 (ignored)."""
     counted = flags >= 0 if weights is None else (flags >= 0) & (weights > 0)
     scores, positive = scores[counted] + 0.0, flags[counted] == 1  # Adding zero turns -0.0 into 0.0.
-    if weights is None:
-        order, shares = np.argsort(-scores), np.ones(len(scores))
+    if weights is None:  # Sorting two runs and merging them is faster than finding the order at once.
+        runs = np.sort(scores[positive]), np.sort(scores[~positive])
+        scores = np.concatenate(runs)
+        order = np.argsort(scores, kind="stable")[::-1]
+        positive, shares = order < len(runs[0]), np.ones(len(scores))
     else:  # Floats must be added in one order, whichever came first.
         order = np.lexsort([weights[counted], -scores])
-        shares = weights[counted][order]
-    scores, gained = scores[order], shares * positive[order]
+        positive, shares = positive[order], weights[counted][order]
+    scores, gained = scores[order], shares * positive
     last = np.flatnonzero(np.append(scores[1:] != scores[:-1], True)[: len(scores)])
     return _Counts(scores[last], np.cumsum(gained)[last], np.cumsum(shares - gained)[last])

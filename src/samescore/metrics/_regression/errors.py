@@ -155,21 +155,7 @@ class Errors(Screened):
         return are_finite_vectors
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
-        target: Any
-        prediction, target = batch.columns["prediction"], batch.columns.get("target")
-        if not _are_float_vectors(prediction, target):
-            prediction, target = number_pair(batch)
-        if isinstance(prediction, np.ndarray):
-            errors, digits = errors_and_digits(prediction, target, squared=self.squared)
-        else:
-            errors, digits = cast(prediction, "float64") - target, None
-            errors = errors * errors if self.squared else abs(errors)
-        statistic = Sum._of({"values": errors if errors.ndim <= 2 else _sample_means(errors)})
-        if digits is None:
-            batch.read(finite_pair)
-        elif errors.ndim == 1:
-            statistic._digits = digits
-        return {"error": statistic}
+        return _errors(batch, squared=self.squared)
 
 
 @dataclass(frozen=True)
@@ -179,16 +165,26 @@ class RelativeErrors(Screened):
         return are_finite_vectors
 
     def measure(self, batch: Batch) -> dict[str, Statistic]:
+        return _errors(batch, squared=False, floor=_EPSILON)
+
+
+def _errors(batch: Batch, *, squared: bool, floor: float | None = None) -> dict[str, Statistic]:
+    target: Any
+    prediction, target = batch.columns["prediction"], batch.columns.get("target")
+    if not _are_float_vectors(prediction, target):
         prediction, target = number_pair(batch)
-        if isinstance(prediction, np.ndarray):
-            errors = np.empty(prediction.shape)
-            if not all(in_parts(_relative_errors, prediction.ravel(), target.ravel(), errors.ravel())):
-                batch.read(finite_pair)
-        else:
-            batch.read(finite_pair)
-            target = cast(target, "float64")
-            errors = abs(prediction - target) / abs(target).clip(_EPSILON)
-        return {"error": Sum(errors if errors.ndim <= 2 else _sample_means(errors))}
+    if isinstance(prediction, np.ndarray):
+        errors, digits = errors_and_digits(prediction, target, squared=squared, floor=floor)
+    else:
+        errors, digits = cast(prediction, "float64") - target, None
+        errors = errors if floor is None else errors / abs(cast(target, "float64")).clip(floor)
+        errors = errors * errors if squared else abs(errors)
+    statistic = Sum._of({"values": errors if errors.ndim <= 2 else _sample_means(errors)})
+    if digits is None:
+        batch.read(finite_pair)
+    elif errors.ndim == 1:
+        statistic._digits = digits
+    return {"error": statistic}
 
 
 def number_pair(batch: Batch) -> tuple[Array, Array]:
@@ -251,15 +247,4 @@ def _all_finite(values: np.ndarray) -> bool:
     finite = True
     for index in range(len(values)):
         finite &= values[index] - values[index] == 0
-    return finite
-
-
-@kernel
-def _relative_errors(prediction: np.ndarray, target: np.ndarray, errors: np.ndarray) -> bool:
-    """Fill in the errors. Returns whether all are finite."""
-    finite = True
-    for index in range(len(errors)):
-        truth = np.float64(target[index])
-        errors[index] = error = abs(np.float64(prediction[index]) - truth) / max(abs(truth), _EPSILON)
-        finite &= error - error == 0
     return finite

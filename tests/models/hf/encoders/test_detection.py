@@ -101,8 +101,8 @@ def test_a_small_detector_has_the_score_of_pycocotools(tmp_path):
 
 
 @pytest.mark.upstream
-def test_detr_finds_what_was_drawn_by_hand(tmp_path):
-    """The photographs come with scikit-image."""
+def test_detr_finds_the_main_object_of_three_photographs(tmp_path):
+    """The photographs come with scikit-image. Their boxes are model-labelled."""
     import importlib.resources
 
     pytest.importorskip("timm")
