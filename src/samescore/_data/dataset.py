@@ -84,6 +84,8 @@ class Dataset(ABC):
     batch_by_text: bool = False
     #: With repeats, the row `repeat * size + sample` of `model_input` asks for one output, and `graded` gives lists.
     repeats: "Repeats | None" = None
+    #: Whether its samples are those of other datasets of the run, as for a group of lm-eval.
+    is_group: bool = False
 
     def settings(self, model: Backend | None) -> dict[str, Any]:
         """How the model is asked, as plain data for the results: examples, decoding and so on."""

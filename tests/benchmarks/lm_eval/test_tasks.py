@@ -4,15 +4,18 @@ Both get the same scripted model, whose reply is a hash of the request. So equal
 """
 
 import contextlib
+import json
 import random
 import zlib
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import samescore as ss
 from samescore._benchmarks.lm_eval import index, load, search
+from samescore._cli import application
 from samescore._data.dataset import Predicted
 from samescore._models.requests import Request
 
@@ -206,6 +209,34 @@ def test_a_users_own_group_scores_as_in_lm_eval_and_every_score_has_an_interval(
         assert interval.low < interval.high
 
 
+def test_results_keep_distinct_names_and_a_suites_group_counts_each_document_once(own_group, monkeypatch):
+    monkeypatch.chdir(own_group)
+    (own_group / "own.py").write_text(
+        "def same(batch):\n    return ['The answer is 0.'] * len(batch['prompt'])\n"
+    )
+    small = {
+        "task": "generation",
+        "data": "small.jsonl",
+        "input": "q",
+        "target": "a",
+        "metrics": "exact_match",
+    }
+    datasets = {
+        "small": small,
+        "theirs": {"benchmark": "lm-eval:both.yaml"},
+        "few": {"benchmark": "lm-eval:small.yaml", "limit": 2},
+    }
+    suite = {"models": {"m": {"path": "own.py:same"}}, "datasets": datasets, "groups": {"all": ["theirs"]}}
+    (own_group / "suite.yaml").write_text(json.dumps(suite))
+    command = ["run", "suite.yaml", "--executor", "inline", "--device", "cpu", "--no-intervals", "--json"]
+    printed = json.loads(CliRunner().invoke(application(command), command, catch_exceptions=False).stdout)
+    counts = {each["dataset"]: each["count"] for each in printed["results"]}
+    assert counts == {"small": 9, "theirs:small": 9, "large": 40, "both": 49, "few": 2}
+    [group] = printed["groups"]
+    assert (group["count"], group["mean"]["same"]) == (49, pytest.approx((3 / 9 + 10 / 40) / 2))
+    assert (group["pooled"]["same"], "length" in group["pooled"]) == (13 / 49, False)
+
+
 def test_the_callers_generators_are_left_as_they_were(own_group):
     random.seed(5)
     np.random.seed(5)
@@ -218,7 +249,6 @@ def test_the_callers_generators_are_left_as_they_were(own_group):
 
 def test_gpt_4s_responses_get_ifevals_published_scores_on_every_run(hub, data):
     import gzip
-    import json
 
     with gzip.open(data / "graded/ifeval_gpt4_responses.jsonl.gz") as file:
         responses = [json.loads(line)["response"] for line in file]

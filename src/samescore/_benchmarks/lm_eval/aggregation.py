@@ -83,9 +83,9 @@ class _Aggregated(Metric):
     accepts_weights = False
 
     def __init__(
-        self, task: str, grades: Grades, signature: str, weighting: Weighting = lambda _: True
+        self, data_version: str, grades: Grades, signature: str, weighting: Weighting = lambda _: True
     ) -> None:
-        self.task = task
+        self._data_version = data_version
         self._grades, self._signature, self._weighting = grades, signature, weighting
 
     def _by_key(self, positions: Sequence[int]) -> dict[str, tuple[list[Any], str | None]]:
@@ -140,15 +140,16 @@ class FromDocuments(_Aggregated):
 
     def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
         positions = inputs[POSITION]
+        # Another dataset's positions may be in other grades. The version keeps a suite's group from pooling them.
         return {
-            key: Rows(position=positions) for key, (_, name) in self._by_key(positions).items() if not name
+            f"{key}|{self._data_version}": Rows(position=positions)
+            for key, (_, name) in self._by_key(positions).items()
+            if not name
         }
 
     def value(self, totals: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {
-            key: self._score(key, self._aggregate(key, np.sort(rows["position"])))
-            for key, rows in totals.items()
-        }
+        positions = {title.rpartition("|")[0]: np.sort(rows["position"]) for title, rows in totals.items()}
+        return {key: self._score(key, self._aggregate(key, own)) for key, own in positions.items()}
 
     def _aggregate(self, key: str, positions: np.ndarray) -> float:
         by_task: dict[str, list[dict[str, Any]]] = {}

@@ -48,7 +48,7 @@ class _Source(Dataset):
         self._protocol = {"benchmark": f"lm-eval:{self.name}", "protocol": f"lm-eval {version()}"}
         signature = f"lm-eval:{version()}|task:{self.name}|version:{task_version}"
         self.metrics = [
-            (None, kind(self.name, grades, signature, weighting)) for kind in (FromSums, FromDocuments)
+            (None, kind(self.version, grades, signature, weighting)) for kind in (FromSums, FromDocuments)
         ]
         self.specs = [name_of(metric) for _, metric in self.metrics]
 
@@ -108,7 +108,7 @@ class TaskDataset(_Source):
 
     def metrics_for(self, name: str, model: Backend | None) -> Any:
         if model:
-            model.check(self._plain.model_input.request, task=f"lm-eval:{self.name}")
+            model.check(self._plain.model_input.request, task=self._protocol["benchmark"])
         return self.metrics
 
     def model_input(self, model: Backend) -> ModelInput:
@@ -192,6 +192,8 @@ class TaskDataset(_Source):
 
 class GroupDataset(_Source):
     """It asks the model nothing: its documents are those that its tasks have graded."""
+
+    is_group = True
 
     def __init__(self, group: Any, members: Sequence[TaskDataset], grades: Grades) -> None:
         self.name, self._members = group.name, members
