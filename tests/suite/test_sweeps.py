@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from pyarrow import parquet
 
+from samescore._suite.request import Request
 from tests.models import tiny
 
 INLINE = ["--executor", "inline", "--json"]
@@ -39,6 +40,23 @@ def test_models_beside_a_suite_run_in_place_of_its_own(project, samescore, monke
     monkeypatch.chdir("elsewhere")
     ran = samescore("run", "../suite.yaml", "--model", "../code.py:Echo", *INLINE)
     assert [each["scores"] for each in ran.results] == [each["scores"] for each in whole[:2]]
+
+
+def test_the_keys_of_a_model_beside_a_suite_are_never_dropped(project):
+    project.suite["models"] = {"code.py:Echo": {"path": "code.py:Echo", "revision": "one"}}
+    flags = ["--dry-run", "--model", "code.py:Echo", "--revision"]
+    assert project.run(*flags, "one").status == 0
+    assert project.run(*flags, "two").is_refused_with("has a model code.py:Echo already")
+
+
+def test_every_path_of_a_model_beside_a_suite_starts_at_the_working_folder(project, monkeypatch):
+    project.arguments()
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    Path("weights.bin").touch()
+    models = {"mine": {"path": "../code.py:Echo", "files": "weights.bin"}}
+    work = Request(suite=Path("../suite.yaml"), models=models).work()
+    assert work.pairs[0].spec.files == [str(Path("weights.bin").resolve())]
 
 
 def test_a_baseline_is_one_of_the_models_and_runs_beside_those_that_are_chosen(project):

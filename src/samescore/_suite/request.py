@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from samescore._benchmarks.entries import entries_of
 from samescore._data import paths
 from samescore._data.wording import LineOf, no_line
@@ -13,7 +15,7 @@ from samescore._errors import InputError, suggestion
 from samescore._models.python.source import REFERENCE
 from samescore._results.display import printable
 from samescore._suite.config.file import load_with_lines, parse_suite
-from samescore._suite.config.schema import Suite
+from samescore._suite.config.schema import ModelEntry, Suite
 from samescore._suite.from_suite import work_of
 from samescore._suite.work import Work
 
@@ -99,7 +101,7 @@ class Request:
         else:
             suite, line_of = parse_suite(source, Path(), **additions), no_line
         for name, entry in models.items():
-            if suite.models[name].path != entry["path"] and self.models[name] != {"path": name}:
+            if self.models[name] != {"path": name} and not _agrees(suite.models[name], entry):
                 raise InputError(
                     f"The suite has a model {name} already. Change its keys there, or use another name."
                 )
@@ -108,11 +110,17 @@ class Request:
 
 def _anchored(entry: Mapping[str, Any]) -> Mapping[str, Any]:
     """A suite's paths start at its file, but a path that is given beside it starts at the working folder."""
+    with contextlib.suppress(ValidationError):  # The suite's own check reports it, with all other problems.
+        return ModelEntry.model_validate(entry).model_dump(include=set(entry))
     path = str(entry.get("path", ""))
     if entry.get("url") or not path:
         return entry
     is_code = REFERENCE.fullmatch(path) and not Path(path).is_dir()
     return {**entry, "path": (paths.python_object if is_code else paths.folder_or_hub_name)(path, Path.cwd())}
+
+
+def _agrees(model: ModelEntry, entry: Mapping[str, Any]) -> bool:
+    return all(getattr(model, key, None) == value for key, value in entry.items())
 
 
 def _selected(suite: Suite, models: Sequence[str], only: Sequence[str]) -> Suite:
