@@ -44,6 +44,10 @@ def test_bad_arguments_and_failed_jobs_raise(project):
         ss.run(["mmlu"])
     with pytest.raises(ss.InputError, match=r"Give \(model, tokenizer\)"):
         ss.run(["mmlu"], models={"net": torch.nn.Linear(1, 1)})
+    with pytest.raises(ss.InputError, match="must map names to models"):
+        ss.run(project.suite, models={500: "code.py:Echo"})
+    with pytest.raises(ss.InputError, match=r"as a list: \['mmlu:anatomy', 'gsm8k'\]"):
+        ss.run("mmlu:anatomy,gsm8k", models={"echo": "code.py:Echo"})
     Path("raise").touch()
     with pytest.raises(ss.SameScoreError, match="shifted on first: ValueError: five is too many"):
         ss.run(project.suite, models={"shifted": "shifted"}, out="out")

@@ -52,6 +52,11 @@ def names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.yaml"))
 
 
+def is_benchmark(text: str) -> bool:
+    """Whether it starts with the name of one, as `mmlu:anatomy,gsm8k` does."""
+    return text.startswith(LM_EVAL) or text.partition(",")[0].partition(":")[0] in names()
+
+
 @cache
 def definition(name: str) -> Definition:
     if name not in names():

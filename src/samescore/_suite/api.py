@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from samescore._benchmarks.catalogue import is_benchmark
 from samescore._comm import Communicator, exchange
 from samescore._comm import resolve as resolve_comm
 from samescore._errors import InputError, RankError, SameScoreError
@@ -77,9 +78,11 @@ def run(
     """
     if limit is not None and not (is_count(limit) and limit):
         raise InputError(f"limit is {limit!r}, but it must be a positive number of rows.")
-    if not isinstance(models, Mapping | None):
+    if not (isinstance(models, Mapping | None) and all(isinstance(name, str) for name in models or ())):
         raise InputError("models must map names to models, as in models={'step-500': (model, tokenizer)}.")
     is_file = isinstance(suite, str | os.PathLike)
+    if isinstance(suite, str) and is_benchmark(suite) and not Path(suite).is_file():
+        raise InputError(f"There is no suite file {suite}. Give benchmarks as a list: {suite.split(',')!r}.")
     if not (models or is_file or isinstance(suite, Mapping)):
         raise InputError("Benchmarks need models, as in models={'small': 'distilgpt2'}.")
     communicator = resolve_comm(comm)
