@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from samescore import InputError
 from samescore._benchmarks.catalogue import definition, names
-from samescore._benchmarks.entries import entries_of
+from samescore._benchmarks.entries import entries_of, read_datasets
 from samescore._cli import application
 from samescore._data.dataset import Predicted
 from samescore._models.backends import find_model
@@ -17,7 +17,7 @@ from samescore._models.prompts import as_chat, as_text
 from samescore._models.spec import ModelSpec
 from samescore._suite.config.file import load_suite, parse_suite, resolved_yaml
 from tests.ranks import ROOT
-from tests.tasks.datasets import asked, graded, scored
+from tests.tasks.datasets import asked, graded, rows, scored
 
 
 def suite(datasets, **more):
@@ -58,6 +58,28 @@ def test_an_override_goes_where_it_means_something_and_is_recorded():
     )
     with pytest.raises(InputError, match="--temperature means nothing for piqa"):
         entries_of(["piqa"], {"temperature": 1})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ({"seed": 1}, {"gsm8k": ("seed",)}),
+        ({"few_shot": 0}, {"gsm8k": ("few_shot",), "mmlu": ("few_shot",)}),
+        ({"max_new_tokens": 9}, {"gsm8k": ("max_new_tokens",), "aime24": ("max_new_tokens",)}),
+    ],
+)
+def test_an_override_without_effect_does_not_leave_the_protocol(overrides, expected):
+    datasets = suite(entries_of(["gsm8k", "mmlu", "piqa", "aime24", "truthfulqa"], overrides)).datasets
+    changed = {name: each.benchmark.changed for name, each in datasets.items()}
+    assert {name: keys for name, keys in changed.items() if keys} == expected
+
+
+def test_a_benchmarks_system_text_is_filled_in_beside_another_prompt(tmp_path):
+    rows(file := tmp_path / "rows.jsonl", subject=["world_history"], question=["When?"], answer=[0])
+    keys = {"data": str(file), "prompt": "{question}", "few_shot": 0}
+    entry = suite({"d": {"benchmark": "mmlu", **keys}}).datasets["d"]
+    [found] = read_datasets("d", entry, limit=None, own_models=False)
+    assert as_text(asked(found), 0).endswith("about world history.\n\nWhen?")
 
 
 def test_a_benchmark_in_parts_becomes_several_datasets_also_in_a_group():

@@ -141,4 +141,6 @@ def _merged(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
                 inner: value for inner, value in keys[key].items() if inner != "split" or "data" not in change
             }
             merged[key] = own | dict(change)
+    if "data" in changes and str(given_keys(merged.get("few_shot")).get("count")) == "0":
+        merged["few_shot"] = {key: value for key, value in merged["few_shot"].items() if key != "split"}
     return merged

@@ -142,9 +142,15 @@ class PromptedTask(Task):
         holes = {column: values.converted(f"prompt {column}", _inserted) for column in template.columns}
         return template.filled(holes, len(values))
 
+    @property
+    def _system_is_jinja(self) -> bool:
+        """A benchmark's own stays so where a `prompt` replaces its template."""
+        own = self.benchmark.keys if self.benchmark else {}
+        return bool(self.template) or ("template" in own and self.system == own.get("system"))
+
     def systems(self, source: Source) -> dict[str, Any]:
         """The fields of `ModelInput` that change where the system text is a template."""
-        if not (self.template and self.system):
+        if not (self.system and self._system_is_jinja):
             return {}
         return {
             "system": None,
@@ -213,7 +219,8 @@ class PromptedTask(Task):
             if not holes:
                 raise InputError(problem)
             notes.append(problem)
-        for column in titles.intersection(re.findall(r"\{\s*([^{}]+?)\s*\}", self.system or "")):
+        system = "" if self._system_is_jinja else self.system or ""
+        for column in titles.intersection(re.findall(r"\{\s*([^{}]+?)\s*\}", system)):
             notes.append(
                 f"`system` is fixed text, so {{{column}}} was not filled in. Beside `template` it is Jinja too, "
                 f"and can hold {{{{ {column} }}}}."

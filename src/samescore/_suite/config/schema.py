@@ -39,6 +39,7 @@ from samescore._data.task import Task
 from samescore._errors import InputError
 from samescore._models.endpoint.address import checked_url
 from samescore._models.python.source import REFERENCE
+from samescore._models.requests import Request
 from samescore._models.spec import ModelSpec
 from samescore._suite.config.tree import Unquoted
 from samescore._suite.executors.settings import SlurmSettings
@@ -86,7 +87,13 @@ def _departures(entry: Task, info: ValidationInfo) -> tuple[str, ...]:
         TASKS[keys["task"]].model_validate(keys, context=info.context).model_dump(exclude=_BESIDE_PROTOCOL)
     )
     given = entry.model_dump(exclude=_BESIDE_PROTOCOL)
-    changed = [key for key, value in given.items() if value != usual.get(key)]
+    shots, usual_shots = (each.get("few_shot") or {"count": 0} for each in (given, usual))
+    has_effect = {
+        "few_shot": shots["count"] or usual_shots["count"],
+        "seed": given.get("temperature") or (shots["count"] and shots["order"] != "first"),
+        "max_new_tokens": entry.request == Request.GENERATION,
+    }
+    changed = [key for key, value in given.items() if value != usual.get(key) and has_effect.get(key, True)]
     hub = entry.benchmark.keys.get("hub")
     if hub and (
         entry.hub is None or (entry.hub.config, entry.hub.split) != (hub.get("config"), hub["split"])
