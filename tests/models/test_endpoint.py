@@ -341,6 +341,29 @@ def test_a_server_that_wants_max_completion_tokens_gets_them():
     assert len(requests) == 3
 
 
+def test_a_completion_is_never_asked_for_without_its_token_limit():
+    """vLLM names both fields when a prompt leaves too little room, and its default limit is 16 tokens."""
+
+    def answer(request):
+        if request.body["prompt"] == "long" and "max_tokens" in request.body:
+            return Reply({"message": "'max_tokens' or 'max_completion_tokens' is too large: 99."}, 400)
+        return Reply({"choices": [{"text": "7", "finish_reason": "stop"}]})
+
+    with (
+        endpoint(answer, chat=False, concurrency=1) as (model, requests),
+        pytest.raises(RowError, match="is too large"),
+    ):
+        model(asking("long", "short", max_new_tokens=99))
+    assert [each.body.get("max_tokens") for each in requests] == [99, 99]
+
+
+def test_repeats_that_are_sent_without_a_seed_each_get_and_keep_their_own_answer(tmp_path):
+    replies = in_turn(said("1"), said("2"))
+    with endpoint(replies, answers=tmp_path, extra_body={"seed": None}, retries=0) as (model, _):
+        outputs = [model(asking("a", temperature=1.0, seeds=[seed])).prediction for seed in (5, 6, 5)]
+    assert outputs == [["1"], ["2"], ["1"]]
+
+
 @pytest.mark.parametrize(
     ("reply", "complaint"),
     [

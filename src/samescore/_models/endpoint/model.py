@@ -62,7 +62,7 @@ class Endpoint:
 
     def _generate(self, model_input: ModelInput, texts: list[str]) -> ModelOutput:
         bodies = [generation_body(self._spec, model_input, row) for row in range(model_input.size)]
-        answers = self._pool.answers(self._complete, list(enumerate(bodies)))
+        answers = self._pool.answers(self._complete, list(enumerate(bodies)), model_input.seeds)
         remarks = {
             f"were sent without {name}, which the server refuses": [
                 name in each["left_out"] for each in answers
@@ -99,7 +99,9 @@ class Endpoint:
 
     def _post_what_is_accepted(self, body: Body, giving_up: Event) -> tuple[Any, list[str]]:
         """The response, and the fields that had to be left out. A field counts as refused only if that helped."""
-        refused = self._refused
+        # /completions has no other name for max_tokens, and without it answers with 16 tokens.
+        is_chat = "messages" in body
+        refused = self._refused if is_chat else self._refused - {"max_tokens"}
         while True:
             sent = _without(body, refused)
             if "max_tokens" in refused and "max_tokens" in body:
@@ -107,10 +109,10 @@ class Endpoint:
                 sent.setdefault("max_completion_tokens", body["max_tokens"])
             try:
                 response = self._client.post(
-                    "chat/completions" if "messages" in body else "completions", sent, giving_up
+                    "chat/completions" if is_chat else "completions", sent, giving_up
                 )
             except BadRequestError as error:
-                named = ["max_tokens"] if error.names("max_completion_tokens") else []
+                named = ["max_tokens"] if is_chat and error.names("max_completion_tokens") else []
                 named += [name for name in _OPTIONAL if error.names(name)]
                 if not (field := next((name for name in named if name in sent), None)):
                     raise

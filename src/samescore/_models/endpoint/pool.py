@@ -33,16 +33,22 @@ class RequestPool:
 
     def __init__(self, concurrency: int, folder: Path | None) -> None:
         self._idle, self._folder, self._outage = 2 * concurrency, folder, _Outage()
-        self._waiting: deque[tuple[Future[Any], Ask, dict[str, Any], _Outage]] = deque()
+        self._waiting: deque[tuple[Future[Any], Ask, dict[str, Any], int | None, _Outage]] = deque()
         self._lock, self._slots = threading.Lock(), threading.Semaphore(concurrency)
         _pools.add(self)
 
-    def answers(self, ask: Ask, requests: Sequence[tuple[int, dict[str, Any]]]) -> list[Any]:
-        """The answer to each (row, body). A refusal is raised only when all the other answers are in and saved."""
+    def answers(
+        self, ask: Ask, requests: Sequence[tuple[int, dict[str, Any]]], seeds: Sequence[int] | None = None
+    ) -> list[Any]:
+        """The answer to each (row, body). A refusal is raised only when all the other answers are in and saved.
+
+        The rows' `seeds` keep apart the saved answers of repeats, whose bodies are equal if `extra_body` sets the seed.
+        """
         outage, futures = self._outage, [Future[Any]() for _ in requests]
         with self._lock:
             self._waiting += [
-                (each, ask, body, outage) for each, (_, body) in zip(futures, requests, strict=True)
+                (each, ask, body, seeds[row] if seeds else None, outage)
+                for each, (row, body) in zip(futures, requests, strict=True)
             ]
             for _ in range(min(self._idle, len(requests))):
                 self._idle -= 1
@@ -69,8 +75,8 @@ class RequestPool:
                     if not self._waiting:
                         self._idle += 1
                         return
-                    future, ask, body, outage = self._waiting.popleft()
-                file = self._folder and self._folder / f"{hashed(body)}.json"
+                    future, ask, body, seed, outage = self._waiting.popleft()
+                file = self._folder and self._folder / f"{hashed(body, seed)}.json"
                 answer, is_new = None, False
                 with self._failing(future, outage):
                     if not outage.is_set() and (answer := _saved(file)) is None:
