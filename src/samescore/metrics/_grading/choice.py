@@ -20,9 +20,9 @@ _BARE = re.compile(rf"{_MARKUP}([A-Za-z])[\s*_$)\]}}\"'`.:]*+")
 class ChoiceMatch(Grader):
     r"""The share of outputs that name the target's option by its letter.
 
-    The letter is the one in the last `\boxed{}`, else the last after "answer is" or "Answer:", else the one that
-    starts the output, as in "B. Mercury", else the only one that is written as "(B)" or "option B". An output that
-    names none, or hedges with "A or B", is wrong. A target is a letter, as `B` or `(B)`.
+    The letter is the one in the last `\boxed{}`, else the last after "answer is", "Answer:" or `<answer>`, else
+    the one that starts the output, as in "B. Mercury", else the only one that is written as "(B)" or "option B". An
+    output that names none, or hedges with "A or B", is wrong. A target is a letter, as `B` or `(B)`.
 
     >>> ChoiceMatch()(["(A) is a solid, so the answer is (B).", "Mercury"], ["B", "(B)"])["choice_match"]
     0.5
@@ -86,8 +86,11 @@ def _bare_letter(text: str, letters: str) -> str | None:
 def _patterns(letters: str) -> tuple[re.Pattern[str], re.Pattern[str], re.Pattern[str]]:
     letter = rf"[{letters}](?![\w'’])"
     word = r"[AI] (?!because|since|as |or |and |is )[a-z]"  # "A cat" and "I think" name no option.
-    hedge = rf"[)*\]]{{0,3}} ?(?:or|and|/) ?[(*\[]{{0,3}}{letter}"
-    lead = r"(?i:(?:answer|correct (?:option|choice))(?: is| would be|\**:)[:*]{0,3}(?:\s(?:option|choice))?)"
+    hedge = rf"[)*\]]{{0,3}} ?(?:or|and|/) ?(?!I [a-z])[(*\[]{{0,3}}{letter}"
+    lead = (
+        r'(?i:(?:answer|correct (?:option|choice))(?: is| would be|[*"]*:)[:*]{0,3}(?:\s\**(?:option|choice))?'
+        r"|<answer>)"
+    )
     return (
         re.compile(rf"{lead}{_MARKUP}(?!{word})({letter})({hedge})?"),
         re.compile(rf"{_MARKUP}({letter})(?!{hedge})(?:[).:\]}}*]|[ \t\r]*+(?:\n|$))"),

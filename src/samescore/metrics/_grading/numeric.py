@@ -23,14 +23,16 @@ _NUMBER = (
     rf"|(?P<plain>{_DECIMAL}(?:[eE][-+]?\d{{1,3}}(?!\d))?)(?:/(?P<divisor>{_DECIMAL}))?)"
 )
 _ANY = re.compile(rf"(?=[-\u2212\\.\d]){_NUMBER}")
-# Markdown's headings start with #### too, and "the answer is 3 + 4 = 7" is not finished at the 3.
+# Markdown's headings start with #### too, "the answer is 3 + 4 = 7" is not finished at the 3, and "1. " starts a list.
 _STATED = re.compile(
-    rf"(?:(?P<hashes>####)|(?i:answer(?: is|\**:)))(?:[\s:*$€£¥]|\\[$(\[]){{0,12}}(?>{_NUMBER})"
+    rf"(?:(?P<hashes>####)|(?i:answer(?: is|\**:)))(?:[\s:*$€£¥]|\\[$(\[]){{0,12}}"
+    rf"(?!(?:^|(?<=^\*\*))1\. +\S)(?>{_NUMBER})"
     r"(?(hashes)(?=[.%]?[ \t]*\r?$)|(?! ?(?:[+*/×÷^=]|[-x] |\\times|\\cdot) ?[\d$(]))",
     re.MULTILINE,
 )
 _UNIT = re.compile(r"\\(?:text|mathrm|mbox)\{[^{}\d]*\}(?:\^\{?\d\}?)?")
-_MORE_MATHS = re.compile(r"\d|\\pi|\\sqrt")
+_MORE_MATHS = re.compile(r"\d|\\pi|\\sqrt|\\[dt]?frac")
+_SHORT_FRACTION = re.compile(r"\\[dt]?frac ?(\d|\{\d+\}) ?(\d|\{\d+\})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,8 +68,11 @@ def final_number(text: str) -> Fraction | None:
     >>> [str(final_number(text)) for text in ("1,900", r"\boxed{-\frac{1}{2}} after 3 tries", "pages 3-4", "none")]
     ['1900', '-1/2', '4', 'None']
     """
+    text = _SHORT_FRACTION.sub(
+        lambda found: rf"\frac{{{found[1].strip('{}')}}}{{{found[2].strip('{}')}}}", text
+    )
     if box := final_box(text):
-        box = _UNIT.sub("", box.rpartition("=")[2])
+        box = _UNIT.sub("", re.sub(r"^ *- +", "-", box.rpartition("=")[2]))
         found = _ANY.search(box)
         is_whole = found and not _MORE_MATHS.search(box[: found.start()] + box[found.end() :])
         return _value(found) if found and is_whole else None
