@@ -35,6 +35,7 @@ def outcome(code, tests="assert True", **options):
         "Here:\n```python\ndef root(x):\n    return math.sqrt(x)\n```\nUse it so:\n```python\nroot(y)\n```",
         "```\ndef root(x): return 0\n```\nBetter:\n```py\ndef root(x): return x ** 0.5\n```\n```sh\nls\n```",
         "1. Write:\n   ```python\n   def root(x):\n       return x ** 0.5\n   ```",
+        "Here it is: ```python\ndef root(x): return x ** 0.5\n```",
         "Cut short:\n```\nfrom __future__ import annotations\ndef root(x): return x ** 0.5\n",
         "```python\r\ndef root(x): return x ** 0.5\r\nif __name__ == '__main__':\r\n    input()\r\n```\r\n",
     ],

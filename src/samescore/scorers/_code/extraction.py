@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _FENCE = re.compile(r"^([ \t]*+)`{3,}+[ \t]*+([\w+#-]*+)[^`\n]*+$", re.MULTILINE)
+_FENCE_AFTER_TEXT = re.compile(r"(?<=[^\s`]) ?(?=```python[ \r]*+$)", re.MULTILINE)
 _DEFINITION = re.compile(r"^(?:async def|def|class) +(\w+)", re.MULTILINE)
 _PYTHON = {"", "py", "python", "python3"}
 
@@ -24,6 +25,7 @@ def program_in(output: str, prefix: str, tests: str) -> Program | None:
     >>> program_in("Use:\n```python\ndef f(): return 1\n```\nThen:\n```\nf()\n```", "", "assert f()").code
     'def f(): return 1\n'
     """
+    output = _FENCE_AFTER_TEXT.sub("\n", output)
     fences = list(_FENCE.finditer(output))
     lead = output[: fences[0].start()] if fences else output
     # The prompt may have opened the block that the first fence closes.
