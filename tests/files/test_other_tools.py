@@ -81,6 +81,12 @@ CASES = {
     ),
     "openai": (BATCH, f"{BATCH_FLAGS} --id custom_id,id --metrics exact_match", [2 / 3]),
     "kaldi": (KALDI, "hyp --references text --id 1 --metrics wer", [0.4]),
+    "kaldi, with a source": (KALDI | {"src": "u3 c\nu1 a\nu2 b\n"}, "hyp --references text --source src --id 1 --metrics wer", [0.4]),
+    "conll, starting with a bracket": (
+        {"a.txt": "".join(" ".join(row) + "\n" for row in [("[CLS]", "O", "O"), *TOKENS])},
+        "a.txt --prediction 3 --target 2 --metrics entity_f1",
+        [2 / 3, 1, 1 / 2],
+    ),
     "squad": (
         {"p.json": json.dumps({"d": "sea", "a": "New York", "b": "yes", "c": ""}), "dev.json": json.dumps(SQUAD)},
         "p.json --prediction value --references dev.json --target answers.*.text --id id --metrics token_f1",
@@ -163,6 +169,7 @@ def test_a_file_gives_its_score(score, case, form):
     [
         (BATCH, f"{BATCH_FLAGS} --metrics exact_match", "pass --id custom_id,id."),
         ({"a.csv": "file,p\nx.png,1\ny.png,0\n", "b.csv": "File,t\ny.png,0\nz.png,1\n"}, "a.csv --prediction p --references b.csv --target t --metrics accuracy", "pass --id file."),
+        ({"a.csv": "s,p,t\n1,B-X,B-X\n2,I-X,B-X\n"}, "a.csv --prediction p --target t --metrics entity_f1", "2 rows were read as the tokens of one sentence"),
         (KALDI, "hyp --references text --metrics wer", "pass --id 1."),
         ({"a.csv": "p,t\nNA,NA\ncat,dog\n"}, "a.csv --prediction p --target t --metrics accuracy", "ignore_index='NA'"),
         ({"o": "a\n", "a": "a\n", "b": "a\n"}, "o --references a b --metrics chrf", "b was scored as a system"),
@@ -211,6 +218,20 @@ def test_trec_files_give_the_values_of_trec_eval(score, form):
 def test_a_bad_line_of_a_run_is_named(score, line, problem):
     files = {"run": f"1 Q0 a 1 0.5 x\n{line}\n", "qrels": "1 0 a 1\n"}
     assert score(files, "run --references qrels --metrics mrr").is_refused_with("run, line 2", problem)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ("qrels --references run", "run is a run, but --references takes the qrels"),
+        ("run qrels --references qrels", "qrels is not a run"),
+        ("run --references empty", "empty is empty"),
+        ("run --references qrels --source qrels", "--source"),
+    ],
+)
+def test_a_trec_file_in_the_wrong_place_is_named(score, arguments, problem):
+    files = {"run": "1 Q0 a 1 0.5 x\n", "qrels": "1 0 a 1\n", "empty": ""}
+    assert score(files, f"{arguments} --metrics mrr").is_refused_with(problem)
 
 
 def test_conlls_example_gives_the_values_of_conlleval(score, data):

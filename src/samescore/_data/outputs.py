@@ -39,7 +39,8 @@ def read_outputs(files: OutputFiles, metrics: Metrics, specs: Sequence[str]) -> 
     if files.extract or any(declaration_of(metric).columns.prediction == "text" for _, metric in metrics):
         takes.add("text")  # A user's scorer gets text unless it declares otherwise.
     is_bare = len(files.references) == 1 and not (files.prediction or files.target)
-    if "rankings" in takes and is_bare and all(is_run(tables.source(path)) for path in files.outputs):
+    paths = [*files.outputs, *files.references]
+    if "rankings" in takes and is_bare and any(is_run(tables.source(path)) for path in paths):
         files = dataclasses.replace(files, id="id")
         runs = _open_runs(tables, files)
         return [_Outputs(path, files, metrics, specs, own, shared) for path, own in runs.items()]
@@ -188,10 +189,11 @@ def _open_tables(tables: Tables, files: OutputFiles, takes: Set[str | None]) -> 
     ]
     if files.id == "1" or ("text" in takes and not join):
         tables.open_as_lines(lines)
-    for path in lines if files.id == "1" else ():
+    sources = [files.source] if files.source else []
+    tables.open_as_lines(sources)
+    for path in [*lines, *sources] if files.id == "1" else ():
         if type(tables[path]) is Lines:
             tables[path] = KeyedLines(tables.source(path), files.options)
-    tables.open_as_lines(filter(None, [files.source]))
     others = [*files.slices.values(), *files.inputs.values(), *filter(None, [files.weight])]
     others += [Column.parse(files.repeats_by)] if files.repeats_by else []
     elsewhere = [*(column for column in others if column.file or column.name == files.id), *join]
@@ -201,13 +203,13 @@ def _open_tables(tables: Tables, files: OutputFiles, takes: Set[str | None]) -> 
 
 def _open_runs(tables: Tables, files: OutputFiles) -> dict[str, Tables]:
     """For each TREC run, the run and the qrels with the queries that both have."""
-    if files.slices or files.inputs or files.weight:
+    if files.slices or files.inputs or files.weight or files.source:
         raise InputError(
-            "A TREC run has no further columns. Leave out --by, --cluster, --input and --weight."
+            "A TREC run has no further columns. Leave out --by, --cluster, --input, --source and --weight."
         )
-    qrels, runs = Queries(tables.source(files.references[0]), files.options), {}
+    qrels, runs = Queries(tables.source(files.references[0]), files.options, judged=True), {}
     for path in files.outputs:
-        run, runs[path] = Queries(tables.source(path), files.options), Tables(files.options)
+        run, runs[path] = Queries(tables.source(path), files.options, judged=False), Tables(files.options)
         runs[path].update({path: run.shared_with(qrels), files.references[0]: qrels.shared_with(run)})
     return runs
 

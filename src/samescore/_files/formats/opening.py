@@ -13,11 +13,13 @@ from samescore._files.formats.lines import Lines
 from samescore._files.formats.sheets import Sheet
 from samescore._files.options import Options
 from samescore._files.source import Source
-from samescore._files.table import ColumnKey, Table
+from samescore._files.table import ColumnKey, Table, is_number
 
 _DEFAULTS = Options()
 _DELIMITED = (".csv", ".tsv", ".tab")
 _JSON = (".json", ".jsonl", ".ndjson", ".jsonlines")
+# A first row such as `[CLS] O O` or `[ O O` starts with a bracket, but no JSON value follows that.
+_BRACKET_TOKEN = re.compile(rb"[\[{][ \t]*(?!true|false|null|NaN|Infinity)[A-Za-z]")
 _REFUSED = {
     rb"\xfd7zXZ\0|\x28\xb5\x2f\xfd|BZh[1-9]1AY": "packed with xz, zstd or bzip2. Unpack it, or use gzip",
     rb"PK\x03\x04|PK\x05\x06": "a zip archive, but neither .xlsx nor .npz. Unpack it, or save it as one",
@@ -46,7 +48,8 @@ def open_table(
         return Delimited(source, options, wanted)
     if all(str(column) == "1" for column in wanted):
         return Lines(source, options)
-    if next(source.pieces(), b"").lstrip().startswith((b"{", b"[")):
+    start = next(source.pieces(), b"").lstrip()
+    if start.startswith((b"{", b"[")) and not (all(map(is_number, wanted)) and _BRACKET_TOKEN.match(start)):
         return open_json(source, options, wanted)
     return Delimited(source, options, wanted)
 

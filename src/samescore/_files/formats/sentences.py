@@ -28,12 +28,13 @@ class Sentences(Table):
     def blocks(self, indices: Sequence[int]) -> Iterator[Block]:
         starts: list[int] = []
         sentences: list[list[Sequence[Any]]] = []
-        previous = -2
+        previous, count = -2, 0
         for numbers, cells in self._tokens.blocks(indices):
             for number, row in zip(numbers, zip(*map(to_list, cells), strict=True), strict=True):
                 if len(self.columns) == 1 and not row[0].strip():  # A file of lines keeps its blank ones.
                     continue
                 if number != previous + 1:
+                    count += 1
                     starts.append(number)
                     sentences.append([])
                 sentences[-1].append(row)
@@ -42,6 +43,12 @@ class Sentences(Table):
                 yield self._block(starts[:-1], sentences[:-1], indices)
                 del starts[:-1], sentences[:-1]
         self.source.notes.pop(SKIPPED_EMPTY, None)
+        if count == 1 and len(sentences[0]) > 1:
+            self.note(
+                "one sentence",
+                f"its {len(sentences[0]):,} rows were read as the tokens of one sentence. "
+                "Put a blank line between sentences.",
+            )
         if starts:
             yield self._block(starts, sentences, indices)
 

@@ -31,7 +31,8 @@ class Queries(Table):
     typed = True
     default_column = 1
 
-    def __init__(self, source: Source, options: Options) -> None:
+    def __init__(self, source: Source, options: Options, *, judged: bool) -> None:
+        """`judged` says that the file should be qrels, and not a run."""
         super().__init__(source, options)
         self.columns = ["id", "documents"]
         self._queries: dict[str, tuple[int, dict[str, float]]] = {}
@@ -42,6 +43,11 @@ class Queries(Table):
                 if words and words != [b"query-id", b"corpus-id", b"score"]:
                     width = width or len(words)
                     self._add(number, words, width)
+        if not width:
+            raise InputError(f"{self.name} is empty.")
+        if judged == (width == 6):
+            role = "is a run, but --references takes the qrels" if judged else "is not a run"
+            raise InputError(f"{self.name} {role}. {_FORMS}")
 
     def shared_with(self, other: Self) -> Self:
         """Without the queries that the other file lacks, as trec_eval leaves them out."""
