@@ -150,6 +150,15 @@ def test_each_format_has_the_intervals():
     )
 
 
+def test_files_that_hold_the_same_targets_share_a_row():
+    results = [
+        result(name, f"{name}.csv", bleu=bleu) | {"mode": "score"} for name, bleu in [("a", 20), ("b", 30)]
+    ]
+    document = parse_document({"format": 1, "results": results})
+    assert r"a.csv, b.csv & bleu & 20.00 {\scriptsize [19.00, 21.00]} & \textbf{30.00}" in as_latex(document)
+    assert "| 20.00 [19.00, 21.00] | 30.00 [29.00, 31.00] |" in as_markdown(document)
+
+
 def test_users_text_stays_text_in_latex():
     names = [r"\input{/etc/passwd}", "a&b%c#d$e$_f", "[3cm]", "*x^^5cy~", "a--b''c", "}{<|>"]
     document = parse_document(

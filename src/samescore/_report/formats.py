@@ -6,9 +6,11 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from samescore._report.document import Document, plain
+from samescore._report.document import Document, by_dataset, plain
+from samescore._report.leaderboard import Board
 from samescore._report.score_table import (
     HEADER,
     Row,
@@ -52,6 +54,7 @@ def summary_files(document: Document) -> dict[str, bytes]:
 
 def as_markdown(document: Document) -> str:
     """All that the terminal shows as tables, with the notes and failures."""
+    document = _side_by_side(document)
     rows, models = score_rows(document), document.models
     blocks = [_markdown_scores(header, own, models, interval=True) for header, own in _tables(document)]
     if tests := _comparisons(rows):
@@ -96,6 +99,7 @@ def as_csv(document: Document) -> str:
 
 def as_latex(document: Document) -> str:
     """A `tabular` for the scores and for each slice column, with the best score in bold. It needs no package."""
+    document = _side_by_side(document)
     models, groups, blocks = document.models, {each.group for each in document.groups}, []
     for header, rows in _tables(document):
         labels = [row.labels for row in rows]
@@ -113,6 +117,21 @@ def as_latex(document: Document) -> str:
     return "\n\n".join([*blocks, "\n".join(f"% {_latex(each)}" for each in remarks)]) + "\n"
 
 
+def _side_by_side(document: Document) -> Document:
+    """Files that each hold the same targets get one dataset name, so that their scores share a row."""
+    names = {
+        (each.model, each.dataset): Board(rivals).title
+        for rivals in by_dataset(document.results)
+        if len({each.dataset for each in rivals}) > 1
+        for each in rivals
+    }
+    results = [
+        replace(each, dataset=names.get((each.model, each.dataset), each.dataset))
+        for each in document.results
+    ]
+    return replace(document, results=results)
+
+
 def _tables(document: Document) -> Iterator[tuple[Sequence[str], list[Row]]]:
     yield HEADER, score_rows(document)
     for column in dict.fromkeys(column for result in document.results for column in result.slices):
@@ -121,7 +140,7 @@ def _tables(document: Document) -> Iterator[tuple[Sequence[str], list[Row]]]:
 
 def _comparisons(rows: Sequence[Row]) -> list[list[str]]:
     return [
-        [*row.labels, model, *difference_cells(test)]
+        [*row.labels, model, *difference_cells(test)[:3], _markdown(test.method)]  # It may name a column.
         for row in rows
         for model, test in row.comparisons.items()
     ]
