@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from pyarrow import parquet
 from scipy.stats import binomtest
 
 from tests.report.folders import FORMAT_1, document, logits_for, write_csv, write_lines
@@ -119,6 +120,36 @@ def test_a_metric_with_other_options_is_not_tested(samescore):
     found = compared(samescore, "macro", "micro")
     assert [(row["p_value"], row["method"]) for row in found["comparisons"]] == [(None, "not tested")]
     assert "signature of f1" in [row["name"] for row in found["settings"]]
+
+
+def test_a_saved_query_has_only_its_own_documents(samescore, monkeypatch):
+    write_lines("qrels", [f"q{query} 0 a{query} 1" for query in range(30)])
+    for name, score in {"old": 1, "new": 3}.items():
+        write_lines(
+            f"{name}.txt",
+            [f"q{q} Q0 {d}{q} 1 {s} x" for q in range(30) for d, s in [("a", score), ("b", 2)]],
+        )
+        samescore("score", f"{name}.txt", "--references", "qrels", "--metrics", "mrr", "--out", name)
+    last = parquet.read_table(next(Path("old/samples").glob("*.parquet"))).to_pylist()[-1]
+    assert (last["prediction"], last["target"]) == ([("b29", 2), ("a29", 1)], [("a29", 1)])
+    (row,) = compared(samescore, "old", "new")["comparisons"]
+    assert (row["difference"], row["changed"]) == (0.5, 30)
+    assert samescore("report", "old", "new").status == 0
+    monkeypatch.setattr("samescore._report.samples._as_maps", lambda values: values)
+    samescore("score", "old.txt", "--references", "qrels", "--metrics", "mrr", "--out", "structs")
+    assert compared(samescore, "structs", "old")["comparisons"][0]["changed"] == 0
+
+
+def test_predictions_that_were_not_saved_are_not_called_unchanged(samescore):
+    box = {"image_id": 1, "category_id": 1, "bbox": [0, 0, 10, 10]}
+    truth = {"images": [{"id": 1}], "categories": [{"id": 1, "name": "a"}]}
+    Path("truth.json").write_text(json.dumps(truth | {"annotations": [box | {"id": 1, "area": 100}]}))
+    for name, left in {"old": 0, "new": 9}.items():
+        Path(f"{name}.json").write_text(json.dumps([box | {"bbox": [left, 0, 10, 10], "score": 0.9}]))
+        samescore("score", f"{name}.json", "--references", "truth.json", "--metrics", "coco", "--out", name)
+    row = compared(samescore, "old", "new")["comparisons"][0]
+    assert (row["difference"], row["changed"]) == (pytest.approx(-1), None)
+    assert "No prediction changed" not in samescore("compare", "old", "new").out
 
 
 def test_a_folder_cannot_name_code_to_run(samescore):

@@ -52,7 +52,7 @@ def _show_scores(screen: Screen, pairs: Sequence[Pair]) -> None:
         screen.line()
     methods = ((key, test.method) for pair in pairs for key, (_, _, test) in pair.scores.items())
     screen.line(f"Tests: {keys_by_method(methods)}", "dim")
-    if not any(pair.changed for pair in pairs):
+    if all(pair.changed == 0 for pair in pairs):
         screen.line("No prediction changed.")
 
 
@@ -60,7 +60,10 @@ def _show_changes(screen: Screen, pair: Pair) -> None:
     screen.line()
     screen.line(f"{pair.dataset}: {_title(pair)}", "bold")
     directions = f" By {pair.key}, {pair.better:,} got better and {pair.worse:,} worse." if pair.key else ""
-    screen.line(f"The prediction changed on {pair.changed:,} of {pair.count:,} samples.{directions}")
+    if pair.changed is None:
+        screen.line(f"The predictions were not saved.{directions}")
+    else:
+        screen.line(f"The prediction changed on {pair.changed:,} of {pair.count:,} samples.{directions}")
     rows = [
         [
             each.id,

@@ -52,7 +52,8 @@ class Pair:
     #: For each key: the baseline's score, the model's, and the test.
     scores: dict[str, tuple[float, float, Difference]]
     #: How many samples have another prediction, and how many score better and worse on `key`.
-    changed: int = 0
+    #: The first is None where predictions are not saved, as COCO's are not.
+    changed: int | None = 0
     key: str | None = None
     better: int = 0
     worse: int = 0
@@ -207,10 +208,18 @@ def _differing(ours: pa.ChunkedArray | None, theirs: pa.ChunkedArray | None) -> 
     """The rows in which two columns differ. The label 1 is the label "1"."""
     if ours is None or theirs is None or ours.equals(theirs):
         return np.empty(0, np.int64)
-    pairs = zip(ours.to_pylist(), theirs.to_pylist(), strict=True)
+    pairs = zip(_cells(ours), _cells(theirs), strict=True)
     if ours.type == theirs.type:
         return np.flatnonzero([a != b for a, b in pairs])
     return np.flatnonzero([a != b and cell_text(a) != cell_text(b) for a, b in pairs])
+
+
+def _cells(column: pa.ChunkedArray) -> list[Any]:
+    """Mappings are dicts, whether saved as maps or, by the first release, as structs with null for an absent key."""
+    cells: list[Any] = column.to_pylist()
+    if not (pa.types.is_map(column.type) or pa.types.is_struct(column.type)):
+        return cells
+    return [{key: value for key, value in dict(cell or ()).items() if value is not None} for cell in cells]
 
 
 def _tests(
@@ -251,7 +260,8 @@ def _group_pairs(
         for base in (each for *place, each in theirs if place == [name, mode] and each.tested.scores):
             members = [paired.get((dataset, base.model, model.model)) for dataset in _datasets(model)]
             if all(members) and _datasets(base) == _datasets(model):
-                title, changed = f"{name} ({mode})", sum(each.changed for each in members if each)
+                title, counts = f"{name} ({mode})", [each.changed for each in members if each]
+                changed = None if None in counts else sum(filter(None, counts))
                 yield Pair(
                     title,
                     model.model,
@@ -287,7 +297,7 @@ def _add_parting(pair: Pair, before: Table, after: Table) -> None:
 
 def _add_changes(pair: Pair, before: Table, after: Table) -> None:
     rows = _differing(after.prediction, before.prediction)
-    pair.changed = len(rows)
+    pair.changed = None if after.prediction is None or before.prediction is None else len(rows)
     gains = np.zeros(len(before.data))
     shared = (
         key for key, higher in after.directions.items() if higher is not None and key in before.directions

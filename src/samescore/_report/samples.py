@@ -68,11 +68,13 @@ class SampleTable:
             "score": {title: values for title, values in derived.items() if title in _DERIVED},
         }
         columns = {}
+        ranks = any(each.takes == "rankings" for each in self._declarations)
         for role, titled in by_role.items():
             for title, values in titled.items():
                 if values is not None and not _is_nested(values):
                     key = encodable(f"{role} {title}")
-                    columns[key], self._titles[key] = values, (role, title)
+                    stored = _as_maps(values) if ranks and role in ("prediction", "target") else values
+                    columns[key], self._titles[key] = stored, (role, title)
         self._buffer.add(columns)
 
     def plots(self) -> Plots:
@@ -156,6 +158,21 @@ class SampleTable:
 
 def _has_one_class(target: Any, options: Sequence[Mapping[str, Any]]) -> bool:
     return not any(each["multilabel"] for each in options) and Batch(target[:1]).array("prediction").ndim == 1
+
+
+def _as_maps(values: Any) -> Any:
+    """Mappings of documents to numbers, highest first. As structs, each row would have every query's documents."""
+    import pyarrow as pa
+
+    if not all(isinstance(row, Mapping) for row in values):
+        return values
+    try:
+        rows = [sorted((-float(value), str(document)) for document, value in row.items()) for row in values]
+    except (TypeError, ValueError):  # A user's metric may take other values.
+        return values
+    return pa.array(
+        [[(document, -value) for value, document in row] for row in rows], pa.map_(pa.string(), pa.float64())
+    )
 
 
 def _is_nested(values: Any) -> bool:

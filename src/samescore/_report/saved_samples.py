@@ -203,6 +203,8 @@ def _values(column: pa.ChunkedArray | None) -> Any:
     """A column as the metrics first got it."""
     if column is None:
         return None
+    if pa.types.is_map(column.type):
+        return list(map(dict, column.to_pylist()))
     if pa.types.is_fixed_size_list(column.type):
         items = np.asarray(_values(pa.chunked_array([column.combine_chunks().flatten()])))
         return items.reshape(len(column), column.type.list_size, *items.shape[1:])
