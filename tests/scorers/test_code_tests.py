@@ -55,6 +55,10 @@ class Test(unittest.TestCase):
     def test(self): self.assertEqual(f(), 1)
 if __name__ == "__main__": unittest.main()
 """
+INHERITED = UNITTEST.replace("Test(unittest.TestCase)", "Mixin").replace(
+    "if __", "class TestF(Mixin, unittest.TestCase): pass\nif __"
+)
+ASSERTED = UNITTEST.replace("unittest.main()", "assert unittest.main(exit=False).result.wasSuccessful()")
 
 
 @pytest.mark.parametrize(
@@ -64,6 +68,10 @@ if __name__ == "__main__": unittest.main()
         ("def f(: pass", "assert True", "wrong"),
         ("def f(): return 1", UNITTEST, "correct"),
         ("def f(): return 2", UNITTEST, "wrong"),
+        ("def f(): return 1", ASSERTED, "correct"),
+        ("def f(): return 2", ASSERTED, "wrong"),
+        ("def f(): return 2", INHERITED, "wrong"),
+        ("def f(): return 2", "def test_a(): assert f() == 1\nglobals()['test_a']()", "wrong"),
         ("import unittest; unittest.main()", "assert False", "exited"),
         ("import sys; sys.exit(0)", "assert True", "exited"),
         ("import os\ndef f(): os._exit(0)", "f()", "exited"),
@@ -189,7 +197,20 @@ if started < 199:
 
 @pytest.mark.parametrize(
     ("tests", "problem"),
-    [("def check(f):\n    assert f()\nMETADATA = {}", "runs no test"), ("assert (", "is not Python")],
+    [
+        ("def check(f):\n    assert f()\nMETADATA = {}", "runs no test"),
+        ("assert (", "is not Python"),
+        ("def check(f):\n    assert f()\nprint('ready')", "defines check, but never runs it"),
+        ("def test_a(): assert f()\ndef test_b(): assert f()\ntest_a()", "defines test_b"),
+        (UNITTEST.replace("unittest.main()", "print()"), "defines Test,"),
+        (UNITTEST.replace("main()", "main(argv=[''], exit=False)"), "would pass a wrong program"),
+        (UNITTEST.replace("main()", "TextTestRunner().run(Test('test'))"), "would pass a wrong program"),
+        ("from unittest import main as go\ngo(exit=False)", "would pass a wrong program"),
+        (UNITTEST.replace("def test", "def verify"), "runs no test"),
+        ("import unittest\ndef test_a(): assert f()\nunittest.main()", "runs no test"),
+        (UNITTEST + "assert f() == 3", "has code after"),
+        ("import pytest\ndef test_a(): assert f()\npytest.main()", "calls pytest.main"),
+    ],
 )
 def test_tests_that_cannot_grade_are_refused(tests, problem):
     with pytest.raises(ss.InputError, match=rf"target\[0\] {problem}"):

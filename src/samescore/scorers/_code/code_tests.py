@@ -1,9 +1,6 @@
 """`code_tests`: the share of generated programs that pass their tests."""
 
-import ast
-import functools
 import reprlib
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -14,8 +11,7 @@ from samescore._errors import InputError, RowError
 from samescore._stats.threads import LEAST_SHARE, each
 from samescore.metrics._grading.grader import Grader
 from samescore.scorers._code.extraction import Program, program_in
-
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+from samescore.scorers._code.validation import problem_with
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +80,7 @@ class CodeTests(Grader, Scorer):
     def _outcomes(self, outputs: list[str], targets: list[list[str]], inputs: Mapping[str, Any]) -> list[str]:
         tests = ["\n".join(parts) for parts in targets]
         for row, code in enumerate(tests):
-            if problem := _problem_with(code):
+            if problem := problem_with(code):
                 raise RowError("target", row, problem)
         programs = map(program_in, outputs, self._prefixes(inputs, len(outputs)), tests)
         jobs = list(zip(programs, tests, strict=True))
@@ -114,17 +110,3 @@ class CodeTests(Grader, Scorer):
         return run_program(
             program, tests, cpu_seconds=self.cpu_seconds, memory=memory, sandboxed=self.sandbox
         )
-
-
-@functools.lru_cache(maxsize=256)
-def _problem_with(tests: str) -> str | None:
-    """Tests that are not Python would fail every program, and tests that are never called would pass every one."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            body = ast.parse(tests).body
-    except (MemoryError, RecursionError, SyntaxError, ValueError) as error:
-        return f"is not Python code ({error})."
-    nodes = (node for each in body if not isinstance(each, _DEFINITIONS) for node in ast.walk(each))
-    if not any(isinstance(node, ast.Assert | ast.Call | ast.Raise) for node in nodes):
-        return "runs no test: it has no assert or call outside its definitions. Add one, such as check(function)."
-    return None
