@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+import numpy as np
 import pytest
 
 import samescore as ss
@@ -51,6 +52,20 @@ def test_numbers_are_compared_by_value():
         (r"\boxed{7} or rather \boxed{8", 7),
         (r"\boxed{2\sqrt{3}}", None),
         (r"\boxed{3} or \boxed{5}", None),
+        (r"\boxed{x^2}", None),
+        (r"\boxed{2^{n}}", None),
+        (r"\boxed{2x}", None),
+        (r"\boxed{k - 2}", None),
+        (r"\boxed{\ln 2}", None),
+        (r"\boxed{90^{\circ}}", 90),
+        (r"\boxed{5 m}", 5),
+        (r"\boxed{\$5/hour}", 5),
+        ("So it covers 25 m^2.", 25),
+        ("The answer is 1 1/2", "3/2"),
+        ("It took 2½ hours.", "5/2"),
+        (r"\boxed{-1\frac12}", "-3/2"),
+        (r"\boxed{2\frac{3}{2}}", None),
+        ("In 2020 1/2 left.", "1/2"),
         ("He loses -$5", -5),
         ("It is \u22123.", -3),
         ("16-3", 3),
@@ -73,6 +88,14 @@ def test_the_final_number(text, number):
 def test_a_target_may_be_a_number_or_a_list_of_accepted_ones():
     assert NumericMatch()(["0.00001", "3"], [1e-5, 3])["numeric_match"] == 1
     assert NumericMatch()(["3", "4"], [["2", "3"], ["5", None]])["numeric_match"] == 0.5
+
+
+def test_a_float32_target_matches_the_decimal_that_it_stands_for():
+    result = NumericMatch()(
+        ["0.1", "12345.67", "0.00001", "0.1000001"], np.float32([0.1, 12345.67, 1e-5, 0.1])
+    )
+    assert result.per_sample()["numeric_match"].tolist() == [1, 1, 1, 0]
+    assert NumericMatch()(["0.00390625", "1073741824"], [2.0**-8, 2.0**30])["numeric_match"] == 1
 
 
 def test_no_answer_is_wrong_and_counted_apart_from_an_empty_output():

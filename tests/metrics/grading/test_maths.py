@@ -36,6 +36,26 @@ def test_equal_answers_match_in_any_form_and_any_thread():
     }
 
 
+def test_a_number_may_have_an_exponent_or_end_a_sentence():
+    pairs = [
+        ("0.00001", 1e-5, 1),
+        ("10^{-5}", "1e-05", 1),
+        ("1e-5", "0.00001", 1),
+        (r"4.5\times10^{33}", 4.5e33, 1),
+        (r"2.5\times10^{-7}", 2.5e-7, 1),
+        (r"3.5\times10^{-7}", 2.5e-7, 0),
+        ("e - 5", 1e-5, 0),
+        ("2e-1", "-1 + 2e", 1),
+        ("6", "6.", 1),
+        ("6", "$6$.", 1),
+        ("6.", "6", 1),
+        ("7", "6.", 0),
+    ]
+    answers, targets, grades = zip(*pairs, strict=True)
+    result = MathMatch()([rf"\boxed{{{each}}}" for each in answers], [[each] for each in targets])
+    assert result.per_sample()["math_match"].tolist() == list(grades)
+
+
 def test_equal_answers_vote_together():
     outputs = [[r"\boxed{0.5}", r"\boxed{\frac12}", r"\boxed{1/2}", r"\boxed{3}", r"\boxed{3}"]]
     assert Repeated(MathMatch(), (5,))(outputs, ["3"])["math_match_maj@5"] == 0

@@ -1,5 +1,6 @@
 """What the graders share: each output gets one outcome, and the score is the share of "right"."""
 
+import re
 import reprlib
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Catalogued, Score, undefined
 from samescore._errors import RowError
 from samescore._stats.statistics import Sum
+
+_LONG_FLOAT = re.compile(r"-?[0-9]{1,7}\.[0-9]{4,21}(?:e-[0-9]{2})?")
 
 
 class Grader(Catalogued):
@@ -75,7 +78,19 @@ def _references(target: Any, row: int) -> list[str]:
     texts = [_text(item, "target", row) for item in items if item is not None]
     if not (texts := [text for text in texts if text.strip()]):
         raise RowError("target", row, "is empty.", "To skip such rows, pass mask=.")
-    return texts
+    return texts + [short for text in texts if (short := _before_widening(text))]
+
+
+def _before_widening(text: str) -> str | None:
+    """The decimal that a float32 stood for. Its dtype is lost by now, so this is accepted beside the text itself.
+
+    >>> _before_widening("0.10000000149011612"), _before_widening("0.123456789")
+    ('0.1', None)
+    """
+    if not _LONG_FLOAT.fullmatch(text):
+        return None
+    short = f"{float(text):.7g}"
+    return short if float(np.float32(short)) == float(text) != float(short) else None
 
 
 def _text(value: Any, argument: str, row: int) -> str:

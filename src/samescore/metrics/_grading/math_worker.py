@@ -17,6 +17,8 @@ from typing import Any
 
 _MEMORY = 4 * 2**30
 _INTEGER = re.compile(r"\\boxed\{(-?[0-9]{1,30})\}")
+_SCIENTIFIC = re.compile(r"\\boxed\{(-?[0-9]{1,30}(?:\.[0-9]{1,30})?[eE][-+]?[0-9]{1,3})\}")
+_MAY_BE_EULERS = re.compile(r"-?[2-9]e[-+][1-9]")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -27,6 +29,10 @@ def parse(text: str) -> list[Any]:
 
     if integer := _INTEGER.fullmatch(text):  # Most answers are, and the LaTeX parser is slow.
         return [sympy.Integer(int(integer[1])), integer[1]]
+    if number := _SCIENTIFIC.fullmatch(text):  # math-verify reads 1e-05 as e - 5. But 2e-1 may mean either.
+        is_ambiguous = _MAY_BE_EULERS.fullmatch(number[1])
+        others = math_verify.parse(text, parsing_timeout=None) if is_ambiguous else [number[1]]
+        return [sympy.Rational(number[1]), *others]
     return list(math_verify.parse(text, parsing_timeout=None))
 
 

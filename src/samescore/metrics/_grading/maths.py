@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from samescore.metrics._grading.grader import Grader
 
 _TAIL = 4000  # Of an output without a box, math-verify reads this many last characters. A longer box is no answer.
 _WORTH_A_PROCESS = 64  # Answers.
+_FULL_STOP = re.compile(r"(?<=[\d$])\.\Z")  # math-verify does not read "6." as a number.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,12 +92,13 @@ def _answer_in(output: str) -> str:
     box = final_box(output)
     if box is None:
         return output[-_TAIL:]
-    return rf"\boxed{{{box}}}" if len(box) <= _TAIL else ""
+    return rf"\boxed{{{_FULL_STOP.sub('', box)}}}" if len(box) <= _TAIL else ""
 
 
 def _boxed_target(target: str) -> str:
-    bare = target.strip()
-    return rf"\boxed{{{final_box(bare) or (bare.strip('$') if bare.startswith('$') else bare)}}}"
+    bare = _FULL_STOP.sub("", target.strip())
+    content = final_box(bare) or (bare.strip("$") if bare.startswith("$") else bare)
+    return rf"\boxed{{{_FULL_STOP.sub('', content)}}}"
 
 
 #: The children that wait for a request, by their parent's id, so that a fork never uses its parent's.

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+import unicodedata
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _DECIMAL = rf"(?:(?:\d{{1,3}}(?:(?:{_SEPARATOR})\d{{3}})+(?!\d)|\d++)(?:\.\d++)?
 # After a word or a bracket, a dash is a hyphen or a subtraction, and not a sign.
 _NUMBER = (
     r"(?P<sign>(?<![\w)\]}])[-\u2212](?:\\?[$€£¥])?)?"
+    r"(?:(?P<whole>\d{1,3})(?: ?(?=\\[dt]?frac\{\d{1,3}\})| (?=\d{1,2}/\d{1,2}(?![\d/]|\.\d))))?"
     rf"(?:\\[dt]?frac\{{(?P<above>-?{_DECIMAL})\}}\{{(?P<below>{_DECIMAL})\}}"
     rf"|(?P<plain>{_DECIMAL}(?:[eE][-+]?\d{{1,3}}(?!\d))?)(?:/(?P<divisor>{_DECIMAL}))?)"
 )
@@ -31,7 +33,13 @@ _STATED = re.compile(
     re.MULTILINE,
 )
 _UNIT = re.compile(r"\\(?:text|mathrm|mbox)\{[^{}\d]*\}(?:\^\{?\d\}?)?")
-_MORE_MATHS = re.compile(r"\d|\\pi|\\sqrt|\\[dt]?frac")
+# What makes a box an expression, and not a number with a unit. The number's place is marked with @.
+_MORE_MATHS = re.compile(
+    r"\d|\\(?:pi|sqrt|[dt]?frac|log|ln|sin|cos|tan|exp)|[\^_][{(]?@|\b[A-Za-z] ?[-+*/<>] ?@"
+    r"|@(?:!|\^\{?[a-np-z]\b| ?[-+] ?[a-z]\b| ?[*/]? ?[inxyz]\b)"
+)
+_POWER_OF_A_WORD = re.compile(r"(?<=[A-Za-z}])\^(?:\d++|\{\d++\})")
+_FRACTION_SIGN = re.compile("[¼-¾⅐-⅞]")
 _SHORT_FRACTION = re.compile(r"\\[dt]?frac ?(\d|\{\d+\}) ?(\d|\{\d+\})")
 
 
@@ -68,15 +76,18 @@ def final_number(text: str) -> Fraction | None:
     >>> [str(final_number(text)) for text in ("1,900", r"\boxed{-\frac{1}{2}} after 3 tries", "pages 3-4", "none")]
     ['1900', '-1/2', '4', 'None']
     """
+    text = _FRACTION_SIGN.sub(
+        lambda found: r"\frac{" + unicodedata.normalize("NFKC", found[0]).replace("\u2044", "}{") + "}", text
+    )
     text = _SHORT_FRACTION.sub(
         lambda found: rf"\frac{{{found[1].strip('{}')}}}{{{found[2].strip('{}')}}}", text
     )
     if box := final_box(text):
         box = _UNIT.sub("", re.sub(r"^ *- +", "-", box.rpartition("=")[2]))
         found = _ANY.search(box)
-        is_whole = found and not _MORE_MATHS.search(box[: found.start()] + box[found.end() :])
+        is_whole = found and not _MORE_MATHS.search(box[: found.start()] + "@" + box[found.end() :])
         return _value(found) if found and is_whole else None
-    last = deque(_STATED.finditer(text), 1) or deque(_ANY.finditer(text), 1)
+    last = deque(_STATED.finditer(text), 1) or deque(_ANY.finditer(_POWER_OF_A_WORD.sub("", text)), 1)
     return _value(last[0]) if last else None
 
 
@@ -85,6 +96,10 @@ def _value(found: re.Match[str]) -> Fraction | None:
     if max(map(len, parts)) > _LONGEST:
         return None
     above, below = (Fraction(re.sub(_SEPARATOR, "", part)) for part in parts)
+    if found["whole"]:
+        if above >= below:
+            return None
+        above += int(found["whole"]) * below
     return (-above if found["sign"] else above) / below if below else None
 
 
