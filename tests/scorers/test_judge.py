@@ -91,3 +91,9 @@ def test_an_endpoint_gets_the_rubric_file_the_question_and_a_response_that_canno
 def test_bad_options_are_refused_at_once(options, complaint):
     with pytest.raises(ss.InputError, match=complaint):
         Judge(**{"model": "a/b", "rubric": "Right."} | options)
+
+
+def test_a_judge_with_an_engine_has_the_engines_defaults():
+    models = [{"engine": "vllm"}, {"engine": "vllm", "concurrency": 2}, {"url": "http://localhost/v1"}]
+    specs = [Judge(model={"path": "a/b", **keys}, rubric="Right.")._spec for keys in models]
+    assert [(spec.concurrency, spec.timeout) for spec in specs] == [(64, 3600), (2, 3600), (8, 120)]

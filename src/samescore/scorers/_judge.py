@@ -20,6 +20,7 @@ from samescore._engine.scorer import Scorer
 from samescore._errors import InputError, RowError, suggestion
 from samescore._models.backends import backend_of, open_model
 from samescore._models.endpoint.address import checked_url
+from samescore._models.engine.commands import ENGINE_DEFAULTS
 from samescore._models.requests import ModelInput, Request
 from samescore._models.spec import ModelSpec
 from samescore._stats.statistics import Statistic, Sum
@@ -218,6 +219,8 @@ def _model_spec(keys: dict[str, Any]) -> ModelSpec:
     for key in keys.keys() - set(known):
         raise InputError(f"judge: {backend.description} has no key {key!r}.{suggestion(str(key), known)}")
     keys.setdefault("gpus", 0 if backend.fixed_device else 1)
+    if keys.get("engine"):
+        keys = ENGINE_DEFAULTS | keys
     spec = ModelSpec(**keys)
     conform(spec, "judge")
     if spec.concurrency < 1 or spec.timeout <= 0 or min(spec.gpus, spec.retries) < 0:

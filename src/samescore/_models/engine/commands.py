@@ -10,6 +10,8 @@ from samescore._errors import InputError, suggestion
 from samescore._models.spec import ModelSpec
 
 HOST = "127.0.0.1"
+#: In place of an endpoint's. A server of our own takes more requests at once, so each may wait longer.
+ENGINE_DEFAULTS = {"concurrency": 64, "timeout": 3600.0}
 
 
 @dataclass(frozen=True)

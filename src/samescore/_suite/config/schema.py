@@ -38,6 +38,7 @@ from samescore._data.keys import (
 from samescore._data.task import Task
 from samescore._errors import InputError
 from samescore._models.endpoint.address import checked_url
+from samescore._models.engine.commands import ENGINE_DEFAULTS
 from samescore._models.python.source import REFERENCE
 from samescore._models.requests import Request
 from samescore._models.spec import ModelSpec
@@ -151,9 +152,8 @@ class ModelEntry(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_engine_defaults(cls, tree: Any) -> Any:
-        """A server of our own takes more requests at once, so each may wait longer."""
         given = given_keys(tree)
-        return {"concurrency": 64, "timeout": 3600.0, **given} if "engine" in given else tree
+        return ENGINE_DEFAULTS | given if "engine" in given else tree
 
     @field_validator("path")
     @classmethod
