@@ -21,11 +21,14 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if "messages" in body:  # The message is the choice to give.
+            choice = json.loads(body["messages"][-1]["content"])
+            return self.reply(400 if body.get("stop") == ["never sent"] else 200, {"choices": [choice]})
         if body["prompt"] == "crash":
             print("CUDA out of memory", flush=True)
             os._exit(1)
         seen = [self.loading < 0, os.environ["CUDA_VISIBLE_DEVICES"], "Authorization" in self.headers]
-        self.reply(200, {"choices": [{"text": json.dumps(seen), "finish_reason": "stop"}]})
+        return self.reply(200, {"choices": [{"text": json.dumps(seen), "finish_reason": "stop"}]})
 
     def reply(self, status, body):
         self.send_response(status)

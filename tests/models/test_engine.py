@@ -77,6 +77,30 @@ def test_an_engine_that_does_not_start_or_that_dies_shows_the_end_of_its_log(fol
         open_model(ModelSpec(path=str(folder), engine=SCRIPTED, retries=0), "cpu")(asking("crash"))
 
 
+@pytest.mark.parametrize("thinks", [True, False])
+def test_a_draft_is_not_graded_where_the_engines_template_opens_the_reasoning(folder, thinks):
+    template = (
+        "{{ bos_token + messages[0].content }}{% generation %}{% endgeneration %}"
+        "{% if add_generation_prompt %}<think>\n{% if not enable_thinking %}</think>{% endif %}{% endif %}"
+    )
+    write(folder, {"chat_template.jinja": template})
+    replies = [
+        ({"content": "maybe 3"}, "length"),
+        ({"content": "maybe 3</think>so 7"}, "length"),
+        ({"content": "so 7", "reasoning": "maybe 3"}, "length"),
+        ({"content": "so 7"}, "stop"),
+    ]
+    choices = [json.dumps({"message": message, "finish_reason": reason}) for message, reason in replies]
+    spec = ModelSpec(path=str(folder), engine=SCRIPTED, chat_template_kwargs={"enable_thinking": thinks})
+    model = open_model(spec, "cpu")
+    try:
+        output = model(asking(*choices, stop=["never sent" if thinks else "\n"]))
+    finally:
+        model.close()
+    assert output.prediction == ["" if thinks else "maybe 3", "so 7", "so 7", "so 7"]
+    assert any("while reasoning" in remark for remark in output.remarks) == thinks
+
+
 def test_the_weights_and_the_engine_count_in_the_fingerprint(folder):
     options = [
         {},

@@ -94,11 +94,19 @@ def generated(
     model_input: ModelInput,
     completions: Sequence[Completion],
     remarks: Mapping[str, Sequence[bool]] | None = None,
+    *,
+    opening: str = "",
 ) -> ModelOutput:
-    """The answers of a batch, with their details. `remarks` are the back end's own."""
+    """The answers of a batch, with their details. `remarks` are the back end's own.
+
+    `opening` is a prompt from a server's chat template that opens reasoning. It counts only for a text that was cut
+    off, since the server may have taken the reasoning and its marks out of any other.
+    """
     answers, reasonings, reasons, unfinished, out_of_tokens, unanswered = [], [], [], [], [], []
     for row, each in enumerate(completions):
-        reply = read_reply(each.output, model_input.stop_of(row), prompt=each.prompt or "")
+        may_be_draft = opening and each.finish_reason == "length" and each.reasoning is None
+        prompt = opening if may_be_draft else each.prompt or ""
+        reply = read_reply(each.output, model_input.stop_of(row), prompt=prompt)
         reasoning = each.reasoning if reply.reasoning is None else each.reasoning or reply.reasoning
         reason = "stop" if reply.has_stopped and each.finish_reason else each.finish_reason
         only_reasoned = reasoning is not None and not reply.answer.strip()

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from samescore._errors import InputError, RowError, SameScoreError
-from samescore._models.endpoint.bodies import Body, echo_body, generation_body, shown
+from samescore._models.endpoint.bodies import Body, echo_body, generation_body, is_chat, shown
 from samescore._models.endpoint.client import BadRequestError, Client
 from samescore._models.endpoint.pool import RefusedError, RequestPool
 from samescore._models.prompts import continuations, refuse_surrogates
@@ -43,7 +43,9 @@ class Endpoint:
 
     device = "endpoint"
 
-    def __init__(self, spec: ModelSpec, answers: Path | None) -> None:
+    def __init__(self, spec: ModelSpec, answers: Path | None, opening: str = "") -> None:
+        """`opening` is a prompt from the server's chat template, if that is known to open reasoning."""
+        self._opening = opening
         self._spec, self._client, self._pool = spec, Client(spec), RequestPool(spec.concurrency, answers)
         #: The fields that this server has refused.
         self._refused: frozenset[str] = frozenset()
@@ -73,11 +75,12 @@ class Endpoint:
             Completion(**each["completion"])._replace(prompt=text)
             for each, text in zip(answers, texts, strict=True)
         ]
-        return generated(model_input, completions, remarks)
+        opening = self._opening if is_chat(self._spec, model_input) else ""
+        return generated(model_input, completions, remarks, opening=opening)
 
     def _complete(self, body: Body, giving_up: Event) -> dict[str, Any]:
         """A server would apply stop strings inside the reasoning too, so a model that reasons is sent none."""
-        if self._reasons:
+        if self._reasons or (self._opening and "messages" in body):
             body = _without(body, {"stop"})
         with self._reading():
             response, left_out = self._post_what_is_accepted(body, giving_up)
@@ -100,8 +103,8 @@ class Endpoint:
     def _post_what_is_accepted(self, body: Body, giving_up: Event) -> tuple[Any, list[str]]:
         """The response, and the fields that had to be left out. A field counts as refused only if that helped."""
         # /completions has no other name for max_tokens, and without it answers with 16 tokens.
-        is_chat = "messages" in body
-        refused = self._refused if is_chat else self._refused - {"max_tokens"}
+        as_chat = "messages" in body
+        refused = self._refused if as_chat else self._refused - {"max_tokens"}
         while True:
             sent = _without(body, refused)
             if "max_tokens" in refused and "max_tokens" in body:
@@ -109,10 +112,10 @@ class Endpoint:
                 sent.setdefault("max_completion_tokens", body["max_tokens"])
             try:
                 response = self._client.post(
-                    "chat/completions" if is_chat else "completions", sent, giving_up
+                    "chat/completions" if as_chat else "completions", sent, giving_up
                 )
             except BadRequestError as error:
-                named = ["max_tokens"] if is_chat and error.names("max_completion_tokens") else []
+                named = ["max_tokens"] if as_chat and error.names("max_completion_tokens") else []
                 named += [name for name in _OPTIONAL if error.names(name)]
                 if not (field := next((name for name in named if name in sent), None)):
                     raise

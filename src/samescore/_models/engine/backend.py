@@ -1,5 +1,6 @@
 """Finding and fingerprinting a model that an engine is to serve."""
 
+import contextlib
 import glob
 import re
 from dataclasses import KW_ONLY, dataclass, replace
@@ -11,11 +12,13 @@ from samescore._models.backend import Backend, hashed
 from samescore._models.endpoint.bodies import extra_fields, is_chat, shown
 from samescore._models.engine.commands import Engine, engine_of
 from samescore._models.hf.backend import HFBackend
+from samescore._models.reasoning import closing
 from samescore._models.requests import Model, ModelInput, Request
 from samescore._models.spec import ModelSpec
 from samescore._store.digests import digests
 
 _SHARD = re.compile(r"-00001-of-(\d{5})\.gguf$")
+_GENERATION_TAG = re.compile(r"\{%-?\s*(?:end)?generation\s*-?%\}")  # transformers' own addition to Jinja.
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,9 @@ class EngineBackend(Backend):
         from samescore._models.engine.server import Server
 
         model = str(self.weights.files.folder) if self.weights else self.spec.path
-        return Server(self._served, model, device, self.answers)
+        template = self.weights.chat_template if self.weights else None
+        opening = _opening(template or "", extra_fields(self.spec).get("chat_template_kwargs") or {})
+        return Server(self._served, model, device, self.answers, opening)
 
     def check(self, request: Request, *, images: bool = False, task: str | None = None) -> None:
         work = (task or request).replace("_", " ")
@@ -106,3 +111,21 @@ class EngineBackend(Backend):
         return (
             replace(self.spec, chat=False) if self.weights and not self.weights.chat_template else self.spec
         )
+
+
+def _opening(template: str, variables: dict[str, Any]) -> str:
+    """The template's prompt for one message if that ends by opening reasoning, or else "".
+
+    It is rendered without transformers, which only the engine's own environment needs to have.
+    """
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    chat = {"messages": [{"role": "user", "content": "Hello"}], "add_generation_prompt": True, "tools": None}
+    given = {"bos_token": "", "eos_token": "", "strftime_now": lambda _: ""}
+    with contextlib.suppress(Exception):  # The server may still be able to use the template.
+        prompt = environment.from_string(_GENERATION_TAG.sub("", template)).render(chat | given | variables)
+        return prompt if closing(prompt) else ""
+    return ""

@@ -31,8 +31,8 @@ _LOG_BYTES, _LOG_LINES = 2**13, 30
 
 
 class Server:
-    def __init__(self, spec: ModelSpec, model: str, device: str, answers: Path | None) -> None:
-        """`model` is the folder or file to serve."""
+    def __init__(self, spec: ModelSpec, model: str, device: str, answers: Path | None, opening: str) -> None:
+        """`model` is the folder or file to serve, and `opening` is as for `Endpoint`."""
         self._engine, _ = engine_of(str(spec.engine))
         first = int(device.partition(":")[2] or 0)
         gpus = list(range(first, first + spec.gpus)) if device.startswith("cuda") else []
@@ -57,7 +57,7 @@ class Server:
         except BaseException:
             self.close()
             raise
-        self._endpoint = Endpoint(replace(spec, path=model, url=f"http://{HOST}:{port}/v1"), answers)
+        self._endpoint = Endpoint(replace(spec, path=model, url=f"http://{HOST}:{port}/v1"), answers, opening)
 
     def __call__(self, model_input: ModelInput) -> ModelOutput:
         try:
