@@ -393,6 +393,53 @@ def test_an_included_file_has_its_own_paths_and_yields_key_by_key():
     assert "includes itself" in refusal("include: common/base.yaml")
 
 
+def test_an_included_benchmark_is_overridden_and_grouped_by_its_bare_name():
+    Path("base.yaml").write_text(
+        "models: {m: org/model}\ndatasets: {qa: {benchmark: truthfulqa, batch_size: 3}}"
+    )
+    for again in ("", "benchmark: truthfulqa, "):
+        suite = loaded(
+            f"include: base.yaml\ndatasets: {{'qa:mc2': {{limit: 1}}, qa: {{{again}limit: 2}}}}\n"
+            "groups: {all: [qa]}"
+        )
+        assert suite.groups["all"] == list(suite.datasets)
+        assert [each.limit for each in suite.datasets.values()] == [2, 1]
+        assert {each.batch_size for each in suite.datasets.values()} == {3}
+
+
+@pytest.mark.parametrize("included", ["truthfulqa", "'glue:cola'"])
+def test_another_benchmark_inherits_no_key_of_the_included_one(included):
+    Path("base.yaml").write_text(f"datasets: {{d: {{benchmark: {included}}}}}")
+    own = "models: {m: org/model}\ndatasets: {d: {benchmark: 'glue:rte'}}"
+    assert loaded(f"include: base.yaml\n{own}").datasets == loaded(own).datasets
+
+
+def test_naming_the_included_benchmark_again_keeps_its_keys():
+    Path("base.yaml").write_text("models: {m: org/model}\ndatasets: {d: {benchmark: gpqa, limit: 3}}")
+    assert loaded("include: base.yaml\ndatasets: {d: {benchmark: gpqa}}").datasets["d"].limit == 3
+
+
+def test_a_whole_benchmark_is_added_beside_its_included_subjects():
+    subjects = {name: {"benchmark": name} for name in ("mmlu:anatomy", "mmlu:virology")}
+    Path("base.yaml").write_text(json.dumps({"models": {"m": "org/model"}, "datasets": subjects}))
+    assert list(loaded("include: base.yaml\ndatasets: {mmlu: {benchmark: mmlu}}").datasets) == [
+        *subjects,
+        "mmlu",
+    ]
+
+
+def test_a_key_replaces_its_included_alternative():
+    Path("base.yaml").write_text(GENERATION.replace('prompt: "{a}"', 'template: "{{ a }}"'))
+    entry = loaded(
+        "include: base.yaml\ndatasets: {d: {prompt: '{a}?', hub: {name: a/b, split: test}}}"
+    ).datasets["d"]
+    assert (entry.prompt, entry.template, entry.data) == ("{a}?", None, None)
+    Path("base.yaml").write_text("models: {m: org/model}\ndatasets: {d: {benchmark: mmlu}}")
+    included = loaded("include: base.yaml\ndatasets: {d: {prompt: '{question}'}}")
+    direct = loaded("models: {m: org/model}\ndatasets: {d: {benchmark: mmlu, prompt: '{question}'}}")
+    assert included.datasets == direct.datasets
+
+
 def test_options_that_are_passed_on_keep_their_types():
     options = "{a: false, b: 'false', c: [0.5, 3, low], d: null}"
     suite = loaded(with_model(f"{{path: a, url: 'http://localhost/v1', extra_body: {options}}}"))

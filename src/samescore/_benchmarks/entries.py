@@ -17,7 +17,7 @@ from samescore._errors import InputError
 from samescore._tasks import TASKS
 
 #: A user's key, and the benchmark's keys that it replaces.
-_REPLACES = {"data": ("hub",), "hub": ("data",), "prompt": ("template",), "template": ("prompt",)}
+REPLACES = {"data": ("hub",), "hub": ("data",), "prompt": ("template",), "template": ("prompt",)}
 
 
 class LmEvalEntry(Entry):
@@ -132,7 +132,7 @@ def _keys_of(found: Definition, part: str | None, data_dir: Path | None) -> dict
 
 def _merged(keys: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`few_shot` and `hub` are merged key by key, so `few_shot: 2` keeps the benchmark's examples and their order."""
-    replaced = {each for key in changes for each in _REPLACES.get(key, ())}
+    replaced = {each for key in changes for each in REPLACES.get(key, ())}
     merged = {key: value for key, value in keys.items() if key not in replaced} | dict(changes)
     for key, short_for in (("few_shot", "count"), ("hub", "name")):
         if key in keys and key in changes:

@@ -11,9 +11,10 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from samescore._benchmarks.entries import expanded, is_lm_eval, overridden
+from samescore._benchmarks import catalogue
+from samescore._benchmarks.entries import REPLACES, expanded, is_lm_eval, overridden
 from samescore._data import paths
-from samescore._data.keys import Section, as_list, is_texts
+from samescore._data.keys import Section, as_list, given_keys, is_texts
 from samescore._data.wording import Keys, LineOf, listed, located
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import shown
@@ -195,18 +196,61 @@ def _over(included: Suite, tree: dict[str, Any]) -> dict[str, Any]:
     for section, entries in included.model_dump(mode="json", exclude_unset=True, exclude={"format"}).items():
         if isinstance(own := tree.get(section) or {}, Mapping):
             merged[section] = {name: each for name, each in entries.items() if each}
+            if section == "datasets":
+                merged[section] = _datasets_over(entries, own)
+                continue
             for name, each in own.items():
                 both = isinstance(each, Mapping) and isinstance(entries.get(name), Mapping)
                 merged[section][name] = entries[name] | dict(each) if both else each
     return merged
 
 
+def _datasets_over(included: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A benchmark's bare name stands for all its parts, and a part's own keys win over those."""
+    merged = dict(included)
+    for name in sorted(own, key=lambda name: not _parts_of(name, included)):
+        entry, parts = own[name], _parts_of(name, included)
+        bases = {each: merged[each] for each in parts or [name] if each in merged}
+        benchmark = given_keys(entry).get("benchmark")
+        theirs = [base.get("benchmark") for base in bases.values()]
+        is_same = benchmark is None or theirs in ([None], [benchmark], _usual_parts(str(benchmark)))
+        if bases and is_same and isinstance(entry, Mapping):
+            replaced = {each for key in given_keys(entry) for each in REPLACES.get(key, ())}
+            changes = {key: value for key, value in entry.items() if not (parts and key == "benchmark")}
+            for each, base in bases.items():
+                merged[each] = {key: value for key, value in base.items() if key not in replaced} | changes
+        else:  # Another benchmark must not inherit this one's protocol.
+            merged = {each: base for each, base in merged.items() if each not in parts} | {name: entry}
+    return merged
+
+
+def _parts_of(name: str, entries: Mapping[str, Any]) -> list[str]:
+    """The entries that a benchmark of several parts became, in an included file that gave it this name."""
+    found = {
+        each: str(given_keys(entry).get("benchmark"))
+        for each, entry in entries.items()
+        if str(each).startswith(f"{name}:") and name not in entries
+    }
+    for family in {each.partition(":")[0] for each in found.values()}:
+        parts = {name + whole.removeprefix(family): whole for whole in _usual_parts(family)}
+        if len(parts) > 1 and parts.items() <= found.items():
+            return list(parts)
+    return []
+
+
+def _usual_parts(benchmark: str) -> list[str]:
+    """The full names of the parts for which a bare name stands."""
+    parts = catalogue.definition(benchmark).usual_parts if benchmark in catalogue.names() else ()
+    return [f"{benchmark}:{part}" for part in parts]
+
+
 def _with_benchmarks(tree: dict[str, Any], data_dir: Path | None, problems: list[Problem]) -> dict[str, Any]:
     """Fill in the entries that name a benchmark. One may become several, and a group then holds them all."""
     if not isinstance(tree.get("datasets"), Mapping):
         return tree
+    entries = tree["datasets"]
     parts = {}
-    for name, entry in tree["datasets"].items():
+    for name, entry in entries.items():
         parts[name] = {name: entry}
         if isinstance(entry, Mapping) and entry.get("benchmark") is not None and not is_lm_eval(entry):
             try:
@@ -216,7 +260,11 @@ def _with_benchmarks(tree: dict[str, Any], data_dir: Path | None, problems: list
     tree = tree | {"datasets": {name: entry for each in parts.values() for name, entry in each.items()}}
     if isinstance(groups := tree.get("groups"), Mapping):
         tree["groups"] = {
-            name: [part for each in as_list(given) for part in parts.get(each, [each])]
+            name: [
+                part
+                for each in as_list(given)
+                for part in parts.get(each) or _parts_of(each, entries) or [each]
+            ]
             if is_texts(as_list(given))
             else given
             for name, given in groups.items()
