@@ -79,6 +79,25 @@ CASES = {
         "run --references qrels.tsv --metrics mrr",
         [0.5],
     ),
+    "ms marco": (
+        {"run.tsv": "1\t7\t1\n1\t8\t2\n1\t9\t3\n2\t7\t1\n2\t9\t2\n", "qrels.tsv": "1\t0\t9\t1\n2\t0\t7\t1\n"},
+        "run.tsv --references qrels.tsv --metrics mrr",
+        [(1 / 3 + 1) / 2],
+    ),
+    "conll, whose first tags do not recur": (
+        {"a.txt": "Al B-PER B-LOC\nsat O O\n\nRome B-LOC B-ORG\nIBM B-ORG B-ORG\n"},
+        "a.txt --prediction 3 --target 2 --metrics accuracy",
+        [1 / 2],
+    ),
+    **{
+        f"conll, with comments, {gap!r}, {metric}": (
+            {"a.txt": "# newdoc\n# text = Al\n" + "Al X B-PER B-PER\n\n".replace(" ", gap) + "# the one about Rome, too\n# id = 2\n" + "# X O O\nRome X B-LOC O\n".replace(" ", gap)},
+            f"a.txt --prediction 4 --target 3 --metrics {metric}",
+            scores,
+        )
+        for gap in " \t"
+        for metric, scores in [("accuracy", [2 / 3]), ("entity_f1", [2 / 3, 1, 1 / 2])]
+    },
     "openai": (BATCH, f"{BATCH_FLAGS} --id custom_id,id --metrics exact_match", [2 / 3]),
     "kaldi": (KALDI, "hyp --references text --id 1 --metrics wer", [0.4]),
     "kaldi, with a source": (KALDI | {"src": "u3 c\nu1 a\nu2 b\n"}, "hyp --references text --source src --id 1 --metrics wer", [0.4]),
@@ -170,6 +189,7 @@ def test_a_file_gives_its_score(score, case, form):
         (BATCH, f"{BATCH_FLAGS} --metrics exact_match", "pass --id custom_id,id."),
         ({"a.csv": "file,p\nx.png,1\ny.png,0\n", "b.csv": "File,t\ny.png,0\nz.png,1\n"}, "a.csv --prediction p --references b.csv --target t --metrics accuracy", "pass --id file."),
         ({"a.csv": "s,p,t\n1,B-X,B-X\n2,I-X,B-X\n"}, "a.csv --prediction p --target t --metrics entity_f1", "2 rows were read as the tokens of one sentence"),
+        ({"a.conllu": "# text = du\n1-2\tdu\t_\t_\n1\tde\tADP\tADP\n2\tle\tDET\tX\n\n"}, "a.conllu --prediction 4 --target 3 --metrics accuracy --no-header", "count as tokens"),
         (KALDI, "hyp --references text --metrics wer", "pass --id 1."),
         ({"a.csv": "p,t\nNA,NA\ncat,dog\n"}, "a.csv --prediction p --target t --metrics accuracy", "ignore_index='NA'"),
         ({"o": "a\n", "a": "a\n", "b": "a\n"}, "o --references a b --metrics chrf", "b was scored as a system"),
@@ -225,12 +245,15 @@ def test_a_bad_line_of_a_run_is_named(score, line, problem):
     [
         ("qrels --references run", "run is a run, but --references takes the qrels"),
         ("run qrels --references qrels", "qrels is not a run"),
+        ("scored --references qrels", "must count 1, 2, 3"),
+        ("ones --references qrels", "must count 1, 2, 3"),
         ("run --references empty", "empty is empty"),
         ("run --references qrels --source qrels", "--source"),
     ],
 )
 def test_a_trec_file_in_the_wrong_place_is_named(score, arguments, problem):
     files = {"run": "1 Q0 a 1 0.5 x\n", "qrels": "1 0 a 1\n", "empty": ""}
+    files |= {"scored": "1 a 2\n1 b 1\n", "ones": "1 a 1\n2 b 1\n"}
     assert score(files, f"{arguments} --metrics mrr").is_refused_with(problem)
 
 

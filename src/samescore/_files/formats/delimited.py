@@ -14,6 +14,7 @@ from samescore._errors import InputError
 from samescore._files.columns import fast_paths
 from samescore._files.formats.dialect import (
     BadQuoteError,
+    find_comments,
     find_delimiter,
     has_bare_quotes,
     has_lone_cr,
@@ -26,7 +27,7 @@ from samescore._files.formats.dialect import (
 from samescore._files.formats.header import HEAD_ROWS, MAX_TITLE_ROWS, CellTable, OddRows, Row, filled
 from samescore._files.options import Options
 from samescore._files.source import MAX_LINE_BYTES, Source, count_lines, in_threads
-from samescore._files.table import Block, Cells, ColumnKey
+from samescore._files.table import Block, Cells, ColumnKey, is_number
 
 
 class _Lines(NamedTuple):
@@ -42,6 +43,9 @@ class Delimited(CellTable):
     def __init__(self, source: Source, options: Options, wanted: Sequence[ColumnKey]) -> None:
         super().__init__(source, options)
         _, data = next(source.blocks(lone_cr=True), (1, b"\n"))
+        may_be_conll = source.suffix != ".csv" and options.delimiter in (None, " ", "\t")
+        self._comments = find_comments(data) if may_be_conll and all(map(is_number, wanted)) else None
+        data = self._without_comments(data)
         hint = re.match(rb'"?sep=([\t -!#-~])"?\r?\n', data)
         usual = "\t" if source.suffix in (".tsv", ".tab") else ","
         self._delimiter = options.delimiter or (
@@ -82,8 +86,20 @@ class Delimited(CellTable):
                 )
         self.note_odd_rows(odd)
 
+    def _without_comments(self, data: bytes) -> bytes:
+        """A comment becomes a blank line, so that the other lines keep their numbers."""
+        if self._comments is None:
+            return data
+        self.note("comments", "its comments, which start with #, were read as blank lines.")
+        if re.search(rb"(?m)^[0-9]+[-.][0-9]+\t", data):
+            self.note(
+                "multiword",
+                "rows with an id such as 1-2 or 8.1 count as tokens. To score CoNLL-U's words alone, delete them.",
+            )
+        return self._comments.sub(b"", data)
+
     def _whole_rows(self) -> Iterator[_Lines]:
-        blocks = self.source.blocks(lone_cr=True)
+        blocks = ((line, self._without_comments(data)) for line, data in self.source.blocks(lone_cr=True))
         following = next(blocks, None)
         while following:
             (line, data), following = following, next(blocks, None)

@@ -91,6 +91,20 @@ def is_spaced(data: bytes, delimiter: str, wanted: Sequence[ColumnKey]) -> bool:
     return 1 < max(map(int, wanted), default=0) <= len(rows[-1]) and _regularity(others) <= 0.5
 
 
+def find_comments(data: bytes) -> re.Pattern[bytes] | None:
+    """What a comment line is, if the text starts with one and is otherwise CoNLL's columns. # may be a token too."""
+    if not (data.startswith(b"# ") and re.search(rb"\n\r?\n", data)):
+        return None
+    rows = [line for line in data.split(b"\n")[:HEAD_ROWS] if line.strip() and not line.startswith(b"# ")]
+    is_tabbed = all(b"\t" in row for row in rows)
+    gaps = {row.count(b"\t") if is_tabbed else len(row.split()) - 1 for row in rows}
+    if len(gaps) != 1 or 0 in gaps:
+        return None
+    token = rb"(?:[^\t\n]*\t){%d}[^\t\n]*$" if is_tabbed else rb"(?![^\n]* =\s)(?:[ \t]+\S+){%d}[ \t\r]*$"
+    comment = re.compile(rb"(?m)^#(?= )(?!%b).*" % (token % gaps.pop()))
+    return comment if comment.match(data) else None
+
+
 def has_bare_quotes(data: bytes, delimiter: str) -> bool:
     """Whether some cell is a quote alone, as a token is, while every line that is not blank is a full row."""
     rows = [cells for _, cells in split(data, 1, delimiter, False, delimiter == " ") if cells]

@@ -21,6 +21,7 @@ MAX_TITLE_ROWS = 50
 
 _TOTAL = re.compile(r"\s*(grand )?(totals?|sum|mean|average)\s*(:\s*)?", re.I)
 _DECIMAL = {mark: re.compile(rf"\s*[+-]?[0-9]+[{mark}][0-9]+(e[+-]?[0-9]+)?\s*", re.I) for mark in ".,"}
+_TAG = re.compile(r"O|[BIESLU]-\S+")
 _THOUSANDS = re.compile(r"\s*[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 
 
@@ -73,7 +74,12 @@ def _is_header(cells: list[Any], below: Sequence[list[Any]]) -> bool | None:
     recurs = any(
         cell == other and cell in names for row in below for cell, other in zip(cells, row, strict=False)
     )
-    return False if recurs or len(set(names)) < len(names) or any(map(_is_numeric, names)) else None
+    has_tags = bool(below) and any(
+        all(_TAG.fullmatch(str(cell)) for cell in column) for column in zip(cells, *below, strict=False)
+    )
+    return (
+        False if recurs or has_tags or len(set(names)) < len(names) or any(map(_is_numeric, names)) else None
+    )
 
 
 def find_header(

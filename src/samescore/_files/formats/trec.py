@@ -1,7 +1,8 @@
-"""TREC's runs and qrels, as tables with a row for each query."""
+"""TREC's and MS MARCO's runs and qrels, as tables with a row for each query."""
 
 import copy
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Self
 
@@ -15,14 +16,19 @@ from samescore._files.table import Block, Table, counted
 
 # For each number of words on a line, the places of the document and of its score or grade. BEIR's qrels have 3.
 _PLACES = {6: (2, 4), 4: (2, 3), 3: (1, 2)}
-_FORMS = "A run has 'query Q0 document rank score name', and qrels have 'query 0 document grade'."
+_FORMS = (
+    "A run has 'query Q0 document rank score name' or 'query document rank', "
+    "and qrels have 'query 0 document grade'."
+)
 _BLOCK_QUERIES = 256
 
 
 def is_run(source: Source) -> bool:
-    """Whether the first line has six words, of which the fourth is a rank."""
+    """Whether the first line has six words, of which the fourth is a rank, or three that end in a number."""
     words = b"".join(source.start.replace(b"\0", b"").lstrip().splitlines()[:1]).split()
-    return len(words) == 6 and words[3].isdigit() and not any(mark in words[0] for mark in b"[{")
+    is_trec = len(words) == 6 and words[3].isdigit()
+    is_short = len(words) == 3 and re.fullmatch(rb"-?[0-9.]+", words[2]) is not None
+    return (is_trec or is_short) and not any(mark in words[0] for mark in b"[{")
 
 
 class Queries(Table):
@@ -45,7 +51,9 @@ class Queries(Table):
                     self._add(number, words, width)
         if not width:
             raise InputError(f"{self.name} is empty.")
-        if judged == (width == 6):
+        if width == 3 and not judged:
+            self._score_ranks()
+        elif judged == (width == 6):
             role = "is a run, but --references takes the qrels" if judged else "is not a run"
             raise InputError(f"{self.name} {role}. {_FORMS}")
 
@@ -73,6 +81,17 @@ class Queries(Table):
             ids = queries[start : start + _BLOCK_QUERIES]
             numbers, documents = zip(*map(self._queries.__getitem__, ids), strict=True)
             yield Block(np.array(numbers), [list(documents if index else ids) for index in indices])
+
+    def _score_ranks(self) -> None:
+        """MS MARCO's third column is a rank, and becomes the score 1 / rank. Only its values tell it from a score."""
+        is_deep = any(len(documents) > 1 for _, documents in self._queries.values())
+        for number, documents in self._queries.values():
+            if not is_deep or list(documents.values()) != list(range(1, len(documents) + 1)):
+                raise InputError(
+                    f"{self.place(number)}: the third column may hold scores or grades. In a run of three columns, "
+                    f"it must count 1, 2, 3... for each query. {_FORMS}"
+                )
+            documents |= {document: 1 / rank for document, rank in documents.items()}
 
     def _add(self, number: int, words: list[bytes], width: int) -> None:
         if len(words) != width or width not in _PLACES:
