@@ -191,3 +191,19 @@ def test_groups_are_compared_too(samescore):
         "all (mean)": 6,
     }
     assert rows["all (pooled)"]["p_value"] == pytest.approx(binomtest(0, 6).pvalue)
+
+
+def test_datasets_without_a_match_are_named_and_two_matches_are_both_shown(samescore):
+    write_lines("model.py", ["def one(batch):", "    return [1] * len(batch['x'])"])
+    for name, size in {"shared": 4, "gone": 5, "added": 6}.items():
+        write_csv(f"{name}.csv", x=range(size), y=[1] * size)
+    suites = {"old": {"a": "shared", "b": "shared", "gone": "gone"}, "new": {"c": "shared", "added": "added"}}
+    for out, files in suites.items():
+        entry = {"task": "classification", "input": "x", "target": "y", "metrics": ["accuracy"]}
+        datasets = {name: entry | {"data": f"{file}.csv"} for name, file in files.items()}
+        Path("suite.yaml").write_text(json.dumps({"models": {"m": "model.py:one"}, "datasets": datasets}))
+        samescore("run", "suite.yaml", "--executor", "inline", "--device", "cpu", "--out", out)
+    ran = samescore("compare", "old", "new", "--json")
+    assert [row["dataset"] for row in json.loads(ran.out)["comparisons"]] == ["c against a", "c against b"]
+    assert "because new has no such dataset: gone." in ran.err
+    assert "because old has no such dataset: added." in ran.err

@@ -15,6 +15,8 @@ from samescore._report.entry import Entry
 from samescore._report.folder import save_results
 from samescore._report.samples import SampleTable
 from samescore._report.saved_samples import SavedSamples
+from samescore._report.score_table import standing_table
+from samescore._report.standing import verdict_of
 from samescore._report.uncertainty import Uncertainty
 from samescore._results.means import compare_means
 from tests.report.folders import FORMAT_1, document
@@ -126,8 +128,21 @@ def test_a_macro_score_counts_each_subject_alike_and_can_be_tested_from_the_fold
     assert compare_means(list(zip(*sides, strict=True))).p_value == test.p_value
 
 
+@pytest.mark.parametrize("second", [ss.metrics.Accuracy(), ss.metrics.Mcc()])
+def test_tied_models_share_their_place(second):
+    target = np.arange(20) % 2
+    entries = [
+        entry_of(model, name, metric, np.where(np.arange(20) < right, target, 1 - target), target)
+        for model, right in {"a": 18, "weak": 4, "b": 18}.items()
+        for name, metric in {"d0": ss.metrics.Accuracy(), "d1": second}.items()
+    ]
+    standing = build_document(entries, run=Run()).standing
+    assert verdict_of(standing) == "a and b are tied for first."
+    assert [row[:2] for row in standing_table(standing)[1]] == [["1", "a"], ["1", "b"], ["3", "weak"]]
+
+
 def test_a_result_that_stands_for_other_datasets_counts_in_their_place():
-    tasks = {"law": [], "art": [], "both": ["law", "art"], "sums": []}
+    tasks = {"law": [], "art": [], "both": ["law", "art"], "again": ["art", "law"], "sums": []}
     entries = [
         entry_of(
             model, name, ss.metrics.Accuracy(), np.arange(20) < right, [True] * 20, settings={"tasks": own}

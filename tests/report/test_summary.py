@@ -157,6 +157,8 @@ def test_files_that_hold_the_same_targets_share_a_row():
     document = parse_document({"format": 1, "results": results})
     assert r"a.csv, b.csv & bleu & 20.00 {\scriptsize [19.00, 21.00]} & \textbf{30.00}" in as_latex(document)
     assert "| 20.00 [19.00, 21.00] | 30.00 [29.00, 31.00] |" in as_markdown(document)
+    (row,) = json.loads(summary_files(document)["summary.json"])["rows"]
+    assert (row["dataset"], row["scores"]) == ("a.csv, b.csv", {"a": 20, "b": 30})
 
 
 def test_users_text_stays_text_in_latex():

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -113,25 +114,30 @@ class _Folder:
 
 
 def compare_folders(baseline: Path, folder: Path) -> FolderComparison:
-    """Datasets whose samples differ are left out, with a note. If that leaves none, it is an error."""
+    """Datasets that have no match, or other samples, are left out, with a note. If that leaves none, it is an error."""
     old, new = _Folder(baseline), _Folder(folder)
     found = FolderComparison([], [])
     paired: dict[tuple[str, str, str], Pair] = {}
-    for base, result in _matches(old.document, new.document):
+    matches = list(_matches(old.document, new.document))
+    counts = Counter((result.dataset, base.model, result.model) for base, result in matches)
+    for base, result in matches:
+        title = result.dataset
+        if counts[title, base.model, result.model] > 1:
+            title = f"{title} against {base.dataset}"
         try:
-            pair = _pair(old, base, new, result, found.notes)
+            paired[title, base.model, result.model] = _pair(title, old, base, new, result, found.notes)
         except CoverageError as error:
-            found.notes.append(
-                f"{result.model} on {result.dataset} cannot be paired with {base.model}: {error}."
-            )
-        else:
-            paired[result.dataset, base.model, result.model] = pair
+            found.notes.append(f"{result.model} on {title} cannot be paired with {base.model}: {error}.")
     if not paired:
         names = (
             ", ".join(dict.fromkeys(each.dataset for each in side.document.results)) for side in (old, new)
         )
         unshared = f"{baseline} and {folder} share no dataset: one has {', and the other '.join(names)}."
         raise CoverageError(f"{' '.join(found.notes) or unshared} Evaluate both on the same samples.")
+    for side, other, matched in zip((old, new), (new, old), zip(*matches, strict=True), strict=True):
+        used = {each.dataset for each in matched}
+        if rest := dict.fromkeys(each.dataset for each in side.document.results if each.dataset not in used):
+            found.notes.append(f"Not compared, because {other.path} has no such dataset: {', '.join(rest)}.")
     found.pairs = [*paired.values(), *_group_pairs(old, new, paired, found.notes)]
     return found
 
@@ -151,16 +157,16 @@ def _matches(old: Document, new: Document) -> Iterator[tuple[ModelResult, ModelR
             yield base, result
 
 
-def _pair(old: _Folder, base: ModelResult, new: _Folder, result: ModelResult, notes: list[str]) -> Pair:
+def _pair(
+    title: str, old: _Folder, base: ModelResult, new: _Folder, result: ModelResult, notes: list[str]
+) -> Pair:
     before = old.table(base)
     after = _aligned(new.table(result), before, is_same_version=base.version == result.version)
     contenders = (
         Contender(base.model, base, [[base]], old.samples),
         Contender(result.model, result, [[result]], new.samples),
     )
-    pair = Pair(
-        result.dataset, result.model, base.model, result.count, _tests(*contenders, result.dataset, notes)
-    )
+    pair = Pair(title, result.model, base.model, result.count, _tests(*contenders, title, notes))
 
     theirs, ours = old.settings(base), new.settings(result)
     # The first release saved no settings, and a library that one run did not import has no version there.

@@ -8,6 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from itertools import pairwise
 from typing import Annotated, Any, Literal, get_args
 
 from samescore._results.result import strict_json
@@ -250,6 +251,19 @@ class Standing:
     #: Of the first against the second.
     test: Test | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def places(self) -> list[int]:
+        """From 1, as in 1, 1, 3. Means that differ only by rounding are tied."""
+        places = [1]
+        for place, (above, each) in enumerate(pairwise(self.ranks), 2):
+            is_tied = (
+                math.isclose(above.mean, each.mean, rel_tol=1e-14)
+                if self.key
+                else (above.wins - above.losses, above.best) == (each.wins - each.losses, each.best)
+            )
+            places.append(places[-1] if is_tied else place)
+        return places
 
 
 @dataclass

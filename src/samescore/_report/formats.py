@@ -43,6 +43,7 @@ _LATEX = str.maketrans(
 
 def summary_files(document: Document) -> dict[str, bytes]:
     """The content of each of the `SUMMARIES`. All numbers in JSON and CSV keep every bit."""
+    document = _side_by_side(document)
     models, rows = document.models, score_rows(document)
     table = _csv([[*HEADER, *models], *([*row.labels, *map(row.exact, models)] for row in rows)])
     # Excel needs a BOM to know UTF-8. Other readers trip over one, so plain ASCII goes without.

@@ -110,7 +110,7 @@ def standing_table(standing: Standing) -> tuple[list[str], list[list[str]]]:
     title = f"mean {standing.key}" if len(standing.datasets) > 1 else standing.key or ""
     is_tested = any(each.wins or each.losses or each.ties for each in standing.ranks)
     columns = {
-        "rank": [str(place) for place in range(1, len(standing.ranks) + 1)],
+        "rank": [str(place) for place in standing.places],
         "model": [each.model for each in standing.ranks],
         title: standing.key
         and [f"{rounded_text(each.mean)} {bounds_text(each.interval)}".strip() for each in standing.ranks],

@@ -80,6 +80,9 @@ def standing_of(document: Document, source: SampleSource) -> Standing | None:
 
 def verdict_of(standing: Standing) -> str:
     """One sentence on whether the first model is really ahead of the second."""
+    *others, last = (each.model for each in standing.ranks[: standing.places.count(1)])
+    if others:
+        return f"{', '.join(others)} and {last} are tied for first."
     first, second = (each.model for each in standing.ranks[:2])
     if standing.test is None or math.isnan(standing.test.p_value):
         return f"{first} is first. Its lead over {second} was not tested."
@@ -92,9 +95,12 @@ def verdict_of(standing: Standing) -> str:
 def _without_members(results: Sequence[ModelResult]) -> list[ModelResult]:
     """A result that stands for other datasets, as an lm-eval group does, counts in their place."""
     tasks = {each.dataset: set(each.settings.get("tasks", ())) for each in results}
-    groups = [members for members in tasks.values() if members]
+    # Of groups that have the same tasks, the first counts.
+    groups = {frozenset(members): name for name, members in reversed(tasks.items()) if members}
     inside = {
-        name for name, own in tasks.items() if any(name in each or (own and own < each) for each in groups)
+        name
+        for name, own in tasks.items()
+        if any(name in each or (own and own <= each and name != group) for each, group in groups.items())
     }
     return [each for each in results if each.dataset not in inside]
 
