@@ -4,11 +4,10 @@ import json
 import subprocess
 import sys
 
-import numba
 import pytest
 
 from samescore._arrays.compiler import LAST_TRIED
-from tests.ranks import clean_environment
+from tests.ranks import ROOT, clean_environment
 
 KERNELS = """
 import numpy as np
@@ -98,7 +97,7 @@ def start(tmp_path):
 
 def test_the_shortcuts_cover_the_pinned_numba():
     """After an upgrade, raise LAST_TRIED and run this file's slow tests too."""
-    assert numba.version_info.short == LAST_TRIED
+    assert "numba=={}.{}.".format(*LAST_TRIED) in (ROOT / "constraints.txt").read_text()
 
 
 def test_a_callee_compiles_once_and_a_cached_kernel_needs_no_compiler(start):

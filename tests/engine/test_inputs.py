@@ -20,7 +20,13 @@ SPECS = "accuracy(top_k=(1, 2)), f1, auroc(scores=logits), log_loss(scores=logit
 
 class OnlyDLPack:
     def __init__(self, tensor):
-        self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+        self._tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self._tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._tensor.__dlpack_device__()
 
 
 def scored(prediction, target):

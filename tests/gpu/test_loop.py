@@ -67,6 +67,8 @@ def pinning(device, monkeypatch):
     monkeypatch.setattr(loop, "Loading", lambda *given: replace(loader.Loading(*given), pin=True))
     monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
     monkeypatch.setattr(torch.Tensor, "is_pinned", lambda tensor: hasattr(tensor, "pinned"))
+    if torch.__version__ < "2.7":  # Its loader asks CUDA itself.
+        pytest.skip("this loader cannot be told of an accelerator")
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)

@@ -15,6 +15,7 @@ import samescore as ss
 from tests.ranks import run_ranks
 
 RANKS = 4
+HAS_FSDP2 = hasattr(torch.cpu.Stream, "record_event")
 MANY = "accuracy(top_k=(1, 2)), f1, mcc, kappa, confusion, auroc(scores=logits), log_loss(scores=logits)"
 
 
@@ -212,6 +213,8 @@ def case_an_evaluator_of_one_rank_alone(rank, folder):
 
 
 def case_models_of_dtensors(rank, folder):
+    if not HAS_FSDP2:
+        return None
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor.parallel import RowwiseParallel, parallelize_module
@@ -357,6 +360,7 @@ def test_evaluators_with_equal_metrics_are_never_mixed(shared):
     assert shared("an_evaluator_of_one_rank_alone") == 2
 
 
+@pytest.mark.skipif(not HAS_FSDP2, reason="this torch has FSDP2 only for GPUs")
 def test_a_tensor_parallel_model_needs_its_shard_and_a_fully_sharded_one_does_not(outcomes):
     for values in outcomes.values:
         by_tensor, by_both, hybrid = values["models_of_dtensors"]

@@ -132,6 +132,9 @@ def open_store(launch: Launch, path: str | None, patience: float, server: socket
                 # Left to itself, the store would listen on every interface, even for 127.0.0.1.
                 descriptor = (server or tcp.listen(address, port, launch.size)).detach()
                 options = {"wait_for_workers": False, "multi_tenant": True, "master_listen_fd": descriptor}
+                options["use_libuv"] = (
+                    sys.modules["torch"].__version__ >= "2.8"
+                )  # Before, it takes no socket.
                 _served[port] = dist.TCPStore(address, port, None, True, timeout, **options)
             store = _served[port]
         else:

@@ -92,6 +92,7 @@ class Layout(Protocol):
         """`key` and `value` are (B, key heads, T, D). `query` and the result are (B, key heads, group, T, D)."""
 
 
+_REMOTE_CODE = transformers.utils.TRANSFORMERS_DYNAMIC_MODULE_NAME
 _layout: ContextVar[Layout] = ContextVar("layout")
 
 
@@ -99,7 +100,7 @@ def is_supported(module: Any) -> bool:
     config = module.config.get_text_config()
     return (
         {module.config.model_type, config.model_type} <= FAST_ARCHITECTURES
-        and not module.is_remote_code()
+        and not any(type(each).__module__.startswith(_REMOTE_CODE) for each in module.modules())
         and getattr(config, "is_causal", True)
         and not getattr(config, "use_bidirectional_attention", False)
     )
