@@ -109,7 +109,7 @@ def dice_by_torchmetrics(*sides):
     import torch
     from torchmetrics.segmentation import DiceScore
 
-    metric = DiceScore(3, include_background=False, input_format="index")
+    metric = DiceScore(3, include_background=False, average="macro", input_format="index")
     return metric(*map(torch.as_tensor, sides)).item()
 
 

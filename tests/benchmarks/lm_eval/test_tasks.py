@@ -237,6 +237,37 @@ def test_results_keep_distinct_names_and_a_suites_group_counts_each_document_onc
     assert (group["pooled"]["same"], "length" in group["pooled"]) == (13 / 49, False)
 
 
+def test_a_work_folder_resumes_and_is_reported_and_compared(own_group, monkeypatch):
+    def printed(*command):
+        return CliRunner().invoke(application(list(command)), command, catch_exceptions=False).stdout
+
+    def run(out, *models):
+        flags = ["--benchmarks", "lm-eval:both.yaml", "--executor", "inline", "--device", "cpu", "--json"]
+        return json.loads(
+            printed("run", *(f"--model=own.py:{each}" for each in models), *flags, "--out", out)
+        )
+
+    monkeypatch.chdir(own_group)
+    (own_group / "own.py").write_text(
+        "def say(batch, digit):\n"
+        "    print(len(batch['prompt']), file=open('calls', 'a'))\n"
+        "    return [f'The answer is {digit}.'] * len(batch['prompt'])\n"
+        "def zero(batch): return say(batch, 0)\n"
+        "def one(batch): return say(batch, 1)\n"
+        "def two(batch): return say(batch, 2)\n"
+    )
+    first = run("a", "zero", "one")
+    calls = (own_group / "calls").read_text()
+    assert (run("a", "zero", "one"), (own_group / "calls").read_text()) == (first, calls)
+    assert [each["scores"]["same"] for each in first["results"][:2]] == [3 / 9, 10 / 40]
+    run("b", "zero")
+    run("c", "two")
+    compared = json.loads(printed("compare", "b", "c", "--json"))["comparisons"]
+    assert {each["dataset"]: each["changed"] for each in compared} == {"small": 9, "large": 40, "both": 49}
+    printed("report", "a", "c", "--out", "all")
+    assert "The answer is 2." in (own_group / "all/report.html").read_text()
+
+
 def test_the_callers_generators_are_left_as_they_were(own_group):
     random.seed(5)
     np.random.seed(5)

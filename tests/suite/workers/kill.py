@@ -55,7 +55,10 @@ def start(project, mode, count):
     with Path("printed").open("w") as out, Path("errors").open("w") as errors:
         return [
             subprocess.Popen(
-                argv, env=clean_environment(KILL_TEST=MARK, NAP="0.02", **place), stdout=out, stderr=errors
+                argv,
+                env=clean_environment(KILL_TEST=MARK, NAP="0.02", PYTHONFAULTHANDLER="1", **place),
+                stdout=out,
+                stderr=errors,
             )
             for place in places
         ]
@@ -118,9 +121,10 @@ def main(signals=1000, seed=0):
                 shutil.rmtree("out")
                 project.forget()
         except BaseException:
-            print(f"In a run of kind {mode}, after {sent.total()} signals:\n{Path('errors').read_text()}")
             for each in left_over():
-                each.kill()
+                each.send_signal(signal.SIGABRT)  # It prints its stacks as it ends.
+                psutil.wait_procs([each], 5)
+            print(f"In a run of kind {mode}, after {sent.total()} signals:\n{Path('errors').read_text()}")
             raise
     print(
         f"{sent.total()} signals ({dict(sent)}); {finished} finished runs with the same bits, and no process left."

@@ -7,7 +7,9 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from samescore._suite.executors import local
@@ -166,6 +168,20 @@ def test_a_slow_batch_is_named_with_its_worker_and_its_stack(run, monkeypatch, e
         r"others took .* Its code stands at:.*m\.py\", line \d+, in __call__",
         warnings[-1],
     )
+
+
+def test_a_slow_first_batch_is_named_at_once_and_its_stack_shown_later(monkeypatch, caplog):
+    clock, workload = [0.0], SimpleNamespace(jobs=[SimpleNamespace(title="job", batches=[np.arange(2)])])
+    watch = slow_batches.SlowBatches(workload)
+    monkeypatch.setattr(watch, "_now", lambda: clock[0])
+    watch.see("worker 1", {"started": [0, 0]})
+    watch.see("worker 1", {"running": [0, 0], "stack": "m.py"})
+    for clock[0] in (59, 61, 200, 250):
+        watch.warn()
+    assert caplog.messages == [
+        "worker 1 has spent 61 s on batch 1 of `job` (the samples 0, 1) so far.",
+        "worker 1 has spent 250 s on batch 1 of `job` (the samples 0, 1). Its code stands at:\nm.py",
+    ]
 
 
 def test_only_the_coordinator_writes_a_jobs_log(run):

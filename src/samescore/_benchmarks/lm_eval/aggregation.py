@@ -115,7 +115,7 @@ class _Aggregated(Metric):
 class FromSums(_Aggregated):
     """The keys whose aggregation is a function of sums over the documents."""
 
-    name = "lm-eval's means"
+    name = "lm_eval_sums"
 
     def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
         return {
@@ -136,7 +136,7 @@ class FromSums(_Aggregated):
 class FromDocuments(_Aggregated):
     """The other keys. A group's score is the mean of its tasks' scores, as in lm-eval."""
 
-    name = "lm-eval's other aggregations"
+    name = "lm_eval_aggregations"
 
     def measure(self, prediction: Any, target: Any, inputs: Mapping[str, Any]) -> Mapping[str, Statistic]:
         positions = inputs[POSITION]

@@ -111,20 +111,24 @@ class SlowBatches:
 
     def warn(self) -> None:
         for worker, running in self._running.items():
-            for item, each in list(running.items())[
-                :1
-            ]:  # An endpoint's later batches wait for the same server.
-                if (seconds := self._now() - each.start) > max(each.quiet, _LEAST):
-                    times = self._seconds[item[0]] if item else ()
-                    usual = statistics.median(times) if times else None
-                    if seconds > (
-                        _FACTOR * usual if usual is not None else _FIRST_BATCH if item else _LOADING
-                    ):
-                        each.quiet = 4 * seconds
-                        others = "" if usual is None else f", where others took {usual:.1f} s"
-                        log.warning(
-                            f"{worker} has spent {seconds:.0f} s {self._on(item)}{others}. {_place(each)}"
-                        )
+            # Only the oldest is named, since an endpoint's later batches wait for the same server.
+            if running and (message := self._overdue(*next(iter(running.items())))):
+                log.warning(f"{worker} has spent {message}")
+
+    def _overdue(self, item: ItemId, running: _Running) -> str | None:
+        if (seconds := self._now() - running.start) <= max(running.quiet, _LEAST):
+            return None
+        if item and self._seconds[item[0]]:
+            usual = statistics.median(self._seconds[item[0]])
+            limit, remark = _FACTOR * usual, f", where others took {usual:.1f} s. {_place(running)}"
+        elif running.quiet:
+            limit, remark = 0, f". {_place(running)}"
+        else:  # With no other time to go by, it may well be healthy, and a stack would look like a crash.
+            limit, remark = _FIRST_BATCH if item else _LOADING, " so far."
+        if seconds <= limit:
+            return None
+        running.quiet = 4 * seconds
+        return f"{seconds:.0f} s {self._on(item)}{remark}"
 
     def _on(self, item: ItemId) -> str:
         if item == LOADING:
