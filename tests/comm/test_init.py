@@ -208,3 +208,15 @@ def start_with_torch_without(absent):
     dist.destroy_process_group()
     os.environ["MASTER_PORT"] = port.decode()
     start_without(absent)
+
+
+def test_a_port_that_never_answers_is_given_up():
+    code = (
+        "import socket; from samescore._comm.startup import rendezvous as r\n"
+        "server = socket.create_server(('127.0.0.1', 0))\n"
+        "r.open_store(r.plan({}, f'tcp://127.0.0.1:{server.getsockname()[1]}', 1, 2)[0], None, 1)"
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", code], env=clean_environment(), capture_output=True, text=True, timeout=200
+    )
+    assert "accepted the connection, but did not answer within 1 s" in ran.stderr

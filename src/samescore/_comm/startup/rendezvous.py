@@ -6,7 +6,9 @@ import os
 import socket
 import struct
 import sys
+import threading
 from collections.abc import Mapping
+from concurrent import futures
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -117,7 +119,7 @@ def meet(launch: Launch, path: str | None, patience: float) -> Transport:
 def open_store(launch: Launch, path: str | None, patience: float, server: socket.socket | None = None) -> Any:
     """A store for this launch alone, even if another job or an earlier group uses the same server."""
     dist = importlib.import_module("torch.distributed")  # whose stores are untyped
-    address, port, timeout = launch.address or "", launch.port or 0, timedelta(seconds=patience)
+    address, port = launch.address or "", launch.port or 0
     # torchrun's agent serves a store at MASTER_PORT itself.
     hosted = (os.environ.get("TORCHELASTIC_USE_AGENT_STORE"), os.environ.get("MASTER_PORT")) == (
         "True",
@@ -126,7 +128,7 @@ def open_store(launch: Launch, path: str | None, patience: float, server: socket
     try:
         if path is not None:
             store = dist.FileStore(path, launch.size)
-            store.set_timeout(timeout)
+            store.set_timeout(timedelta(seconds=patience))
         elif launch.rank == 0 and not hosted:
             if server or port not in _served:
                 # Left to itself, the store would listen on every interface, even for 127.0.0.1.
@@ -135,17 +137,37 @@ def open_store(launch: Launch, path: str | None, patience: float, server: socket
                 options["use_libuv"] = (
                     sys.modules["torch"].__version__ >= "2.8"
                 )  # Before, it takes no socket.
-                _served[port] = dist.TCPStore(address, port, None, True, timeout, **options)
+                _served[port] = _tcp_store(address, port, patience, is_master=True, **options)
             store = _served[port]
         else:
             # torch's own retries print stack traces, and overrun the timeout.
             tcp.reach(address, port, patience).close()
-            store = dist.TCPStore(address, port, None, False, timeout)
+            store = _tcp_store(address, port, patience)
         job = f"samescore/{launch.job}/{launch.size}/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         return dist.PrefixStore(f"{job}/{store.add(f'{job}/starts/{launch.rank}', 1)}", store)
     except RuntimeError as error:
         place = path or f"rank 0 at {address}:{port}"
         raise RankError(f"rank {launch.rank} cannot meet the others through {place}: {error}") from error
+
+
+def _tcp_store(address: str, port: int, patience: float, **options: Any) -> Any:
+    """Where a port accepts a connection and never answers, torch waits for ever, so it waits in a thread."""
+    dist, outcome = importlib.import_module("torch.distributed"), futures.Future[Any]()
+
+    def connect() -> None:
+        try:
+            outcome.set_result(dist.TCPStore(address, port, timeout=timedelta(seconds=patience), **options))
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=connect, name="samescore-store", daemon=True).start()
+    for _ in tcp.attempts(patience, lambda: f"torch's store at {address}:{port}"):
+        if futures.wait([outcome], 0.1).done:
+            return outcome.result()
+    raise RankError(
+        f"{address}:{port} accepted the connection, but did not answer within {patience:g} s. Check that rank 0 is "
+        "running, and that no other program listens on MASTER_PORT."
+    )
 
 
 def _sockets(launch: Launch, patience: float) -> SocketTransport:

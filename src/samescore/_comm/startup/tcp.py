@@ -54,7 +54,7 @@ def accept(server: socket.socket, job: str, size: int, patience: float) -> list[
 
     with server, selectors.DefaultSelector() as selector:
         selector.register(server, selectors.EVENT_READ)
-        for _ in _attempts(patience, absent):
+        for _ in attempts(patience, absent):
             for key, _events in selector.select(0.1):
                 if key.fileobj is server:
                     connection = server.accept()[0]
@@ -104,7 +104,7 @@ def await_admission(connection: socket.socket, patience: float) -> None:
 def reach(address: str, port: int, patience: float) -> socket.socket:
     """Connect to rank 0, which may not be listening yet."""
     problem = None
-    for waited in _attempts(patience, lambda: f"rank 0 at {address}:{port}"):
+    for waited in attempts(patience, lambda: f"rank 0 at {address}:{port}"):
         try:
             connection = socket.create_connection((address, port), timeout=5)
             # Where nobody listens on a local port, TCP now and then connects the caller to itself.
@@ -124,7 +124,7 @@ def _never_joined(absent: str, patience: float) -> str:
     return f"Gave up after {patience:g} s of waiting for {absent} to join. Every rank must call init."
 
 
-def _attempts(patience: float, awaited: Callable[[], str]) -> Iterator[float]:
+def attempts(patience: float, awaited: Callable[[], str]) -> Iterator[float]:
     start, next_notice = time.monotonic(), NOTICE_EVERY
     while (waited := time.monotonic() - start) < patience:
         if waited > next_notice:
