@@ -37,11 +37,13 @@ def wait_for(name):
     while not Path(name).exists():
         time.sleep(0.01)
 
-def pretend_torch():
+def pretend_torch(busy=()):
     import contextlib
     sys.modules["torch"] = types.SimpleNamespace(
         cuda=types.SimpleNamespace(
-            is_initialized=lambda: True, synchronize=use_gpu, OutOfMemoryError=MemoryError
+            is_initialized=lambda: True, synchronize=use_gpu, OutOfMemoryError=MemoryError, is_available=lambda: False,
+            device_count=lambda: 1, mem_get_info=lambda _: (2**30, 80 * 2**30),
+            memory_reserved=lambda _: (18 if GPU in busy else 78) * 2**30,
         ),
         nn=types.SimpleNamespace(Module=bytes), Tensor=bytes, inference_mode=contextlib.nullcontext,
         manual_seed=id, get_num_threads=lambda: 1, __version__="2",
@@ -84,6 +86,39 @@ def run(samescore, monkeypatch):
     return ran
 
 
+def run_out_of_memory(run, *flags, busy, fails):
+    predicting = f"if {fails}: raise MemoryError('CUDA out of memory.')"
+    return run(*flags, loading=f"pretend_torch({busy})", predicting=predicting, gpus="5,7")[0]
+
+
+def on_two_ranks(*, shares_disk, setup=""):
+    """Rank 0's document, and what each rank wrote on stderr."""
+    hide = "" if shares_disk else "import os; os.access = lambda path, *_, **__: 'todo' not in str(path); "
+    argv = [
+        sys.executable,
+        "-c",
+        f"{hide}{setup}from samescore._cli import main; main()",
+        "run",
+        "suite.yaml",
+    ]
+    argv += ["--json", "--no-intervals", "--device", "cpu", "--out", "out"]
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
+    ranks = []
+    for each in "01":
+        with Path(f"told-{each}").open("w") as told:
+            env = clean_environment(**world, RANK=each, LOCAL_RANK=each)
+            ranks.append(subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=told))
+    try:
+        return json.loads(ranks[0].communicate(timeout=120)[0]), [
+            Path(f"told-{each}").read_text() for each in "01"
+        ]
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.communicate()
+
+
 def means(document):
     return {each["dataset"]: each["scores"]["mean"] for each in document["results"]}
 
@@ -100,6 +135,26 @@ def test_a_busy_gpu_leaves_the_work_to_the_others_and_the_result_says_so(run):
         "DEVICES=5 could not load the model m.*out of memory", " ".join(document["results"][0]["notes"])
     )
     assert sorted(Path("loads").read_text().split()) == ["5", "7"], told
+
+
+@pytest.mark.slow
+def test_a_batch_that_does_not_fit_on_a_busy_gpu_goes_to_another(run):
+    document = run_out_of_memory(run, "--workers", 1, busy=["5"], fails="GPU == '5' and 4 in rows")
+    assert (means(document), Path("loads").read_text().split()) == ({"a": 4, "b": 14}, ["5", "7"])
+    assert re.search(
+        "DEVICES=5 ran out of memory.* hold about 61 of its GPU's 80 GiB",
+        " ".join(document["results"][0]["notes"]),
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("busy", "loads"), [([], ["5"]), (["5", "7"], ["5", "7", "5"])])
+def test_a_batch_that_fits_on_no_gpu_fails_its_job_alone(run, busy, loads):
+    document = run_out_of_memory(run, "--workers", 1, busy=busy, fails="4 in rows")
+    (failure,) = document["failures"]
+    assert (means(document), Path("loads").read_text().split()) == ({"b": 14}, loads)
+    assert "CUDA out of memory" in failure["error"]
+    assert ("Other programs hold" in failure["error"]) == bool(busy)
 
 
 @pytest.mark.slow
@@ -172,7 +227,7 @@ def test_a_slow_batch_is_named_with_its_worker_and_its_stack(run, monkeypatch, e
 
 def test_a_slow_first_batch_is_named_at_once_and_its_stack_shown_later(monkeypatch, caplog):
     clock, workload = [0.0], SimpleNamespace(jobs=[SimpleNamespace(title="job", batches=[np.arange(2)])])
-    watch = slow_batches.SlowBatches(workload)
+    watch = slow_batches.SlowBatches(lambda item: slow_batches.title_of(workload, item))
     monkeypatch.setattr(watch, "_now", lambda: clock[0])
     watch.see("worker 1", {"started": [0, 0]})
     watch.see("worker 1", {"running": [0, 0], "stack": "m.py"})
@@ -219,28 +274,26 @@ def test_a_rank_with_a_bad_gpu_leaves_the_work_to_the_others(run, shares_disk, f
     Path("m.py").write_text(
         MODEL.replace("LOADING", loading).replace("PREDICTING", f"{bad}; wait_for('broke')")
     )
-    hide = "" if shares_disk else "import os; os.access = lambda path, *_, **__: 'todo' not in str(path); "
-    argv = [sys.executable, "-c", f"{hide}from samescore._cli import main; main()", "run", "suite.yaml"]
-    argv += ["--json", "--no-intervals", "--device", "cpu", "--out", "out"]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        world = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
-    ranks = [
-        subprocess.Popen(
-            argv, env=clean_environment(**world, RANK=each, LOCAL_RANK=each), stdout=subprocess.PIPE
-        )
-        for each in "01"
-    ]
-    try:
-        document = json.loads(ranks[0].communicate(timeout=120)[0])
-    finally:
-        for rank in ranks:
-            rank.kill()
-            rank.communicate()
+    document, _ = on_two_ranks(shares_disk=shares_disk)
     if fault == "loading":
         assert means(document) == {"a": 4, "b": 14}
         assert "could not load the model m" in " ".join(document["results"][0]["notes"])
     else:
         assert means(document) == {"b": 14}
+
+
+@pytest.mark.slow
+def test_a_rank_that_shares_no_disk_names_its_own_slow_batch(run):
+    until_named = "while 7 in rows and 'm.py' not in Path('told-0').read_text(): time.sleep(0.01)"
+    Path("m.py").write_text(MODEL.replace("LOADING", "pass").replace("PREDICTING", until_named))
+    sooner = "from samescore._suite.workers import slow_batches; slow_batches._LEAST = 2; "
+    document, told = on_two_ranks(shares_disk=False, setup=sooner)
+    assert means(document) == {"a": 4, "b": 14}
+    assert re.search(
+        r"(?s)rank 0 has spent \d+ s on batch 3 of `predict m on a` \(the samples 6, 7, 8\), where others took"
+        r" .* Its code stands at:.*m\.py\", line \d+, in __call__",
+        told[0],
+    )
 
 
 @pytest.mark.slow

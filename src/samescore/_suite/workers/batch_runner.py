@@ -15,6 +15,11 @@ from samescore._report.provenance import gpu_name, library_versions
 from samescore._suite.code_dependencies.origin import origin_in
 from samescore._suite.code_dependencies.reads import Reads
 from samescore._suite.subjects import open_subject
+from samescore._suite.workers.errors import is_out_of_memory
+
+#: A GPU is busy when more than this share of it, and this many bytes, are in use outside torch's allocator. Our own
+#: CUDA context counts too, and stays below that.
+_BUSY_SHARE, _BUSY_BYTES = 0.1, 2 * 2**30
 
 
 class BatchRunner:
@@ -39,7 +44,7 @@ class BatchRunner:
             with self._watched(), _seeded(int(item["key"][:8], 16)) if is_alone else contextlib.nullcontext():
                 outputs = self._compute(item)
         except RuntimeError as error:  # From a user's code. Our models and scorers name their own settings.
-            if (torch := sys.modules.get("torch")) and isinstance(error, torch.cuda.OutOfMemoryError):
+            if is_out_of_memory(error):
                 error.add_note("Lower batch_size (--batch-size). Finished batches are saved.")
             raise
         made = {
@@ -72,6 +77,17 @@ def has_broken_cuda() -> bool:
         except RuntimeError:
             return True
     return False
+
+
+def memory_of_others() -> str | None:
+    """Say how much memory other programs hold, if one of the visible GPUs is busy."""
+    cuda = sys.modules["torch"].cuda
+    with contextlib.suppress(RuntimeError):
+        for index in range(cuda.device_count()):
+            free, total = cuda.mem_get_info(index)
+            if (taken := total - free - cuda.memory_reserved(index)) > max(_BUSY_SHARE * total, _BUSY_BYTES):
+                return f"Other programs hold about {taken / 2**30:.0f} of its GPU's {total / 2**30:.0f} GiB."
+    return None
 
 
 @contextlib.contextmanager

@@ -23,6 +23,8 @@ class Bookkeeper:
         #: By worker: why it could not load, and what broke its GPU.
         self.load_failures: dict[str, Failure] = {}
         self.broken: dict[str, str] = {}
+        #: By worker: the item that did not fit on its busy GPU, the failure if it fits on no other, and else the note.
+        self.busy: dict[str, tuple[ItemId, Failure, str]] = {}
 
     def left(self) -> Iterator[tuple[int, int]]:
         return ((job, batch) for job, batch in self.workload.left() if batch not in self.lost[job])
@@ -72,6 +74,11 @@ class Bookkeeper:
                 raise StorageError(text)
             case {"broken": text}:
                 self.broken[worker] = text
+            case {"busy": item, "error": error, "where": where, "others": others}:
+                error["message"] += f"\n{others}"
+                failure = batch_failure(self.workload.jobs[item[0]], item[1], error, worker)
+                note = f"A worker on {where} ran out of memory, so its batch went to another. {others}"
+                self.busy[worker] = tuple(item), failure, note
             case {"done": [job, batch]}:
                 self._finish((job, batch), worker)
             case {"failed": [], "error": error, "where": where}:

@@ -1,5 +1,6 @@
 """Run a stage on worker processes: start as many as are useful, read their events, and replace those that crash."""
 
+import functools
 import itertools
 import sys
 import time
@@ -13,7 +14,7 @@ from samescore._suite.workers.bookkeeping import Bookkeeper
 from samescore._suite.workers.crashes import ATTEMPTS, Crashes
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import ItemId
-from samescore._suite.workers.slow_batches import SlowBatches
+from samescore._suite.workers.slow_batches import SlowBatches, title_of
 
 #: The seconds that a worker gets to exit by itself.
 _EXIT_SECONDS = 3.0
@@ -91,7 +92,10 @@ class _Pool:
         self._queue.share()
         self._queued_jobs = len(workload.jobs)
         self._books = Bookkeeper(workload, folder, self._queue)
-        self._crashes, self._slow = Crashes(self._books, self._queue), SlowBatches(workload)
+        self._crashes, self._slow = (
+            Crashes(self._books, self._queue),
+            SlowBatches(functools.partial(title_of, workload)),
+        )
         # Workers by name: those seen running, those that have loaded, and those that have finished a batch.
         self._running: set[str] = set()
         self._loaded: set[str] = set()
@@ -99,7 +103,7 @@ class _Pool:
         #: The GPUs or nodes on which the loading failed. No further worker starts there.
         self._unfit: set[str] = set()
         self._has_place = True
-        #: Those on which a worker crashed before it finished a batch, by that batch. Others are preferred.
+        #: By batch: those that were too busy for it, or on which it crashed a new worker. Others are preferred.
         self._suspect: dict[ItemId, set[str]] = {}
         #: Workers that ended before they took a batch, and how many may. Beyond that the others go on alone.
         self._failed_starts, self._most_failed_starts = 0, ATTEMPTS
@@ -107,12 +111,14 @@ class _Pool:
 
     @property
     def needs(self) -> Needs:
-        careful = Needs(
-            self.workload.gpus, self.workload.memory, frozenset(self._unfit.union(*self._suspect.values()))
-        )
+        careful = self._careful_needs()
         return (
             careful if self._executor.has_place(careful) else careful._replace(avoid=frozenset(self._unfit))
         )
+
+    def _careful_needs(self) -> Needs:
+        avoid = frozenset(self._unfit.union(*self._suspect.values()))
+        return Needs(self.workload.gpus, self.workload.memory, avoid)
 
     @property
     def wanted(self) -> int:
@@ -222,6 +228,8 @@ class _Pool:
         self._folder.check_room()
         if name in self._books.load_failures:
             return self._leave_out(name, worker.place)
+        if name in self._books.busy:
+            return self._move_batch(name, worker.place, *self._books.busy[name])
         reason = status.reason or "exited before it had finished."
         if name in self._books.broken:
             reason = f"could no longer use its GPU after this error: {self._books.broken[name]}"
@@ -240,6 +248,20 @@ class _Pool:
                 self._queue.finish(name, item)
                 self._suspect.pop(item[:2], None)  # The batch was at fault, and not where it ran.
         return self._queue.release(name)
+
+    def _move_batch(self, name: str, place: Sequence[str], item: ItemId, failure: Failure, note: str) -> None:
+        """A batch that did not fit on a busy GPU is tried on another. With none left, its job alone fails."""
+        job = self.workload.jobs[item[0]]
+        self._suspect.setdefault(item[:2], set()).update(place)
+        if job.is_open and place and self._executor.has_place(self._careful_needs()):
+            log.warning(note)
+            job.notes += [note] * (note not in job.notes)
+        else:
+            if job.is_open:
+                job.failure = failure
+            self._queue.finish(name, item)
+            del self._suspect[item[:2]]
+        self._queue.release(name)
 
     def _leave_out(self, name: str, place: Sequence[str]) -> None:
         """A worker without a GPU or a node of its own has no other place to try."""

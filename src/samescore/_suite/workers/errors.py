@@ -1,6 +1,7 @@
 """Exceptions as plain data, so that a worker can report them."""
 
 import contextlib
+import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -24,7 +25,12 @@ def caught(found: list[dict[str, Any]]) -> Iterator[None]:
         else:
             message = "".join(traceback.format_exception_only(error)).strip()
             described = {"message": message, "frames": user_frames(error)}
+        described["is_out_of_memory"] = is_out_of_memory(error) or is_out_of_memory(error.__cause__)
         found.append(described | {"traceback": "".join(traceback.format_exception(error))})
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(error, torch.cuda.OutOfMemoryError)
 
 
 def failure_of(error: dict[str, Any]) -> Failure:

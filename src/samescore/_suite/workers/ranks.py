@@ -4,6 +4,7 @@ Rank 0 plans, and gives the others their instructions. Ranks that see its work f
 workers. If they do not, batches go out and records come back in rounds.
 """
 
+import functools
 import gc
 import itertools
 import os
@@ -24,7 +25,7 @@ from samescore._suite.workers.bookkeeping import Bookkeeper, batch_failure, note
 from samescore._suite.workers.errors import caught, failure_of
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import WorkQueue
-from samescore._suite.workers.slow_batches import SlowBatches, repeating
+from samescore._suite.workers.slow_batches import LOADING, OwnSlowBatches, SlowBatches, repeating, title_of
 from samescore._suite.workers.worker import serve
 
 #: Batches for each rank in a round.
@@ -35,6 +36,7 @@ class Ranks:
     def __init__(self, comm: Communicator, device: str, threads: int) -> None:
         self._comm, self._device, self._threads = comm, device, threads
         self._runner: BatchRunner | None = None
+        self._slow = OwnSlowBatches(self._name(comm.rank))
         self.workers = comm.size
 
     def run(
@@ -62,7 +64,7 @@ class Ranks:
     def _from_queue(self, books: Bookkeeper, queue: WorkQueue, ranks: int, tick: Callable[[], None]) -> None:
         names, due = [self._name(rank) for rank in range(ranks)], 0.0
         # Rank 0 may be the one that is stuck, so a thread looks for slow batches, with its own view of the events.
-        slow, view = SlowBatches(books.workload), WorkQueue(queue.folder)
+        slow, view = SlowBatches(functools.partial(title_of, books.workload)), WorkQueue(queue.folder)
 
         def watch() -> None:
             for name in names:
@@ -95,8 +97,9 @@ class Ranks:
         """A rank that cannot load, or whose GPU has broken, gets no further batch."""
         usable = list(range(self._comm.size))
         while places := list(itertools.islice(workload.left(), _ROUND * len(usable))):
-            items, ranks = [workload.work_item(*place) for place in places], usable.copy()
-            replies = self._instruct({"subject": workload.subject, "items": items, "ranks": ranks})
+            items = [[workload.work_item(*place), title_of(workload, place)] for place in places]
+            subject, ranks = [workload.subject, title_of(workload, LOADING)], usable.copy()
+            replies = self._instruct({"subject": subject, "items": items, "ranks": ranks})
             for index, rank in enumerate(ranks):
                 for place, outcome in zip(places[index :: len(ranks)], replies[rank], strict=False):
                     job, name = workload.jobs[place[0]], self._name(rank)
@@ -153,21 +156,26 @@ class Ranks:
             case {"serve": folder, "ranks": ranks} if rank < ranks:
                 queue = WorkQueue(Path(folder))
                 serve(queue, self._name(rank), rank, ranks, device=self._device, pause=between_batches)
-            case {"subject": subject, "items": items, "ranks": ranks} if rank in ranks:
-                return self._run_items(subject, items[ranks.index(rank) :: len(ranks)])
+            case {"subject": [subject, title], "items": items, "ranks": ranks} if rank in ranks:
+                return self._run_items(subject, title, items[ranks.index(rank) :: len(ranks)])
             case {"unload": _}:
-                self._runner = None
+                self._runner, self._slow = None, OwnSlowBatches(self._name(rank))
                 _free_memory()
         return None
 
-    def _run_items(self, subject: dict[str, Any], items: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Run the work items, up to the first that fails."""
+    def _run_items(
+        self, subject: dict[str, Any], loading: str, items: Sequence[tuple[dict[str, Any], str]]
+    ) -> list[dict[str, Any]]:
+        """Run the work items, up to the first that fails. Each comes with its title, and `loading` is one too."""
         outcomes: list[dict[str, Any]] = []
         errors: list[dict[str, Any]] = []
         with caught(errors):
-            for item in items:
-                self._runner = self._runner or BatchRunner(subject, self._device, self._threads)
-                outcomes.append({"data": self._runner.run(item)})
+            for item, title in items:
+                if self._runner is None:
+                    with self._slow.running(LOADING, loading):
+                        self._runner = BatchRunner(subject, self._device, self._threads)
+                with self._slow.running((item["job"], item["batch"]), title):
+                    outcomes.append({"data": self._runner.run(item)})
         return outcomes + [
             {"error": error, "is_loading": self._runner is None, "is_broken": has_broken_cuda()}
             for error in errors

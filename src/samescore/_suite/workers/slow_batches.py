@@ -77,11 +77,19 @@ class _Running:
     stack: str = ""
 
 
+def title_of(workload: Workload, item: ItemId) -> str:
+    """It continues "has spent 20 s"."""
+    if item == LOADING:
+        return f"loading {workload.title}"
+    job = workload.jobs[item[0]]
+    return f"on batch {item[1] + 1} of `{job.title}` ({listing(job.batches[item[1]])})"
+
+
 class SlowBatches:
     """The coordinator's side."""
 
-    def __init__(self, workload: Workload) -> None:
-        self._workload = workload
+    def __init__(self, title: Callable[[ItemId], str]) -> None:
+        self._title = title
         self._running: dict[str, dict[ItemId, _Running]] = defaultdict(dict)
         self._seconds: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=101))
         self._clock, self._read_at = 0.0, time.monotonic()
@@ -128,19 +136,40 @@ class SlowBatches:
         if seconds <= limit:
             return None
         running.quiet = 4 * seconds
-        return f"{seconds:.0f} s {self._on(item)}{remark}"
-
-    def _on(self, item: ItemId) -> str:
-        if item == LOADING:
-            return f"loading {self._workload.title}"
-        job = self._workload.jobs[item[0]]
-        return f"on batch {item[1] + 1} of `{job.title}` ({listing(job.batches[item[1]])})"
+        return f"{seconds:.0f} s {self._title(item)}{remark}"
 
     def _now(self) -> float:
         """A clock that stands still while this process does, as after Ctrl-Z."""
         before, self._read_at = self._read_at, time.monotonic()
         self._clock += min(self._read_at - before, 5.0)
         return self._clock
+
+
+class OwnSlowBatches:
+    """Both sides in one process, for a rank whose events cannot reach rank 0 while it works."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._lock = name, threading.Lock()
+        self._title = ""
+        self._slow, self._stacks = SlowBatches(lambda _: self._title), StackReporter(self._see)
+
+    @contextlib.contextmanager
+    def running(self, item: ItemId, title: str) -> Iterator[None]:
+        with self._lock:
+            self._slow.forget(self._name)
+            self._title = title
+        with self._stacks.running(item), repeating(self._watch, 0.5):
+            yield
+        self._see({"done": item})
+
+    def _see(self, event: dict[str, Any]) -> None:
+        with self._lock:
+            self._slow.see(self._name, event)
+
+    def _watch(self) -> None:
+        self._stacks.report_stacks()
+        with self._lock:
+            self._slow.warn()
 
 
 def _place(running: _Running) -> str:

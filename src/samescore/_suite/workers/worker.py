@@ -3,7 +3,7 @@
 It reports these events, where an item is the list of numbers of an `ItemId`:
 
     started: item      loaded: device      running: item, stack      notice: text
-    done: item         failed: item, error      broken: text      full: text
+    done: item         failed: item, error      busy: item, error      broken: text      full: text
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from samescore._cluster.notices import log
 from samescore._errors import StorageError
 from samescore._store.batch_cache import BatchCache
 from samescore._suite.code_dependencies.origin import origin_in
-from samescore._suite.workers.batch_runner import BatchRunner, has_broken_cuda
+from samescore._suite.workers.batch_runner import BatchRunner, has_broken_cuda, memory_of_others
 from samescore._suite.workers.errors import caught
 from samescore._suite.workers.logs import note_in
 from samescore._suite.workers.queue import ItemId, WorkQueue
@@ -46,11 +46,15 @@ def serve(
     *,
     device: str,
     pause: Callable[[], None] = lambda: None,
+    is_replaceable: bool = False,
 ) -> None:
-    """Work as number `index` of so many `workers`. `pause` is called after each batch."""
+    """Work as number `index` of so many `workers`. `pause` is called after each batch.
+
+    A worker that `is_replaceable` sees its own GPUs alone, and leaves its batch to another if they are busy.
+    """
     queue.release(name)  # After a pre-emption, this is the same worker again.
     if waiting := queue.waiting():
-        server = _Server(queue, name, pause)
+        server = _Server(queue, name, pause, is_replaceable)
         with repeating(server.stacks.report_stacks, 0.25), contextlib.suppress(_BrokenDeviceError):
             # It loads before it claims a batch, so that no batch waits for a worker that is slow to start.
             if runner := server.load(waiting[0][0], device):
@@ -58,14 +62,15 @@ def serve(
 
 
 class _Server:
-    def __init__(self, queue: WorkQueue, name: str, pause: Callable[[], None]) -> None:
-        self._queue, self._name, self._pause = queue, name, pause
+    def __init__(self, queue: WorkQueue, name: str, pause: Callable[[], None], is_replaceable: bool) -> None:
+        self._queue, self._name, self._pause, self._is_replaceable = queue, name, pause, is_replaceable
         self._report = functools.partial(queue.report, name)
         self.stacks = StackReporter(self._report)
         self._subject = queue.config["subject"]
         self._records, self._origin = BatchCache(Path(queue.config["folder"])), origin_in(self._subject)
         self._who = f"{name} (process {os.getpid()} on {socket.gethostname()})"
         self._mask = f", with {MASK}={mask}" if (mask := os.environ.get(MASK)) else ""
+        self._where = socket.gethostname() + self._mask
         self._job: int | None = None
         self._failed_jobs: set[int] = set()
 
@@ -76,7 +81,7 @@ class _Server:
             runner = BatchRunner(self._subject, device, self._queue.config["threads"])
         if errors:
             self._note(job, f"{self._who} failed:\n{errors[0].pop('traceback')}")
-            self._report({"failed": LOADING, "error": errors[0], "where": socket.gethostname() + self._mask})
+            self._report({"failed": LOADING, "error": errors[0], "where": self._where})
             return None
         self._report({"loaded": runner.device})
         self._pause()
@@ -137,6 +142,9 @@ class _Server:
             if has_broken_cuda():
                 self._report({"broken": error["message"]})
                 raise _BrokenDeviceError
+            if self._is_replaceable and error["is_out_of_memory"] and (others := memory_of_others()):
+                self._report({"busy": item, "error": error, "where": self._where, "others": others})
+                raise _BrokenDeviceError
             error["is_refusal"] = "row" in error and runner.batches_at_once > 1
             if not (error["is_refusal"] or alone):
                 self._failed_jobs.add(job)
@@ -161,7 +169,7 @@ def main(folder: str, device: str, name: str, index: str, workers: str) -> int:
     queue = WorkQueue(Path(folder))
     try:
         with _notices_to(queue, name):
-            serve(queue, name, int(index), int(workers), device=device)
+            serve(queue, name, int(index), int(workers), device=device, is_replaceable=True)
     except StorageError as error:
         with contextlib.suppress(StorageError):
             queue.report(name, {"full": str(error)})
