@@ -1,8 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-CONSTRAINTS ?= constraints.txt
-PIP := $(BIN)/pip install --quiet --constraint $(CONSTRAINTS)
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests start hundreds of processes, which should not each compile the package again.
@@ -58,13 +57,20 @@ test-trainers:
 	tests/on-loopback .venv-trainers/bin/pytest -m frameworks tests/integrations/test_trainers.py
 
 # The fast tests with the oldest release of each dependency that pyproject.toml admits, and with a newer Python.
+# They install with uv, since pip's search for releases that fit the old ones does not end.
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) tests/lowest.py > .venv-lowest/constraints.txt
-	$(MAKE) test VENV=.venv-lowest CONSTRAINTS=.venv-lowest/constraints.txt
+	$(call test_in,.venv-lowest,.venv-lowest/constraints.txt)
 
 test-python:
-	$(MAKE) test VENV=.venv-3.13 PYTHON=python3.13
+	python3.13 -m venv .venv-3.13
+	$(call test_in,.venv-3.13,constraints.txt)
+
+define test_in
+$(1)/bin/pip install --quiet uv
+$(MAKE) test VENV=$(1) PIP="$(1)/bin/uv pip install --quiet --python $(1)/bin/python --constraint $(2)"
+endef
 
 # COMET's own package needs older NumPy and transformers. This downloads XLM-R, so it is not kept to loopback.
 test-upstream: $(VENV)/.development

@@ -68,8 +68,7 @@ def load_tokenizer(spec: ModelSpec, folder: Path, reads: str = "text") -> Any:
             return transformers.AutoProcessor.from_pretrained(folder, **_sources(spec))
         if reads == "images":
             # Always Pillow: torchvision resizes a little differently, and is the default wherever it is installed.
-            pillow = {"backend": "pil", "use_fast": False}  # transformers 5.0 knows only the second.
-            return transformers.AutoImageProcessor.from_pretrained(folder, **pillow, **_sources(spec))
+            return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", **_sources(spec))
         # Not Mistral's own class, which has no chat template and is the default wherever it is installed.
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, mistral_format=False, **_sources(spec))
     # Where the files are missing, transformers makes up a tokenizer to which every word is unknown.
