@@ -134,3 +134,20 @@ def test_extracted_code_keeps_its_indentation(score):
     flags = ["--input", "question", "--extract", r"(?s)\n(.+)", "--allow-code"]
     result = score(rows, *flags, "--metrics", "code_tests(prefix=question)").result
     assert result["scores"] == {"code_tests": 1}
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--by", "other is '5', but an earlier row of 'a' has '1'. Repeats must share their other."),
+        ("--cluster", "Repeats must share their other."),
+        ("--weight", "weight is 5.0, but an earlier row of 'a' has 1.0. Repeats must share their weight."),
+    ],
+)
+def test_repeats_that_disagree_in_a_slice_or_a_weight_are_refused(samescore, flag, expected):
+    Path("t.csv").write_text(
+        "question,output,answer,same,other\na,7,7,2,1\nb,1,1,3,1\na,8,7,2,5\nb,1,1,3,1\n"
+    )
+    command = ["score", "t.csv", *COLUMNS, "--repeats-by", "question", "--metrics", "exact_match", flag]
+    assert samescore(*command, "other").is_refused_with("t.csv, line 4", expected)
+    assert samescore(*command, "same").result["count"] == 2

@@ -64,7 +64,10 @@ def answered(batch: Graded, extract: "Extract | None") -> Graded:
 
 
 def by_question(batch: Graded, questions: Sequence[Any]) -> Graded:
-    """One row for each question, with a list of its outputs. All else is that of its first row."""
+    """One row for each question, with a list of its outputs. Its rows must agree in their target, weight and slices.
+
+    Its inputs are those of its first row.
+    """
     rows: dict[Any, list[int]] = {}
     for row, question in enumerate(listed(questions)):
         rows.setdefault(question, []).append(row)
@@ -77,13 +80,14 @@ def by_question(batch: Graded, questions: Sequence[Any]) -> Graded:
         items = listed(column)
         return [[items[row] for row in each] for each in rows.values()]
 
-    for question, targets in zip(rows, lists(batch.target), strict=True) if batch.target is not None else ():
-        for row, target in zip(rows[question], targets, strict=True):
-            if not np.array_equal(target, targets[0]):
-                problem = (
-                    f"is {shown(target)}, but an earlier row of {shown(question)} has {shown(targets[0])}."
-                )
-                raise batch.restate(RowError("target", row, f"{problem} Repeats must share their target."))
+    for name, column in [("target", batch.target), ("weight", batch.weight), *batch.slices.items()]:
+        for question, cells in zip(rows, lists(column), strict=True) if column is not None else ():
+            for row, cell in zip(rows[question][1:], cells[1:], strict=True):
+                if not np.array_equal(cell, cells[0]):
+                    problem = (
+                        f"is {shown(cell)}, but an earlier row of {shown(question)} has {shown(cells[0])}."
+                    )
+                    raise batch.restate(RowError(name, row, f"{problem} Repeats must share their {name}."))
     return replace(
         batch,
         rows=range(len(rows)),
