@@ -242,3 +242,10 @@ def test_gpqa_and_aime_on_rows_in_their_format(read, tmp_path):
         save("aime25", "default", "test", [{"problem": "6 times 7?", "answer": "42"}]),
     ):
         assert scored(found, [r"So it is $\boxed{042}$."])["math_match"] == 1
+
+
+def test_a_benchmarks_list_that_was_emptied_stays_empty_in_the_saved_suite(tmp_path):
+    parsed = suite({"d": {"benchmark": "math500", "stop": [], "by": []}})
+    (tmp_path / "suite.yaml").write_text(resolved_yaml(parsed))
+    entry = load_suite(tmp_path / "suite.yaml").datasets["d"]
+    assert (entry.stop, entry.by, entry.benchmark.changed) == ([], [], ("stop",))

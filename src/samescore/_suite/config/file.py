@@ -15,6 +15,7 @@ from samescore._benchmarks import catalogue
 from samescore._benchmarks.entries import REPLACES, expanded, is_lm_eval, overridden
 from samescore._data import paths
 from samescore._data.keys import Section, as_list, given_keys, is_texts
+from samescore._data.task import Task
 from samescore._data.wording import Keys, LineOf, listed, located
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import shown
@@ -117,10 +118,13 @@ def resolved_yaml(suite: Suite) -> str:
         keys = [key for key in ("path", *given) if given[key] != [] and rules.model_has(key, backend)]
         tree["models"][name] = {key: given[key] for key in keys}
     for name, given in tree["datasets"].items():
+        # An empty list stays where it switches off a benchmark's own, as `stop: []` does.
+        entry = suite.datasets[name]
+        usual = entry.benchmark.keys if isinstance(entry, Task) and entry.benchmark else {}
         keys = [
             key
             for key in ("benchmark", "task", *given)
-            if given.get(key, []) != [] and key not in TABLE_OPTIONS
+            if key in given and (given[key] != [] or usual.get(key)) and key not in TABLE_OPTIONS
         ]
         keys += [key for key in TABLE_OPTIONS if key in given and "hub" not in given]
         tree["datasets"][name] = {key: given[key] for key in keys}
