@@ -151,3 +151,16 @@ def test_repeats_that_disagree_in_a_slice_or_a_weight_are_refused(samescore, fla
     command = ["score", "t.csv", *COLUMNS, "--repeats-by", "question", "--metrics", "exact_match", flag]
     assert samescore(*command, "other").is_refused_with("t.csv, line 4", expected)
     assert samescore(*command, "same").result["count"] == 2
+
+
+def test_a_judge_is_the_suites_model_even_where_a_folder_has_that_name(samescore):
+    Path("grader").mkdir()
+    Path("own.py").write_text("def seven(batch): return ['[[7]]'] * len(batch['prompt'])")
+    Path("q.csv").write_text("question\nWhy?\n")
+    entry = {"task": "generation", "data": "q.csv", "prompt": "{question}", "models": "m"}
+    suite = {
+        "models": {"m": "own.py:seven", "grader": "own.py:seven"},
+        "datasets": {"q": entry | {"metrics": "judge(model=grader, rubric=Good)"}},
+    }
+    Path("suite.yaml").write_text(json.dumps(suite))
+    assert samescore("run", "suite.yaml", "--device", "cpu", *COLUMNS[-3:]).result["scores"] == {"judge": 7}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -70,13 +71,13 @@ def folder_or_hub_name(text: str, base: Path) -> str:
     return text
 
 
-def metric_specs(text: str, base: Path) -> list[str]:
-    """One text for each metric, in one spelling.
+def metric_specs(text: str, base: Path, models: Collection[str] = ()) -> list[str]:
+    """One text for each metric, in one spelling. A judge may name one of the suite's `models`, which is no path.
 
     >>> metric_specs("mcc, top = accuracy( top_k=[1, 5], classes=[a, '2'] )", Path())
     ['mcc', "top=accuracy(top_k=(1, 5), classes=('a', '2'))"]
     """
-    return [_spelled(spec, base) for spec in parse(text)]
+    return [_spelled(spec, base, models) for spec in parse(text)]
 
 
 def near(path: str | Path) -> str:
@@ -86,7 +87,7 @@ def near(path: str | Path) -> str:
     return str(Path(path).relative_to(here)) if is_below else str(path)
 
 
-def _spelled(spec: Spec, base: Path) -> str:
+def _spelled(spec: Spec, base: Path, models: Collection[str]) -> str:
     name, options, is_own = spec.name, dict(spec.options), REFERENCE.fullmatch(spec.name)
     if is_own:
         name = python_object(name, base)
@@ -97,7 +98,8 @@ def _spelled(spec: Spec, base: Path) -> str:
         and _exists(rubric, base)
     ):
         options["rubric"] = str(_absolute(rubric, base))
-    for option in () if options.get("url") else _FOLDER_OPTIONS:
+    names_a_model = name == "judge" and str(options.get("model")) in models
+    for option in () if options.get("url") or names_a_model else _FOLDER_OPTIONS:
         # A user's metric may mean anything by a name that is no path.
         if isinstance(value := options.get(option), str) and value and (not is_own or _exists(value, base)):
             is_code = REFERENCE.fullmatch(value) and not _exists(value, base)

@@ -230,6 +230,7 @@ class Task(Entry, _TableKeys):
     @classmethod
     def _one_spec_each(cls, texts: list[str], info: ValidationInfo) -> list[str]:
         # Between [ and ], YAML also splits at the commas inside a spec's brackets.
-        if not (specs := paths.metric_specs(", ".join(texts), base_of(info))):
+        models = (info.context or {}).get("models", ())
+        if not (specs := paths.metric_specs(", ".join(texts), base_of(info), models)):
             raise InputError("Name at least one metric, or leave `metrics` out for the task's usual ones.")
         return specs

@@ -173,7 +173,8 @@ def _validated(
     tree = _with_benchmarks(tree, data_dir, document.problems)
     problems = [*rules.problems_of(tree, flags=flags)]
     try:
-        context = {"base": base.absolute(), "flags": flags, "data_dir": data_dir}
+        named = () if flags else list(given_keys(tree.get("models")))  # A flag's model is named by its path.
+        context = {"base": base.absolute(), "flags": flags, "data_dir": data_dir, "models": named}
         suite = (Included if len(within) > 1 else Suite).model_validate(tree, context=context)
     except ValidationError as error:
         found = [problem for each in error.errors() if (problem := _problem(each))]
