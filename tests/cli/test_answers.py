@@ -1,6 +1,7 @@
 """Generated answers in the commands: reasoning, extraction, repeats, programs, and scorers that fail."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -164,3 +165,21 @@ def test_a_judge_is_the_suites_model_even_where_a_folder_has_that_name(samescore
     }
     Path("suite.yaml").write_text(json.dumps(suite))
     assert samescore("run", "suite.yaml", "--device", "cpu", *COLUMNS[-3:]).result["scores"] == {"judge": 7}
+
+
+def test_messages_about_benchmarks_name_only_flags_that_exist(samescore, monkeypatch):
+    command = ["run", "--model", "org/model", "--benchmarks", "gsm8k"]
+    assert samescore(*command, "--data-dir", ".").is_refused_with(
+        "error: --data-dir has no folder openai/gsm8k"
+    )
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    assert samescore(*command).is_refused_with("error: Reading a hub dataset needs", "'.[datasets]'")
+    assert samescore("run", "gsm8k", "--model", "org/model").is_refused_with("write --benchmarks gsm8k.")
+
+
+def test_a_note_on_the_column_seed_does_not_call_it_a_flag(samescore):
+    Path("own.py").write_text(CODE)
+    Path("q.csv").write_text("question,answer,seed\nWhy?,1,3\n")
+    flags = ["--task", "generation", "--target", "answer", "--repeats", 2, "--metrics", "exact_match"]
+    ran = samescore("run", "--model", "own.py:draws", "--data", "q.csv", *flags, *COLUMNS[-3:])
+    assert any("has a column `seed`," in note for note in ran.result["notes"])

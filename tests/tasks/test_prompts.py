@@ -41,6 +41,7 @@ def test_a_template_gets_a_csv_cell_as_it_is_spelled():
         ({"template": "{{ question }}", "prompt": "{question}"}, "not both"),
         ({"prompt": "Q: {{question}}"}, r"\{\{question\}\} is plain text. Write \{question\}"),
         ({"prompt": "{question}", "process": "hook.py:broken"}, r"line 1: `process` raised KeyError.*line 1"),
+        ({"prompt": "{question}", "process": "hook.py:pair"}, r"raised TypeError.* in \S*hook.py:pair\.$"),
         ({"prompt": "{question}", "process": "hook.py:forgetful"}, "left no row"),
         ({"prompt": "{question}", "process": "hook.py:text"}, "returned 'p'. Return a dict"),
         (
@@ -53,6 +54,7 @@ def test_a_bad_prompt_is_refused(keys, expected):
     rows(question=["p", "q"], maybe=["x", None], options=[["a", "b"]] * 2, right=[0, 1])
     Path("hook.py").write_text(
         "def broken(row): return row['gone']\ndef forgetful(row): pass\ndef text(row): return row['question']\n"
+        "def pair(row, other): return row\n"
     )
     with pytest.raises(InputError, match=expected):
         dataset("multiple_choice", **CHOICE, **keys)

@@ -73,7 +73,7 @@ def _loaded(hub: Hub, split: str, cache: str | None = None) -> Any:
     try:
         import datasets
     except ImportError:
-        raise InputError(f"`hub` needs the datasets library. {install('datasets')}") from None
+        raise InputError(f"Reading a hub dataset needs the datasets library. {install('datasets')}") from None
     were_shown = datasets.is_progress_bar_enabled()
     datasets.disable_progress_bars()
     try:

@@ -61,8 +61,9 @@ class ProcessedTable(RecordTable):
             try:
                 result = function(record)
             except Exception as error:
-                frame = traceback.extract_tb(error.__traceback__)[-1]
-                where = f"{frame.filename}, line {frame.lineno}"
+                # Without a frame but this one, the call itself failed, as for a wrong number of arguments.
+                frames = traceback.extract_tb(error.__traceback__)[1:]
+                where = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else reference
                 raise InputError(f"{self.place(place)}: `process` raised {error!r} in {where}.") from None
             if isinstance(result, Mapping):
                 rows[row] = dict(_flattened(result))

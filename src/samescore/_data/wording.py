@@ -15,7 +15,7 @@ _WITHOUT_FLAG = (
     *("hub", "key_variable", "top_p", "template", "process", "order", "include", "continuation"),
     *("tags", "overlap", "language", "images", "categories"),
 )
-_KEY = re.compile(r"(?<!the extra )`([a-z_]+)(?::( [^`]+))?`")
+_KEY = re.compile(r"(?<!the extra )(?<!a column )`([a-z_]+)(?::( [^`]+))?`")
 _TABLE_FLAG = re.compile(rf"--(no-)?({'|'.join(TABLE_OPTIONS)})\b( [.,](?!\S))?")
 # Only `samescore score` can pair rows by an id.
 _ID_ADVICE = re.compile(r"; to pair them by a column, pass --id| To pair them by id, pass --id .*")
@@ -45,13 +45,14 @@ def flag(key: str) -> str:
 
 
 def located(keys: Keys, sentence: str, *, flags: bool) -> str:
-    """Put the path of keys before the sentence; with `flags`, the flag, unless the sentence names it."""
+    """Put the path of keys before the sentence; with `flags`, the flag, if there is one and it is not named yet."""
     sentence = spoken(sentence, flags=flags)
     if not flags:
         path = "".join(f"[{key}]" if isinstance(key, int) else f".{_quoted(key)}" for key in keys)[1:]
         return f"{path}: {sentence}" if path else sentence
     names = [key for key in keys[1 if keys[:1] == ("slurm",) else 2 :] if isinstance(key, str)]
-    return f"{flag(names[0])}: {sentence}" if names and flag(names[0]) not in sentence else sentence
+    is_bare = not names or names[0] in _WITHOUT_FLAG or flag(names[0]) in sentence
+    return sentence if is_bare else f"{flag(names[0])}: {sentence}"
 
 
 def listed(problems: Sequence[str]) -> str:

@@ -92,7 +92,9 @@ def _loaded(path: Path, additions: Additions, within: tuple[Path, ...]) -> tuple
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        is_name = not within and catalogue.is_benchmark(str(path))
+        hint = f" To run benchmarks, write --benchmarks {path}." if is_name else ""
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.{hint}") from None
     if len(content) > MOST_BYTES:
         raise InputError(
             f"{path} is over {MOST_BYTES >> 20} MiB, so it is not a suite. Data goes in files of its own."
