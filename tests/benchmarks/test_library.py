@@ -249,3 +249,15 @@ def test_a_benchmarks_list_that_was_emptied_stays_empty_in_the_saved_suite(tmp_p
     (tmp_path / "suite.yaml").write_text(resolved_yaml(parsed))
     entry = load_suite(tmp_path / "suite.yaml").datasets["d"]
     assert (entry.stop, entry.by, entry.benchmark.changed) == ([], [], ("stop",))
+
+
+def test_the_command_prints_a_parts_own_entry_and_refuses_an_unknown_part():
+    def invoked(*words):
+        return CliRunner().invoke(application(["benchmarks"]), ["benchmarks", *words])
+
+    printed = invoked("wmt24:en-de").stdout
+    assert 'prompt: "Translate into German. Give only the translation.\\nEnglish: {source}' in printed
+    assert 'stop: ["\\n"]' in printed
+    [entry] = json.loads(invoked("glue:stsb", "--json").stdout)["benchmarks"]
+    assert (entry["task"], entry["dataset"]["hub"]["config"]) == ("regression", "stsb")
+    assert "has no part 'colaa'. Did you mean 'cola'?" in str(invoked("glue:colaa").exception)

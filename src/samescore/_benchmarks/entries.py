@@ -90,7 +90,7 @@ def expanded(name: str, tree: Mapping[str, Any], data_dir: Path | None) -> dict[
         )
     parts, entries = found.parts_for(wanted or None), {}
     for part in parts:
-        keys = _keys_of(found, part, data_dir)
+        keys = keys_of(found, part, data_dir)
         benchmark = Benchmark(
             name=f"{family}:{part}" if part else family,
             version=found.version,
@@ -120,7 +120,8 @@ def read_datasets(name: str, entry: Entry, *, limit: int | None, **options: Any)
     )
 
 
-def _keys_of(found: Definition, part: str | None, data_dir: Path | None) -> dict[str, Any]:
+def keys_of(found: Definition, part: str | None, data_dir: Path | None) -> dict[str, Any]:
+    """The whole entry of a benchmark, or of one of its parts."""
     keys = _merged(found.dataset, found.parts.get(part or "", {}))
     if part and found.subjects:
         keys["by"] = [each for each in keys["by"] if each != found.subjects]

@@ -1,14 +1,15 @@
 """`samescore benchmarks`: the library of benchmarks, and lm-eval's tasks."""
 
 import json
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from samescore._benchmarks.catalogue import LM_EVAL, Definition, definition, names
 from samescore._cli import flags
 from samescore._report.terminal import Screen
+from samescore._suite.config.tree import as_yaml
 
 
 def benchmarks(
@@ -27,10 +28,10 @@ def benchmarks(
         listing = json.dumps({"format": 1, "benchmarks": [{"name": each} for each in tasks]})
         print(listing if as_json else "\n".join(tasks) or "lm-eval has no task with that word in its name.")
         return
-    name = (word or "").partition(":")[0].casefold()
+    name, _, part = (word or "").casefold().partition(":")
     found = [each for each in map(definition, names()) if name in f"{each.name} {each.summary}".casefold()]
     if name in names() or not found:
-        found = [definition(name)]
+        found = [_narrowed(definition(name), part) if part else definition(name)]
     if as_json:
         print(json.dumps({"format": 1, "benchmarks": list(map(_description, found))}))
     elif name in names():
@@ -42,6 +43,14 @@ def benchmarks(
         screen.line(
             "`samescore benchmarks NAME` describes one, and lm-eval:WORD searches lm-eval's tasks.", "dim"
         )
+
+
+def _narrowed(found: Definition, part: str) -> Definition:
+    """The benchmark with the entry of this part as its `dataset`."""
+    from samescore._benchmarks.entries import keys_of
+
+    [known] = found.parts_for(part)
+    return replace(found, dataset=keys_of(found, known, None))
 
 
 def _description(found: Definition) -> dict[str, Any]:
@@ -59,5 +68,7 @@ def _describe(found: Definition, screen: Screen) -> None:
     screen.line(f"Protocol: {found.protocol}")
     if found.parts or found.subjects:
         screen.line(f"Parts, as {found.name}:PART: {', '.join(found.parts) or f'each {found.subjects}'}")
+    if found.parts:
+        screen.line(f"`samescore benchmarks {found.name}:PART` prints the whole entry of one.", "dim")
     screen.line()
-    print(yaml.safe_dump(dict(found.dataset), sort_keys=False, default_flow_style=None, width=110), end="")
+    print(as_yaml(dict(found.dataset), compact=True), end="")

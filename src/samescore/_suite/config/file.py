@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -23,7 +22,7 @@ from samescore._files.options import TABLE_OPTIONS
 from samescore._models.backends import backend_of
 from samescore._suite.config import rules
 from samescore._suite.config.schema import FORMAT, AnyTask, Included, ModelEntry, Suite
-from samescore._suite.config.tree import MOST_BYTES, Document, Problem, read_tree
+from samescore._suite.config.tree import MOST_BYTES, Document, Problem, as_yaml, read_tree
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._tasks import TASKS
 
@@ -132,15 +131,7 @@ def resolved_yaml(suite: Suite) -> str:
         tree["datasets"][name] = {key: given[key] for key in keys}
     tree["slurm"] = {key: value for key, value in tree["slurm"].items() if value}
     tree = {key: value for key, value in tree.items() if value}
-    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
+    return as_yaml(tree)
 
 
 def _validated(

@@ -65,6 +65,26 @@ def read_tree(content: bytes, name: str) -> Document:
     return document
 
 
+def as_yaml(tree: Any, *, compact: bool = False) -> str:
+    r"""With `compact`, a list or a mapping of plain values takes one line.
+
+    >>> print(as_yaml({"stop": ["\n", "Q:"]}, compact=True), end="")
+    stop: ["\n", 'Q:']
+    """
+    style = None if compact else False
+    return yaml.dump(
+        tree, Dumper=_Dumper, default_flow_style=style, sort_keys=False, allow_unicode=True, width=2**20
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 class _Walk:
     def __init__(self, document: Document, name: str) -> None:
         self._document, self._name, self._values = document, name, 0
