@@ -336,3 +336,8 @@ def test_a_model_without_greedy_flags_fails_only_where_a_score_needs_them(hub):
 
 def test_names_can_be_searched():
     assert {"gsm8k", "gsm8k_cot"} <= set(search("GSM8K"))
+
+
+def test_a_seed_is_among_the_settings(own_group):
+    [dataset] = load(str(own_group / "small.yaml"), limit=None, data_dir=None, few_shot=2, seed=3)
+    assert dataset.settings(None)["seed"] == 3

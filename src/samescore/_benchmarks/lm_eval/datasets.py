@@ -103,6 +103,7 @@ class TaskDataset(_Source):
         return self._protocol | {
             "few_shot": config.num_fewshot or 0,
             "limit": self._limit,
+            **({"seed": self._seed} if self._seed else {}),
             **(decoding or {}),
         }
 
