@@ -84,9 +84,10 @@ def by_question(batch: Graded, questions: Sequence[Any]) -> Graded:
         for question, cells in zip(rows, lists(column), strict=True) if column is not None else ():
             for row, cell in zip(rows[question][1:], cells[1:], strict=True):
                 if not np.array_equal(cell, cells[0]):
-                    problem = (
-                        f"is {shown(cell)}, but an earlier row of {shown(question)} has {shown(cells[0])}."
+                    here, owner, before = (
+                        shown(np.asarray(each).tolist()) for each in (cell, question, cells[0])
                     )
+                    problem = f"is {here}, but an earlier row of {owner} has {before}."
                     raise batch.restate(RowError(name, row, f"{problem} Repeats must share their {name}."))
     return replace(
         batch,
