@@ -257,7 +257,7 @@ def test_the_command_prints_a_parts_own_entry_and_refuses_an_unknown_part():
 
     printed = invoked("wmt24:en-de").stdout
     assert 'prompt: "Translate into German. Give only the translation.\\nEnglish: {source}' in printed
-    assert 'stop: ["\\n"]' in printed
+    assert 'stop:\n- "\\n"\n' in printed
     [entry] = json.loads(invoked("glue:stsb", "--json").stdout)["benchmarks"]
     assert (entry["task"], entry["dataset"]["hub"]["config"]) == ("regression", "stsb")
     assert "has no part 'colaa'. Did you mean 'cola'?" in str(invoked("glue:colaa").exception)

@@ -71,4 +71,4 @@ def _describe(found: Definition, screen: Screen) -> None:
     if found.parts:
         screen.line(f"`samescore benchmarks {found.name}:PART` prints the whole entry of one.", "dim")
     screen.line()
-    print(as_yaml(dict(found.dataset), compact=True), end="")
+    print(as_yaml(dict(found.dataset)), end="")

@@ -65,16 +65,13 @@ def read_tree(content: bytes, name: str) -> Document:
     return document
 
 
-def as_yaml(tree: Any, *, compact: bool = False) -> str:
-    r"""With `compact`, a list or a mapping of plain values takes one line.
+def as_yaml(tree: Any) -> str:
+    r"""Text with a line break stays on one line, in double quotes.
 
-    >>> print(as_yaml({"stop": ["\n", "Q:"]}, compact=True), end="")
-    stop: ["\n", 'Q:']
+    >>> print(as_yaml({"prompt": "Q: {question}\nA:"}), end="")
+    prompt: "Q: {question}\nA:"
     """
-    style = None if compact else False
-    return yaml.dump(
-        tree, Dumper=_Dumper, default_flow_style=style, sort_keys=False, allow_unicode=True, width=2**20
-    )
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
 
 
 class _Dumper(yaml.SafeDumper):
