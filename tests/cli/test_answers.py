@@ -1,6 +1,7 @@
 """Generated answers in the commands: reasoning, extraction, repeats, programs, and scorers that fail."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -134,3 +135,51 @@ def test_extracted_code_keeps_its_indentation(score):
     flags = ["--input", "question", "--extract", r"(?s)\n(.+)", "--allow-code"]
     result = score(rows, *flags, "--metrics", "code_tests(prefix=question)").result
     assert result["scores"] == {"code_tests": 1}
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--by", "other is '5', but an earlier row of 'a' has '1'. Repeats must share their other."),
+        ("--cluster", "Repeats must share their other."),
+        ("--weight", "weight is 5.0, but an earlier row of 'a' has 1.0. Repeats must share their weight."),
+    ],
+)
+def test_repeats_that_disagree_in_a_slice_or_a_weight_are_refused(samescore, flag, expected):
+    Path("t.csv").write_text(
+        "question,output,answer,same,other\na,7,7,2,1\nb,1,1,3,1\na,8,7,2,5\nb,1,1,3,1\n"
+    )
+    command = ["score", "t.csv", *COLUMNS, "--repeats-by", "question", "--metrics", "exact_match", flag]
+    assert samescore(*command, "other").is_refused_with("t.csv, line 4", expected)
+    assert samescore(*command, "same").result["count"] == 2
+
+
+def test_a_judge_is_the_suites_model_even_where_a_folder_has_that_name(samescore):
+    Path("grader").mkdir()
+    Path("own.py").write_text("def seven(batch): return ['[[7]]'] * len(batch['prompt'])")
+    Path("q.csv").write_text("question\nWhy?\n")
+    entry = {"task": "generation", "data": "q.csv", "prompt": "{question}", "models": "m"}
+    suite = {
+        "models": {"m": "own.py:seven", "grader": "own.py:seven"},
+        "datasets": {"q": entry | {"metrics": "judge(model=grader, rubric=Good)"}},
+    }
+    Path("suite.yaml").write_text(json.dumps(suite))
+    assert samescore("run", "suite.yaml", "--device", "cpu", *COLUMNS[-3:]).result["scores"] == {"judge": 7}
+
+
+def test_messages_about_benchmarks_name_only_flags_that_exist(samescore, monkeypatch):
+    command = ["run", "--model", "org/model", "--benchmarks", "gsm8k"]
+    assert samescore(*command, "--data-dir", ".").is_refused_with(
+        "error: --data-dir has no folder openai/gsm8k"
+    )
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    assert samescore(*command).is_refused_with("error: Reading a hub dataset needs", "'.[datasets]'")
+    assert samescore("run", "gsm8k", "--model", "org/model").is_refused_with("write --benchmarks gsm8k.")
+
+
+def test_a_note_on_the_column_seed_does_not_call_it_a_flag(samescore):
+    Path("own.py").write_text(CODE)
+    Path("q.csv").write_text("question,answer,seed\nWhy?,1,3\n")
+    flags = ["--task", "generation", "--target", "answer", "--repeats", 2, "--metrics", "exact_match"]
+    ran = samescore("run", "--model", "own.py:draws", "--data", "q.csv", *flags, *COLUMNS[-3:])
+    assert any("has a column `seed`," in note for note in ran.result["notes"])

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -15,6 +14,7 @@ from samescore._benchmarks import catalogue
 from samescore._benchmarks.entries import REPLACES, expanded, is_lm_eval, overridden
 from samescore._data import paths
 from samescore._data.keys import Section, as_list, given_keys, is_texts
+from samescore._data.task import Task
 from samescore._data.wording import Keys, LineOf, listed, located
 from samescore._errors import InputError, suggestion
 from samescore._files.columns.cells import shown
@@ -22,7 +22,7 @@ from samescore._files.options import TABLE_OPTIONS
 from samescore._models.backends import backend_of
 from samescore._suite.config import rules
 from samescore._suite.config.schema import FORMAT, AnyTask, Included, ModelEntry, Suite
-from samescore._suite.config.tree import MOST_BYTES, Document, Problem, read_tree
+from samescore._suite.config.tree import MOST_BYTES, Document, Problem, as_yaml, read_tree
 from samescore._suite.executors.settings import SlurmSettings
 from samescore._tasks import TASKS
 
@@ -91,7 +91,9 @@ def _loaded(path: Path, additions: Additions, within: tuple[Path, ...]) -> tuple
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        is_name = not within and catalogue.is_benchmark(str(path))
+        hint = f" To run benchmarks, write --benchmarks {path}." if is_name else ""
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.{hint}") from None
     if len(content) > MOST_BYTES:
         raise InputError(
             f"{path} is over {MOST_BYTES >> 20} MiB, so it is not a suite. Data goes in files of its own."
@@ -117,24 +119,19 @@ def resolved_yaml(suite: Suite) -> str:
         keys = [key for key in ("path", *given) if given[key] != [] and rules.model_has(key, backend)]
         tree["models"][name] = {key: given[key] for key in keys}
     for name, given in tree["datasets"].items():
+        # An empty list stays where it switches off a benchmark's own, as `stop: []` does.
+        entry = suite.datasets[name]
+        usual = entry.benchmark.keys if isinstance(entry, Task) and entry.benchmark else {}
         keys = [
             key
             for key in ("benchmark", "task", *given)
-            if given.get(key, []) != [] and key not in TABLE_OPTIONS
+            if key in given and (given[key] != [] or usual.get(key)) and key not in TABLE_OPTIONS
         ]
         keys += [key for key in TABLE_OPTIONS if key in given and "hub" not in given]
         tree["datasets"][name] = {key: given[key] for key in keys}
     tree["slurm"] = {key: value for key, value in tree["slurm"].items() if value}
     tree = {key: value for key, value in tree.items() if value}
-    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
+    return as_yaml(tree)
 
 
 def _validated(
@@ -169,7 +166,8 @@ def _validated(
     tree = _with_benchmarks(tree, data_dir, document.problems)
     problems = [*rules.problems_of(tree, flags=flags)]
     try:
-        context = {"base": base.absolute(), "flags": flags, "data_dir": data_dir}
+        named = () if flags else list(given_keys(tree.get("models")))  # A flag's model is named by its path.
+        context = {"base": base.absolute(), "flags": flags, "data_dir": data_dir, "models": named}
         suite = (Included if len(within) > 1 else Suite).model_validate(tree, context=context)
     except ValidationError as error:
         found = [problem for each in error.errors() if (problem := _problem(each))]

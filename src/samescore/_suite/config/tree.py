@@ -65,6 +65,23 @@ def read_tree(content: bytes, name: str) -> Document:
     return document
 
 
+def as_yaml(tree: Any) -> str:
+    r"""Text with a line break stays on one line, in double quotes.
+
+    >>> print(as_yaml({"prompt": "Q: {question}\nA:"}), end="")
+    prompt: "Q: {question}\nA:"
+    """
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**20)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, None if text.isprintable() else '"')
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 class _Walk:
     def __init__(self, document: Document, name: str) -> None:
         self._document, self._name, self._values = document, name, 0
