@@ -11,7 +11,7 @@ from scipy.special import ndtr
 import samescore as ss
 from samescore import metrics as m
 from samescore._engine.eval_state import Totals
-from samescore._results.intervals import holm, mcnemar
+from samescore._results.intervals import Resampling, holm, mcnemar, pairwise_p_values
 from samescore._results.resampling import Rescorer
 from tests.catalogue import all_cases
 from tests.stats.test_statistics import Made
@@ -323,3 +323,30 @@ def test_95_percent_intervals_cover_the_truth_93_to_97_percent_of_the_time(key, 
 def test_three_samples_prove_nothing():
     ours, theirs = (m.Spearman()(prediction, [1, 2, 3]) for prediction in ([1, 2, 3], [3, 2, 1]))
     assert ss.compare(ours, theirs, "spearman").p_value == 0.25
+
+
+def fid(seed, *, keep_samples=True):
+    evaluator = ss.Evaluator({"distance": "fid", "error": "mse"}, keep_samples=keep_samples)
+    made, real = (np.random.default_rng(each).normal(size=(20, 3)) for each in (seed, 0))
+    evaluator.add(made, real, ids=np.arange(20) if keep_samples else None, slices={"half": np.arange(20) % 2})
+    result = evaluator.compute()
+    result._add_macros("half")
+    return result
+
+
+@pytest.mark.parametrize("key", ["distance", "distance_macro"])
+def test_a_score_that_a_bootstrap_would_bias_gets_a_difference_but_no_interval_or_test(key):
+    ours, theirs = fid(1), fid(2)
+    compared = ss.compare(ours, theirs, key)
+    assert compared.difference == pytest.approx(ours[key] - theirs[key])
+    assert math.isnan(compared.p_value)
+    for found in (compared, ours.interval(key), fid(1, keep_samples=False).interval(key)):
+        assert np.isnan([found.low, found.high]).all()
+        assert "would bias a bootstrap" in found.method
+    assert math.isfinite(ss.compare(ours, theirs, "error").p_value)
+
+
+def test_another_ranks_copy_and_the_tests_of_a_standing_know_of_the_bias_too():
+    assert math.isnan(ss.Result._decode(fid(1)._encode()).interval("distance").low)
+    sides = [fid(seed)._sides("distance", Resampling())[0] for seed in (1, 2)]
+    assert math.isnan(pairwise_p_values(sides)[0, 1])

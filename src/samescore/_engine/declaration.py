@@ -54,7 +54,7 @@ class Declaration:
     inputs: tuple[str, ...] = ()
     #: Whether each sample scores 0 or 1, so that repeats give pass@k and a majority vote.
     right_or_wrong: bool = False
-    #: Whether a bootstrap is too biased for an interval, since repeated samples shift the score.
+    #: Whether a bootstrap is too biased for an interval or a test, since repeated samples shift the score.
     biased_bootstrap: bool = False
     #: Whether it is a `Scorer`: slow enough to run on workers, in batches that are saved.
     is_scorer: bool = False

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from samescore._engine.metric import declaration_of
 from samescore._report.entry import Entry, Intervals, numbers
 from samescore._results.intervals import Resampling
 from samescore._results.result import Result
@@ -35,7 +34,7 @@ class Uncertainty:
         if self.wanted is False:
             return
         keys = [key for key, score in numbers(entry.result).items() if not math.isnan(score)]
-        biased = [key for key in keys if _is_biased(entry.result, key)]
+        biased = [key for key in keys if entry.result._is_biased(key)]
         entry.notes += [
             f"{key} has no interval, as repeated samples would bias a bootstrap." for key in biased
         ]
@@ -76,7 +75,3 @@ class Uncertainty:
             for column in each._columns.values()
         )
         return bool(sum(held) <= _MOST_NUMBERS)
-
-
-def _is_biased(result: Result, key: str) -> bool:
-    return result._kept_samples is not None and declaration_of(result._member(key).metric).biased_bootstrap

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from samescore._arrays import kernel, kind
+from samescore._engine.metric import declaration_of
 from samescore._engine.metric_set import BoundMetric
 from samescore._errors import CoverageError, InputError
 from samescore._results.resampling import KeptSamples, Rescorer, Scores, clusters_of, scores_alone
@@ -19,16 +20,18 @@ from samescore._stats.statistics import Sum, Tally
 _BLOCK_CELLS = 2**17  # Resamples are drawn and scored a block at a time, so memory does not grow with them.
 _EXACT_TRIALS = 10_000  # Beyond this, exact binomial coefficients are slow, so their logarithms are used.
 _MOST_OUTCOMES = 64  # A right-or-wrong metric has fewer distinct per-sample statistics than this.
+#: The method of an interval or a test for a metric that declares `biased_bootstrap`.
+BIASED = "none, as repeated samples would bias a bootstrap"
 
 
 @dataclass(frozen=True)
 class Interval:
-    """A confidence interval. It unpacks as `low, high`, which are NaN where the score is undefined."""
+    """A confidence interval. It unpacks as `low, high`, which are NaN if the score is undefined or has none."""
 
     low: float
     high: float
     level: float
-    #: "Wilson", or "percentile bootstrap" with the number of resamples.
+    #: "Wilson", "percentile bootstrap" with the number of resamples, or why there is none.
     method: str
 
     def __iter__(self) -> Iterator[float]:
@@ -95,13 +98,19 @@ class Side:
 
     @property
     def replicates(self) -> np.ndarray:
-        """The bootstrap's scores."""
+        """The bootstrap's scores. Where they would be biased they are NaN, so no interval or test rests on them."""
+        if self.is_biased:
+            return np.full(self.how.resamples, math.nan)
         how, cache, outcomes = self.how, self.kept.replicates, self.outcomes
         recipe = (self.member.title, outcomes is None or self.key, how.resamples, how.seed, how.cluster)
         if recipe not in cache:
             rescore = Rescorer(self.member, self.samples) if outcomes is None else _share(self.key, outcomes)
             cache[recipe] = _resampled(rescore, _draw, self.samples, how)
         return cache[recipe].get(self.key, np.full(how.resamples, math.nan))
+
+    @property
+    def is_biased(self) -> bool:
+        return declaration_of(self.member.metric).biased_bootstrap
 
     @cached_property
     def units(self) -> int:
@@ -149,7 +158,8 @@ def null_differences(ours: Side, theirs: Side) -> tuple[np.ndarray, str]:
     if all(isinstance(statistic, Sum | Tally) for statistic in ours.samples.statistics.values()):
         return _swapped(ours, theirs), "paired permutation"
     # Two models' raw outputs may be on different scales, so swapping them would be no fair null.
-    return _differences(ours, theirs, centre=ours.score - theirs.score), "paired bootstrap"
+    null = _differences(ours, theirs, centre=ours.score - theirs.score)
+    return null, BIASED if ours.is_biased or theirs.is_biased else "paired bootstrap"
 
 
 def resampled_p_value(null: np.ndarray, difference: float, scale: float, units: int) -> float:

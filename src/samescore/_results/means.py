@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from samescore._results.intervals import (
+    BIASED,
     Comparison,
     Interval,
     Side,
@@ -62,6 +63,8 @@ def compare_means(pairs: Pairs) -> Comparison:
         return found[0]
     differences = [each.difference for each in found]
     low, high = _joined(differences, [(each.low, each.high) for each in found])
+    if any(each.method == BIASED for each in found):
+        return Comparison(mean(differences), low, high, math.nan, BIASED)
     p_value = _p_value(pairs, _nulls(pairs), np.ones(len(pairs)))
     return Comparison(mean(differences), low, high, p_value, "stratified paired test")
 

@@ -44,6 +44,7 @@ class Result(Mapping[str, Any]):
         self._scores: dict[str, Any] = {}
         self._slices: dict[str, dict[Any, Result]] = {}
         self._titles: dict[str, str] = {}  # Which metric gave each key.
+        self._biased: set[str] = set()  # The titles of the metrics that declare `biased_bootstrap`.
         self._macros: dict[
             str, tuple[str, list[Result]]
         ] = {}  # The key and the slices that each is the mean of.
@@ -106,7 +107,7 @@ class Result(Mapping[str, Any]):
         """A confidence interval: Wilson's for a plain proportion, else a percentile bootstrap over kept samples.
 
         It is the same for any number of ranks. `cluster` names a slice whose values, such as documents or
-        patients, are resampled whole.
+        patients, are resampled whole. A score that a bootstrap would bias, as FID, gets NaN, and `method` says so.
 
         >>> from samescore import metrics
         >>> low, high = metrics.Accuracy()([1] * 17 + [0] * 3, [1] * 20).interval("accuracy")
@@ -114,6 +115,8 @@ class Result(Mapping[str, Any]):
         (0.63958, 0.94763)
         """
         how, score = Resampling(level, resamples, seed, cluster), self._number(key)
+        if self._is_biased(key):
+            return Interval(math.nan, math.nan, level, intervals.BIASED)
         if key in self._macros:
             base, parts = self._macros[key]
             bounds = [part.interval(base, **vars(how)) for part in parts]
@@ -170,6 +173,9 @@ class Result(Mapping[str, Any]):
         """Whether the details show that each sample was one unweighted trial."""
         correct, total = (self.details.get(key, {}).get(name) for name in ("correct", "total"))
         return isinstance(correct, int) and total == self.count and correct / total == self._scores[key]
+
+    def _is_biased(self, key: str) -> bool:
+        return self._titles.get(key) in self._biased
 
     def _kept(self, purpose: str) -> KeptSamples:
         if self._kept_samples is not None:
@@ -252,6 +258,7 @@ class Result(Mapping[str, Any]):
             "higher_is_better": self.higher_is_better,
             "details": self.details,
             "titles": self._titles,
+            "biased": sorted(self._biased),
             "slices": slices,
         }
 
@@ -259,7 +266,7 @@ class Result(Mapping[str, Any]):
     def _decode(cls, tree: dict[str, Any]) -> Self:
         self = cls(tree["count"], tree["notes"])
         self._scores, self.details, self._titles = tree["scores"], tree["details"], tree["titles"]
-        self._is_copy = True
+        self._biased, self._is_copy = set(tree["biased"]), True
         self.signatures, self.higher_is_better = tree["signatures"], tree["higher_is_better"]
         self._slices = {
             column: {value: cls._decode(result) for value, result in results}
@@ -282,6 +289,7 @@ def compare(
 
     The interval is a paired percentile bootstrap. The test is McNemar's exact one for right-or-wrong outcomes, a
     paired permutation test for other metrics made of sums and counts, and else a paired bootstrap test.
+    A score that a bootstrap would bias, as FID, gets only its difference.
 
     >>> from samescore import metrics
     >>> ours, theirs = (metrics.Accuracy()([1] * right + [0] * (30 - right), [1] * 30) for right in (21, 15))

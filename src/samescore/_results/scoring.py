@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from samescore._engine.eval_state import Settled, Totals
-from samescore._engine.metric import signature_of
+from samescore._engine.metric import declaration_of, signature_of
 from samescore._engine.metric_set import BoundMetric, MetricSet, claim_keys
 from samescore._errors import InputError, SameScoreError
 from samescore._results.resampling import KeptSamples
@@ -42,6 +42,8 @@ def _result(metric_set: MetricSet, totals: Totals, notes: list[str], titles: Map
     for member in metric_set.members:
         scores = member.scores(totals, [key for key, title in titles.items() if title == member.title])
         claim_keys(claims, member, scores)
+        if declaration_of(member.metric).biased_bootstrap:
+            result._biased.add(member.title)
         for key, score in scores.items():
             result._enter(key, score, signature_of(member.metric), member.metric.higher_is_better)
             result._titles[key] = member.title
