@@ -51,6 +51,21 @@ def test_all_classes_keeps_each_class_in_its_place_and_changes_no_score():
         m.F1(all_classes=True)
 
 
+@pytest.mark.parametrize(
+    ("options", "prediction", "target"),
+    [
+        ({}, [0, 0], [0, 0]),
+        ({"threshold": 0.5}, [0.1, 0.2], [0, 0]),
+        ({"classes": ["ham", "spam"], "positive": "spam"}, [[0.9, 0.1]] * 2, ["ham"] * 2),
+        ({}, [0, 0, 1], [0, 0, 1]),  # Some of its resamples have no positive.
+    ],
+)
+def test_binary_specificity_needs_no_positive(options, prediction, target):
+    result = m.Specificity(average="binary", **options)(prediction, target)
+    assert result["specificity"] == 1  # TN / (TN + FP) = 2 / (2 + 0)
+    assert tuple(result.interval("specificity")) == (1, 1)
+
+
 def test_specificity_is_undefined_without_a_negative():
     assert math.isnan(m.Specificity()([1, 1], [1, 1])["specificity"])
 

@@ -247,9 +247,18 @@ class Specificity(_Ratio):
         margins = Margins(self._reading().names(np.arange(len(hits))), hits, hits + alarms, hits + misses)
         return self._averaged(margins, rejections, rejections + alarms, len(hits))
 
+    def _counted(self, margins: Margins) -> Margins:
+        """A binary score needs no positive: where only the other class occurs, every sample is a true negative."""
+        margins = super()._counted(margins)
+        if self.average != "binary" or len(margins.classes) != 1 or self.positive in margins.classes:
+            return margins
+        counts = (np.insert(each, 1, 0, axis=-1) for each in margins[1:])
+        return Margins([*margins.classes, self.positive], *counts)
+
     def _ratio(self, margins: Margins) -> tuple[np.ndarray, np.ndarray]:
         negatives = margins.support.sum(-1, keepdims=True) - margins.support
-        negatives = negatives * (margins.predicted + margins.support > 0)  # A resample may lack a class.
+        if self.average != "binary":  # A resample may lack a class, which is then in no average.
+            negatives = negatives * (margins.predicted + margins.support > 0)
         return (negatives - (margins.predicted - margins.hits)).clip(0), negatives
 
 
