@@ -82,3 +82,18 @@ def test_a_fast_resample_scores_as_its_samples_do(spec):
     ((_, metric),) = resolve(spec)
     (resampled,) = metric._resampler(metric.measure(prediction, target, {}))(times[None])
     assert [resampled] == list(metric(prediction.repeat(times), target.repeat(times)).values())
+
+
+@pytest.mark.parametrize("metric", [m.WordPerplexity(), m.BytePerplexity(), m.BitsPerByte()])
+@pytest.mark.parametrize(
+    ("losses", "problem"),
+    [([-0.5, -1.0], "never below 0"), (np.ones((2, 5)), "looks like logits"), (["a", "b"], "holds strings")],
+)
+def test_a_loss_per_word_or_byte_refuses_what_is_no_loss(metric, losses, problem):
+    with pytest.raises(ss.InputError, match=rf"prediction\[1\] .*{problem}"):
+        metric([[1.0], losses], inputs={"text": ["a", "b c"]})
+
+
+def test_right_probability_refuses_text():
+    with pytest.raises(ss.InputError, match=r"prediction\[0\] holds strings"):
+        m.RightProbability()([["a", "b"]], inputs={"right": [[True, False]]})

@@ -94,6 +94,10 @@ class RightProbability(Catalogued):
             zip(prediction, Batch(prediction, None, inputs).given("right"), strict=True)
         ):
             scores, right = (np.ravel(to_host(as_array([each], "prediction"))).tolist() for each in columns)
+            if any(isinstance(score, str) for score in scores):
+                raise RowError(
+                    "prediction", row, "holds strings, but each option's log-likelihood is needed."
+                )
             if len(right) != len(scores) or not set(right) <= {0, 1}:
                 raise RowError("right", row, f"must hold one bool for each of the {len(scores)} options.")
             if not math.isfinite(best := max(scores, default=math.inf)):

@@ -8,9 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from samescore._arrays import as_array, to_host
+from samescore._arrays import as_array, kind, to_host
 from samescore._engine.batch import Batch
 from samescore._engine.declaration import Declaration
 from samescore._engine.metric import Catalogued
@@ -37,7 +35,7 @@ class _LossPerUnit(Catalogued):
         for row, text in enumerate(texts):
             if not isinstance(text, str):
                 raise RowError("text", row, f"is {reprlib.repr(text)}, but a string is needed.")
-        losses = [math.fsum(np.ravel(to_host(as_array([each], "prediction")))) for each in prediction]
+        losses = [_total_loss(each, row) for row, each in enumerate(prediction)]
         return {"loss": Sum(losses), "units": Sum([self._units(text) for text in texts])}
 
     def value(self, totals: Mapping[str, Any]) -> dict[str, float]:
@@ -87,3 +85,16 @@ class BitsPerByte(_LossPerUnit):
 
     def _from_loss(self, loss: float) -> float:
         return loss / math.log(2)
+
+
+def _total_loss(sample: Any, row: int) -> float:
+    losses = to_host(as_array([sample], f"prediction[{row}]"))
+    if kind(losses) == "U":
+        raise RowError("prediction", row, "holds strings, but each token's loss is needed.")
+    if losses.ndim > 2:
+        problem = f"has the shape {losses.shape[1:]}, which looks like logits."
+        raise RowError("prediction", row, problem, "Pass one loss for each token.")
+    if not (losses >= 0).all():
+        problem = "holds NaN or a negative number, but a loss is a negative log-likelihood, never below 0."
+        raise RowError("prediction", row, problem, "Negate log-probabilities.")
+    return math.fsum(losses.ravel())
