@@ -192,6 +192,8 @@ class AmbiguousClassAxis(InputCheck):
     def evidence(self, batch: Batch) -> Evidence:
         scores, target = (_shape(batch.columns.get(name)) for name in ("prediction", "target"))
         is_ambiguous = len(scores) == len(target) + 1 > 2 and len(set(scores[1:])) == 1 and scores[1] > 1
+        if is_ambiguous and isinstance(samples := batch.columns["prediction"], list | tuple):
+            is_ambiguous = all(_shape(each) == scores[1:] for each in samples)  # Ragged lists leave no doubt.
         return {", ".join(map(str, scores[1:]))} if is_ambiguous else None
 
     def bounded(self, evidence: set[str]) -> Evidence:

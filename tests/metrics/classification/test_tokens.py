@@ -32,3 +32,10 @@ def test_ragged_lists_score_as_padded_arrays_do(name):
 def test_an_error_in_ragged_lists_names_the_sample_and_the_token(prediction, target, problem):
     with pytest.raises(ss.InputError, match=problem):
         m.F1()(prediction, target)
+
+
+def test_ragged_class_scores_get_no_note_on_the_class_axis():
+    """The first sample has as many tokens as there are classes, but the second shows which axis is which."""
+    square, short = [[0.2, 0.8], [0.6, 0.4]], [[0.3, 0.7]]
+    assert m.Accuracy()([square, short], [[1, 0], [0]]).notes == []
+    assert "last axis" in m.Accuracy()([square, square], [[1, 0], [0, 0]]).notes[0]
