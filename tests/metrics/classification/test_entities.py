@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -55,3 +56,30 @@ def test_strict_schemes_count_only_whole_entities(strict, tags, entities):
 def test_a_tag_of_another_scheme_is_refused():
     with pytest.raises(ss.InputError, match="'S-A', which is not BIO"):
         EntityF1(strict="BIO")([["S-A"]], [["B-A"]])
+
+
+def random_tags(letters):
+    """200 sentences of tags in any order, so most entities are ill formed. A fifth of the predictions is drawn anew."""
+    draw = random.Random(0).random  # Python promises this stream for every version.
+    names = ["O", *(f"{letter}-{kind}" for letter in letters for kind in "XY")]
+
+    def tag():
+        return names[int(draw() * len(names))]
+
+    target = [[tag() for _ in range(1 + int(draw() * 12))] for _ in range(200)]
+    return [[each if draw() < 0.8 else tag() for each in sentence] for sentence in target], target
+
+
+@pytest.mark.parametrize(
+    ("letters", "strict", "expected"),
+    [
+        ("BI", "BIO", [0.7977207977207977, 0.8, 0.7954545454545454]),
+        ("BIES", "BIOES", [0.8150375939849626, 0.8338461538461538, 0.7970588235294118]),
+        ("BILU", "BIOES", [0.8150375939849626, 0.8338461538461538, 0.7970588235294118]),
+        ("BI", None, [0.8115449915110357, 0.8110859728506787, 0.812004530011325]),
+        ("BIES", None, [0.8390750353940538, 0.8347417840375587, 0.8434535104364327]),
+    ],
+)
+def test_random_tags_get_seqevals_scores(letters, strict, expected):
+    """The F1, precision and recall of seqeval 1.2.2: strict with IOB2, IOBES or BILOU, or in its default mode."""
+    assert list(EntityF1(strict=strict)(*random_tags(letters)).values()) == pytest.approx(expected, rel=1e-12)
