@@ -88,7 +88,7 @@ class Hausdorff(_PerCase):
 
     name = "hausdorff"
     _aliases = ("hausdorff_distance", "hd", "hd95")
-    _inputs = "label maps or class scores; label maps; spacing"
+    _inputs = "label maps or class scores; label maps; optionally `spacing`"
     _reference = "SciPy"
     higher_is_better = False
 
