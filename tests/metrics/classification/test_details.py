@@ -51,6 +51,21 @@ def test_all_classes_keeps_each_class_in_its_place_and_changes_no_score():
         m.F1(all_classes=True)
 
 
+@pytest.mark.parametrize(
+    ("options", "prediction", "target"),
+    [
+        ({}, [0, 0], [0, 0]),
+        ({"threshold": 0.5}, [0.1, 0.2], [0, 0]),
+        ({"classes": ["ham", "spam"], "positive": "spam"}, [[0.9, 0.1]] * 2, ["ham"] * 2),
+        ({}, [0, 0, 1], [0, 0, 1]),  # Some of its resamples have no positive.
+    ],
+)
+def test_binary_specificity_needs_no_positive(options, prediction, target):
+    result = m.Specificity(average="binary", **options)(prediction, target)
+    assert result["specificity"] == 1  # TN / (TN + FP) = 2 / (2 + 0)
+    assert tuple(result.interval("specificity")) == (1, 1)
+
+
 def test_specificity_is_undefined_without_a_negative():
     assert math.isnan(m.Specificity()([1, 1], [1, 1])["specificity"])
 
@@ -67,3 +82,18 @@ def test_a_fast_resample_scores_as_its_samples_do(spec):
     ((_, metric),) = resolve(spec)
     (resampled,) = metric._resampler(metric.measure(prediction, target, {}))(times[None])
     assert [resampled] == list(metric(prediction.repeat(times), target.repeat(times)).values())
+
+
+@pytest.mark.parametrize("metric", [m.WordPerplexity(), m.BytePerplexity(), m.BitsPerByte()])
+@pytest.mark.parametrize(
+    ("losses", "problem"),
+    [([-0.5, -1.0], "never below 0"), (np.ones((2, 5)), "looks like logits"), (["a", "b"], "holds strings")],
+)
+def test_a_loss_per_word_or_byte_refuses_what_is_no_loss(metric, losses, problem):
+    with pytest.raises(ss.InputError, match=rf"prediction\[1\] .*{problem}"):
+        metric([[1.0], losses], inputs={"text": ["a", "b c"]})
+
+
+def test_right_probability_refuses_text():
+    with pytest.raises(ss.InputError, match=r"prediction\[0\] holds strings"):
+        m.RightProbability()([["a", "b"]], inputs={"right": [[True, False]]})
