@@ -167,6 +167,36 @@ def test_a_judge_is_the_suites_model_even_where_a_folder_has_that_name(samescore
     assert samescore("run", "suite.yaml", "--device", "cpu", *COLUMNS[-3:]).result["scores"] == {"judge": 7}
 
 
+def test_a_judge_stays_the_suites_model_when_other_models_are_chosen(samescore):
+    Path("own.py").write_text(
+        "def seven(batch): return ['[[7]]'] * len(batch['prompt'])\n"
+        "def two(batch): return ['[[2]]'] * len(batch['prompt'])\n"
+    )
+    Path("q.csv").write_text("question\nWhy?\n")
+    entry = {"task": "generation", "data": "q.csv", "prompt": "{question}"}
+    entry["metrics"] = "judge(model=grader, rubric=Good)"
+    suite = {
+        "models": {"m": "own.py:two", "grader": "own.py:seven"},
+        "datasets": {"q": entry, "other": entry | {"models": "grader"}},
+    }
+    Path("suite.yaml").write_text(json.dumps(suite))
+    flags = ["--device", "cpu", *COLUMNS[-3:]]
+    chosen = samescore("run", "suite.yaml", "--model", "m", "--out", "out", *flags)
+    assert (chosen.result["model"], chosen.result["scores"]) == ("m", {"judge": 7})
+    assert samescore("run", "out/suite.yaml", *flags).result["scores"] == {"judge": 7}
+
+
+def test_an_input_that_is_given_twice_is_refused(samescore):
+    Path("p.csv").write_text("p,t,a,b\n1,1,x,y\n")
+    command = ["score", "p.csv", "--prediction", "p", "--target", "t", "--metrics", "accuracy"]
+    assert samescore(*command, "--input", "x=a", "--input", "x=b").is_refused_with(
+        "The input x is given twice"
+    )
+    assert samescore(*command, "--source", "p.csv", "--input", "source=a").is_refused_with(
+        "source is given twice"
+    )
+
+
 def test_messages_about_benchmarks_name_only_flags_that_exist(samescore, monkeypatch):
     command = ["run", "--model", "org/model", "--benchmarks", "gsm8k"]
     assert samescore(*command, "--data-dir", ".").is_refused_with(

@@ -140,7 +140,7 @@ def _work(
         weight=Column.parse(what.weight) if what.weight else None,
         by=what.by or [],
         cluster=cluster,
-        inputs=dict(map(_named_input, what.input or [])),
+        inputs=_named_inputs(what),
         options=options,
         extract=what.extract,
         repeats_by=what.repeats_by,
@@ -177,11 +177,18 @@ def _with_baseline(outputs: Sequence[str], baseline: str | None) -> tuple[list[s
     return (paths, same) if same else ([baseline, *paths], baseline)
 
 
-def _named_input(flag: str) -> tuple[str, Column]:
-    name, equals, column = flag.partition("=")
-    if name in ("prediction", "target", "weight", "ids"):
-        raise InputError(f"--input cannot be named {name!r}. Write --input NAME={column or name}.")
-    return name, Column.parse(column if equals else name)
+def _named_inputs(what: Scoring) -> dict[str, Column]:
+    inputs: dict[str, Column] = {}
+    for flag in dict.fromkeys(what.input or []):
+        name, equals, column = flag.partition("=")
+        if name in ("prediction", "target", "weight", "ids"):
+            raise InputError(f"--input cannot be named {name!r}. Write --input NAME={column or name}.")
+        if name in inputs or (name == "source" and what.source):
+            raise InputError(
+                f"The input {name} is given twice. Leave out --input {flag}, or give it another name."
+            )
+        inputs[name] = Column.parse(column if equals else name)
+    return inputs
 
 
 def _short_names(paths: Sequence[str]) -> list[str]:

@@ -80,6 +80,12 @@ def metric_specs(text: str, base: Path, models: Collection[str] = ()) -> list[st
     return [_spelled(spec, base, models) for spec in parse(text)]
 
 
+def judge_among(spec: Spec, models: Collection[str]) -> str | None:
+    """The one of a suite's `models` that this metric names as its judge, if any."""
+    model = str(spec.options.get("model"))
+    return model if spec.name == "judge" and not spec.options.get("url") and model in models else None
+
+
 def near(path: str | Path) -> str:
     """A path for messages: from the working directory, if it lies below that."""
     here = Path.cwd()
@@ -98,8 +104,7 @@ def _spelled(spec: Spec, base: Path, models: Collection[str]) -> str:
         and _exists(rubric, base)
     ):
         options["rubric"] = str(_absolute(rubric, base))
-    names_a_model = name == "judge" and str(options.get("model")) in models
-    for option in () if options.get("url") or names_a_model else _FOLDER_OPTIONS:
+    for option in () if options.get("url") or judge_among(spec, models) else _FOLDER_OPTIONS:
         # A user's metric may mean anything by a name that is no path.
         if isinstance(value := options.get(option), str) and value and (not is_own or _exists(value, base)):
             is_code = REFERENCE.fullmatch(value) and not _exists(value, base)

@@ -9,11 +9,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from samescore._benchmarks.entries import entries_of
+from samescore._cluster.notices import log
 from samescore._data import paths
 from samescore._data.wording import LineOf, no_line
 from samescore._errors import InputError, suggestion
 from samescore._models.python.source import REFERENCE
 from samescore._results.display import printable
+from samescore._specs import parse
 from samescore._suite.config.file import load_with_lines, parse_suite
 from samescore._suite.config.schema import ModelEntry, Suite
 from samescore._suite.from_suite import work_of
@@ -124,16 +126,35 @@ def _agrees(model: ModelEntry, entry: Mapping[str, Any]) -> bool:
 
 
 def _selected(suite: Suite, models: Sequence[str], only: Sequence[str]) -> Suite:
-    """The suite with these models alone, on the datasets that `only` names. A group stays if all its datasets do."""
+    """The suite with these models alone, on the datasets that `only` names.
+
+    A group stays if all its datasets do. Another model stays if it is their judge, but is not itself evaluated.
+    """
     wanted = {each for name in only for each in _datasets_named(suite, name)} or set(suite.datasets)
-    datasets = {}
-    for name, entry in suite.datasets.items():
-        if name in wanted and (own := [model for model in entry.models or models if model in models]):
-            datasets[name] = entry.model_copy(update={"models": own}) if entry.models else entry
-    if not datasets:
+    entries = {name: entry for name, entry in suite.datasets.items() if name in wanted}
+    runs = {
+        name: [each for each in entry.models or models if each in models] for name, entry in entries.items()
+    }
+    if not any(runs.values()):
         raise InputError(f"Each of these datasets has a list of `models` without {' or '.join(models)}.")
+    for name in (name for name, own in runs.items() if not own):
+        log.info(f"The dataset {name} is left out, since its `models` lacks {' and '.join(models)}.")
+        del entries[name]
+    specs = (
+        spec
+        for entry in entries.values()
+        for text in getattr(entry, "metrics", None) or ()
+        for spec in parse(text)
+    )
+    judges = [
+        name for spec in specs if (name := paths.judge_among(spec, suite.models)) and name not in models
+    ]
+    datasets = {
+        name: entry.model_copy(update={"models": runs[name]}) if entry.models or judges else entry
+        for name, entry in entries.items()
+    }
     groups = {name: members for name, members in suite.groups.items() if datasets.keys() >= set(members)}
-    chosen = {name: suite.models[name] for name in models}
+    chosen = {name: suite.models[name] for name in [*models, *judges]}
     return suite.model_copy(update={"models": chosen, "datasets": datasets, "groups": groups})
 
 

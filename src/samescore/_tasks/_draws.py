@@ -4,7 +4,8 @@ import hashlib
 import random
 from collections.abc import Iterator
 
-_LM_EVAL_SEED = 1234
+#: lm-eval draws its examples with this, unless it is given a seed.
+LM_EVAL_SEED = 1234
 
 
 def sample_seed(seed: int, row: int, repeat: int = 0) -> int:
@@ -27,7 +28,7 @@ def shuffled(size: int, seed: int, row: int) -> Iterator[int]:
 
 def as_lm_eval_draws(size: int, count: int, rows: int, seed: int) -> list[list[int]]:
     """What lm-eval draws from `range(size)` for the first rows, on one process."""
-    generator = random.Random(seed or _LM_EVAL_SEED)
+    generator = random.Random(seed or LM_EVAL_SEED)
     return [generator.sample(range(size), min(count, size)) for _ in range(rows)]
 
 

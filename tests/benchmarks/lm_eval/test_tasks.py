@@ -147,6 +147,12 @@ def test_a_chat_with_examples_scores_as_in_lm_eval(name, hub):
     assert_equal(ours(name, limit=30, data_dir=hub, chat=True, few_shot=2), expected)
 
 
+def test_a_seed_draws_the_examples_that_it_draws_in_lm_eval(hub):
+    with contextlib.chdir(hub):
+        expected = theirs("arc_easy", limit=30, num_fewshot=2, fewshot_random_seed=7)
+    assert_equal(ours("arc_easy", limit=30, data_dir=hub, few_shot=2, seed=7), expected)
+
+
 def test_a_model_without_a_template_of_its_own_gets_the_chat_as_messages(hub):
     (dataset,) = load("gsm8k", limit=1, data_dir=hub, few_shot=2)
     asked = dataset.model_input(SimpleNamespace(spec=SimpleNamespace(chat=True)))

@@ -34,6 +34,7 @@ def test_the_cap_is_on_the_image_and_comes_before_unchecked_classes_are_dropped(
     [
         ({}, "has no 'neg_category_ids'"),
         (LISTS | {"neg_category_ids": None}, "needs a list of classes"),
+        (LISTS | {"neg_category_ids": ["2"]}, "of the same type as the labels"),
         (LISTS | {"frequency": ["rare"]}, "needs 'r', 'c' or 'f'"),
     ],
 )

@@ -26,6 +26,7 @@ from samescore._errors import InputError
 from samescore._models.backend import Backend
 from samescore._models.requests import ModelInput, Request
 from samescore._store.fingerprint import fingerprint
+from samescore._tasks._draws import LM_EVAL_SEED
 
 _SHOWN = ("model_input", "output", "reasoning", "finish_reason")
 
@@ -148,7 +149,7 @@ class TaskDataset(_Source):
             isolation.without_progress_bars(),
         ):
             isolation.set_generator_states(self._states)
-            self._task.set_fewshot_seed(isolation.DEFAULT_SEED + self._seed)
+            self._task.set_fewshot_seed(self._seed or LM_EVAL_SEED)
             self._task.build_all_requests(
                 limit=self._limit,
                 apply_chat_template=model is not None,

@@ -12,7 +12,7 @@ import numpy as np
 
 from samescore._errors import InputError
 
-#: The seed of lm-eval's few-shot examples and of NumPy. It gives Python's generator 0.
+#: lm-eval's seed of NumPy. It gives Python's generator 0.
 DEFAULT_SEED = 1234
 
 GeneratorStates = tuple[Any, Any]

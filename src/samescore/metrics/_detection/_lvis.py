@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from samescore._arrays import as_array, to_host
+from samescore._arrays import as_array, kind, to_host
 from samescore._engine.batch import Batch
 from samescore._engine.metric import Score, undefined
 from samescore._errors import InputError
@@ -97,8 +97,9 @@ class LvisMatches(CocoMatches):
         shapes, scores, labels = self._shapes(*sides), found.scores(), (found.labels(), wanted.labels())
         has_area = shapes.target_areas > 0  # lvis-api drops the objects that have none.
         present = set(zip(wanted.owners()[has_area].tolist(), labels[1][has_area].tolist(), strict=True))
-        checked = present | _listed(wanted, "neg_category_ids")
-        unfinished = _listed(wanted, "not_exhaustive_category_ids")
+        types = {str if kind(each) == "U" else int for each in labels if each.size} or {int, str}
+        checked = present | _listed(wanted, "neg_category_ids", types)
+        unfinished = _listed(wanted, "not_exhaustive_category_ids", types)
         detected = list(zip(found.owners().tolist(), labels[0].tolist(), strict=True))
         kept = _among(detected, checked) & (found.areas(shapes.areas) > 0)
         if found.counts.max() > self.cap:
@@ -116,9 +117,9 @@ def _among(pairs: list[tuple[int, Any]], known: set[tuple[int, Any]]) -> np.ndar
     return np.fromiter(map(known.__contains__, pairs), bool, len(pairs))
 
 
-def _listed(side: Side, key: str) -> set[tuple[int, Any]]:
+def _listed(side: Side, key: str, types: set[type]) -> set[tuple[int, Any]]:
     """Each image's number, paired with each class that it lists under the key."""
-    lists = _lists(side, key, side.entries(key), {int, str}, "a list of classes")
+    lists = _lists(side, key, side.entries(key), types, "a list of classes, of the same type as the labels")
     return {(image, label) for image, labels in enumerate(lists) for label in labels}
 
 
