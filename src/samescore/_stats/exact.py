@@ -361,8 +361,9 @@ def _add_errors(
             if floor is not None:  # numba compiles each case apart.
                 error /= max(abs(np.float64(right[index])), floor)
             block[index] = error = error * error if squared else error
-            slices = _cut(slices, error, knives)
-        if not _deposit_slices(digits[0], slices, len(block), exponent):
+            if floor is None:  # Slicing would wait for each division, so quotients are sliced afterwards.
+                slices = _cut(slices, error, knives)
+        if floor is not None or not _deposit_slices(digits[0], slices, len(block), exponent):
             exponent = _add_block(digits[0], special, block, exponent)
         if start % 2**24 == 0:
             _carry(digits[0])
