@@ -77,7 +77,8 @@ test-upstream: $(VENV)/.development
 	$(PYTHON) -m venv .venv-comet
 	.venv-comet/bin/pip install --quiet torch==2.13.0 unbabel-comet==2.2.7 transformers==4.57.6 \
 	  pytorch-lightning==2.6.6 bert-score==0.3.13 setuptools==80.9.0
-	$(BIN)/pytest -m upstream tests/scorers tests/models/hf/test_real.py
+	$(BIN)/pytest -m upstream tests/scorers tests/models/hf/test_real.py tests/models/hf/encoders/test_published.py \
+	  tests/benchmarks
 
 # PyPI's torchvision does not import beside a CPU build of torch, and conda-forge has a pair that does.
 test-timm:

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -8,6 +9,17 @@ SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 # Whether a kernel must compile depends on earlier runs.
 logging.getLogger("samescore.kernels").disabled = True
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collection imports millions of objects that stay, which every later garbage collection would visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -102,11 +102,12 @@ def _prefer(folder: Path) -> None:
     if folder in _folders:
         order = [str(each) for each in (folder, *others)]
         sys.path[:] = [*(entry for entry in sys.path if entry not in order), *order]
+    prefixes = tuple(f"{each}{os.sep}" for each in others)
     for name, module in list(sys.modules.items()) if others else ():
         top = name.partition(".")[0]
         file = str(getattr(module, "__dict__", {}).get("__file__"))
-        is_others = any(
-            file.startswith((f"{each}{os.sep}{top}.py", f"{each}{os.sep}{top}{os.sep}")) for each in others
+        is_others = file.startswith(prefixes) and any(
+            file.startswith((f"{each}{top}.py", f"{each}{top}{os.sep}")) for each in prefixes
         )
         if is_others and any((folder / each).exists() for each in (top, f"{top}.py")):
             del sys.modules[name]

@@ -1,6 +1,7 @@
 """A folder of results as one HTML file, which needs no other file and may ask for none."""
 
 import base64
+import functools
 import hashlib
 import math
 import re
@@ -106,6 +107,7 @@ def _charts(document: Document, boards: Sequence[Board], sweeps: Sweeps) -> list
     return list(filter(None, charts))
 
 
+@functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("samescore._report", "page"),
