@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-PYTEST := tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Each test process has a core. An idle OpenMP thread that spins would take the other's.
+PYTEST := OMP_WAIT_POLICY=passive tests/on-loopback $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests start hundreds of processes, which should not each compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -88,7 +89,7 @@ test-timm:
 	  pycocotools scikit-image pytest pytest-timeout
 	.venv-timm/bin/pytest -m upstream tests/models/hf/test_heads.py tests/models/hf/encoders/test_detection.py
 
-# 1,000 random signals to coordinators, workers and ranks. It takes about 30 minutes of CPU time.
+# 1,000 random signals to coordinators, workers and ranks. It takes about 50 minutes of CPU time.
 test-kill: $(VENV)/.development
 	tests/on-loopback $(BIN)/python -m tests.suite.workers.kill 1000 0
 
@@ -98,7 +99,7 @@ test-llama-cpp: $(VENV)/.development
 	$(PIP) gguf==0.19.0
 	PATH="$$PATH:$(CURDIR)/.venv-llama-cpp/bin" $(PYTEST) -m upstream tests/models/test_engine.py
 
-# Published scores on whole datasets. It takes about 40 minutes of CPU time, and resumes.
+# Published scores on whole datasets. It takes about an hour of CPU time, and resumes.
 published: $(VENV)/.development
 	$(BIN)/python -m tests.published
 
