@@ -19,10 +19,11 @@ PUBLISHED = {
     },
     "openai-community/gpt2": {"lambada": {"accuracy": 0.3256, "perplexity": 40.0554}},
 }
-#: What lm-eval gives in float32, where that is reported. Pythia's own figures differ, as docs/performance.md explains.
+#: What lm-eval gives in float32, where Pythia's own figure is far from that. docs/performance.md explains why.
 IN_FLOAT32 = {
     ("pythia-70m", "lambada", "accuracy"): 0.2272,
     ("pythia-70m", "lambada", "perplexity"): 130.9624,
+    ("pythia-70m", "arc_challenge", "accuracy"): 0.1749,
 }
 
 

@@ -133,6 +133,7 @@ def gloo():
     return {key: [seen[key] for seen in values] for key in values[0]}
 
 
+@pytest.mark.slow
 def test_a_gloo_group_works_without_init(gloo):
     assert gloo["before"] == expected_of_world("gloo", False)
 

@@ -15,6 +15,8 @@ from samescore._comm import check_peers, exchange, resolve
 from samescore._comm.world import current_session
 from tests.ranks import run_ranks
 
+pytestmark = pytest.mark.slow
+
 TIMEOUT = 2
 
 

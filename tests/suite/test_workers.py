@@ -79,6 +79,7 @@ def test_sigterm_ends_the_workers_and_keeps_the_work(one_job):
     assert not Path("out/.queues").exists()
 
 
+@pytest.mark.slow
 def test_a_free_worker_scores_one_dataset_while_another_is_still_predicted(project):
     del project.suite["models"]["shifted"]
     unbroken = project.unbroken()

@@ -70,7 +70,7 @@ def test_the_model_writes_lm_evals_texts_and_gets_its_scores(data, task, tmp_pat
     [result] = ours(data, f"lm-eval:{task}", "--limit", 20, "--out", tmp_path)
     expected = theirs(data, [task], limit=20, batch_size=20)
     [saved] = json.loads((tmp_path / "results.json").read_text())["results"]
-    texts = parquet.read_table(tmp_path / saved["samples"]["file"])["output"].to_pylist()
+    texts = parquet.read_table(tmp_path / saved["samples"]["file"])["prediction"].to_pylist()
     assert texts == [each["resps"][0][0] for each in expected["samples"][task][:20]]
     for key, score in result["scores"].items():
         assert score == pytest.approx(expected["results"][task][key if "," in key else f"{key},none"]), key
