@@ -147,7 +147,7 @@ def _selected(suite: Suite, models: Sequence[str], only: Sequence[str]) -> Suite
         for spec in parse(text)
     )
     judges = [
-        name for spec in specs if (name := paths.judge_among(spec, suite.models)) and name not in models
+        judge for spec in specs if (judge := paths.judge_among(spec, suite.models)) and judge not in models
     ]
     datasets = {
         name: entry.model_copy(update={"models": runs[name]}) if entry.models or judges else entry

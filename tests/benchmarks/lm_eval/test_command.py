@@ -64,14 +64,15 @@ def test_the_benchmarks_have_lm_evals_scores_and_the_same_bits_on_any_workers(da
 
 @pytest.mark.upstream
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("task", ["gsm8k", "ifeval"])
-def test_the_model_writes_lm_evals_texts_and_gets_its_scores(data, task, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("task", "limit"), [("gsm8k", 20), ("ifeval", 19)])
+def test_the_model_writes_lm_evals_texts_and_gets_its_scores(data, task, limit, tmp_path, monkeypatch):
+    """lm-eval's checker of IFEval's 20th prompt draws a letter at random."""
     monkeypatch.setattr("nltk.data.path", [str(data / "nltk_data")])
-    [result] = ours(data, f"lm-eval:{task}", "--limit", 20, "--out", tmp_path)
-    expected = theirs(data, [task], limit=20, batch_size=20)
+    [result] = ours(data, f"lm-eval:{task}", "--limit", limit, "--out", tmp_path)
+    expected = theirs(data, [task], limit=limit, batch_size=limit)
     [saved] = json.loads((tmp_path / "results.json").read_text())["results"]
     texts = parquet.read_table(tmp_path / saved["samples"]["file"])["prediction"].to_pylist()
-    assert texts == [each["resps"][0][0] for each in expected["samples"][task][:20]]
+    assert texts == [each["resps"][0][0] for each in expected["samples"][task][:limit]]
     for key, score in result["scores"].items():
         assert score == pytest.approx(expected["results"][task][key if "," in key else f"{key},none"]), key
 

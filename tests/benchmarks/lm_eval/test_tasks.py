@@ -6,6 +6,8 @@ Both get the same scripted model, whose reply is a hash of the request. So equal
 import contextlib
 import json
 import random
+import subprocess
+import sys
 import zlib
 from types import SimpleNamespace
 
@@ -272,6 +274,24 @@ def test_a_work_folder_resumes_and_is_reported_and_compared(own_group, monkeypat
     assert {each["dataset"]: each["changed"] for each in compared} == {"small": 9, "large": 40, "both": 49}
     printed("report", "a", "c", "--out", "all")
     assert "The answer is 2." in (own_group / "all/report.html").read_text()
+
+
+def test_a_task_that_draws_as_it_loads_is_the_same_the_first_time_in_a_process(own_group):
+    (own_group / "draws.py").write_text(
+        "import random, rich.progress\n"
+        "def shuffled(docs):\n"
+        "    return docs.select(sorted(range(len(docs)), key=lambda _: random.random()))\n"
+    )
+    task = own_group / "large.yaml"
+    task.write_text(task.read_text().rstrip() + "\n            process_docs: !function draws.shuffled\n")
+    script = (
+        "from samescore._benchmarks.lm_eval import load\n"
+        f"for _ in range(2): print(load({str(task)!r}, limit=None, data_dir=None)[0].digest)"
+    )
+    first, second = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, check=True
+    ).stdout.split()
+    assert first == second
 
 
 def test_the_callers_generators_are_left_as_they_were(own_group):

@@ -32,6 +32,8 @@ def load(
     for task, definition in needed.items():
         if definition.refusal:
             raise InputError(f"lm-eval's task {task} {definition.refusal}")
+    # This import draws from Python's generator. A task may cause it, through scikit-learn say, after the seeding.
+    import rich.style  # noqa: F401
     from lm_eval.tasks import TaskManager
 
     log.info(f"Loading {name} through lm-eval.")

@@ -97,7 +97,7 @@ class LvisMatches(CocoMatches):
         shapes, scores, labels = self._shapes(*sides), found.scores(), (found.labels(), wanted.labels())
         has_area = shapes.target_areas > 0  # lvis-api drops the objects that have none.
         present = set(zip(wanted.owners()[has_area].tolist(), labels[1][has_area].tolist(), strict=True))
-        types = {str if kind(each) == "U" else int for each in labels if each.size} or {int, str}
+        types: set[type] = {str if kind(each) == "U" else int for each in labels if each.size} or {int, str}
         checked = present | _listed(wanted, "neg_category_ids", types)
         unfinished = _listed(wanted, "not_exhaustive_category_ids", types)
         detected = list(zip(found.owners().tolist(), labels[0].tolist(), strict=True))
