@@ -12,6 +12,8 @@ import torch
 
 from tests.ranks import ROOT, clean_environment, run_ranks
 
+pytestmark = pytest.mark.slow
+
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 MODELS = """
 import os, pathlib, time
@@ -219,14 +221,12 @@ def test_the_example_of_a_users_model_and_metric(samescore, monkeypatch):
     assert scores == {"accuracy": (9 + 19) / 40, "optimism": (10 - 20) / 40}
 
 
-@pytest.mark.slow
 def test_the_example_of_a_users_loop_gives_one_result_on_one_rank_and_three():
     alone, shared = (run_ranks(ROOT / "examples/own_loop.py", size, limit=300)[0].stdout for size in (1, 3))
     assert alone == shared
     assert json.loads(alone)["count"] == 1043
 
 
-@pytest.mark.slow
 def test_sst2_gives_the_model_cards_figure_with_the_same_bits_on_1_2_and_3_workers(samescore, data):
     command = [
         "run",

@@ -1,8 +1,12 @@
 import os
 from pathlib import Path
 
+import pytest
+
 import samescore as ss
 from tests.ranks import run_ranks
+
+pytestmark = pytest.mark.slow
 
 ROWS = [(float(x), float(x * x % 7)) for x in range(23)]
 

@@ -11,6 +11,8 @@ from pyarrow import parquet
 
 from tests.suite.project import BATCHES, SIZES
 
+pytestmark = pytest.mark.slow
+
 
 def samples(result):
     return parquet.read_table(Path("out", result["samples"]["file"])).to_pydict()

@@ -20,6 +20,8 @@ from tests.ranks import clean_environment
 from tests.suite.project import BATCHES
 from tests.suite.waiting import are_gone, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def finished(project):
@@ -164,7 +166,6 @@ def test_a_second_run_on_a_folder_in_use_is_refused(project):
         assert first.communicate(timeout=120)[0] == unbroken
 
 
-@pytest.mark.slow
 def test_killed_at_random_moments_and_resumed_it_redoes_only_the_batches_in_flight(project):
     unbroken, chance, in_flight = project.unbroken(), random.Random(0), 0
     for workers in (4, 3, 1, 2, 3, 1, 2):
@@ -184,7 +185,6 @@ def test_killed_at_random_moments_and_resumed_it_redoes_only_the_batches_in_flig
     assert (project.run("--out", "out", "--json", "--workers", 2).out, project.calls()) == (unbroken, [])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("executor", ["local", "inline"])
 def test_out_of_disk_it_fails_plainly_and_goes_on_once_there_is_room(project, executor):
     if subprocess.run(["unshare", "--mount", "true"]).returncode:

@@ -9,6 +9,8 @@ from pyarrow import parquet
 from samescore._suite.request import Request
 from tests.models import tiny
 
+pytestmark = pytest.mark.slow
+
 INLINE = ["--executor", "inline", "--json"]
 FIRST = (
     "def first(batch):\n    return [[-place for place, _ in enumerate(each)] for each in batch['choices']]\n"

@@ -10,6 +10,8 @@ import pytest
 from tests.suite.project import BATCHES
 from tests.suite.waiting import are_gone, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def one_job(project):
@@ -26,7 +28,6 @@ def test_local_workers_give_the_bits_of_this_process(project):
     assert set(Counter(call["pid"] for call in project.calls("load")).values()) == {1}
 
 
-@pytest.mark.slow
 def test_a_model_and_a_scorer_each_get_their_own_entries_of_the_mask(project):
     project.suite["models"]["shifted"]["gpus"] = 2
     with project.start("--json", CUDA_VISIBLE_DEVICES="5,7") as run:
@@ -60,7 +61,6 @@ def test_a_crashed_workers_batch_is_tried_again(one_job):
     assert "killed by signal 9" in ran.err
 
 
-@pytest.mark.slow
 def test_the_tries_to_start_are_bounded(one_job):
     Path("die-loading").touch()
     ran = one_job.run("--json", "--executor", "local", "--device", "cpu", "--out", "out")
@@ -79,7 +79,6 @@ def test_sigterm_ends_the_workers_and_keeps_the_work(one_job):
     assert not Path("out/.queues").exists()
 
 
-@pytest.mark.slow
 def test_a_free_worker_scores_one_dataset_while_another_is_still_predicted(project):
     del project.suite["models"]["shifted"]
     unbroken = project.unbroken()
@@ -99,7 +98,6 @@ def test_a_free_worker_scores_one_dataset_while_another_is_still_predicted(proje
     assert "overlap of echo on first: 14/14" in told
 
 
-@pytest.mark.slow
 def test_a_judge_waits_for_the_model_that_it_compares_with(project):
     Path("judge.py").write_text("def judge(batch):\n    return ['[[A]]'] * len(batch['prompt'])\n")
     del project.suite["datasets"]["second"], project.suite["groups"]
