@@ -80,6 +80,10 @@ class Job:
         facts = [tokens and f"{tokens:,} tokens", devices and f"on {devices}", self.failure and "failed"]
         return [str(each) for each in facts if each]
 
+    def note_once(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
+
     def key_by(self, maker: str) -> None:
         """Key each batch by its content and by the fingerprint of the model or scorer."""
         self.keys = [fingerprint(self.stage, maker, self.content(rows)) for rows in self.batches]

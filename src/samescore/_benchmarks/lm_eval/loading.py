@@ -32,7 +32,8 @@ def load(
     for task, definition in needed.items():
         if definition.refusal:
             raise InputError(f"lm-eval's task {task} {definition.refusal}")
-    # This import draws from Python's generator. A task may cause it, through scikit-learn say, after the seeding.
+    # Importing rich.style draws from Python's generator, so it must happen before the seeding below. Otherwise a
+    # task that imports it, as IFEval does through scikit-learn, would get other numbers the first time.
     import rich.style  # noqa: F401
     from lm_eval.tasks import TaskManager
 

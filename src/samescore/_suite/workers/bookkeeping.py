@@ -116,7 +116,8 @@ def note_load_failure(workload: Workload, worker: str, error: dict[str, Any]) ->
     cause = error["message"].partition("\n")[0]
     note = f"{worker} could not load {workload.title}, so others did the work: {cause}"
     for job in workload.jobs:
-        job.notes += [note] if job.is_open and note not in job.notes else []
+        if job.is_open:
+            job.note_once(note)
 
 
 def batch_failure(job: Job, batch: int, error: dict[str, Any], worker: str) -> Failure:

@@ -255,7 +255,7 @@ class _Pool:
         self._suspect.setdefault(item[:2], set()).update(place)
         if job.is_open and place and self._executor.has_place(self._careful_needs()):
             log.warning(note)
-            job.notes += [note] * (note not in job.notes)
+            job.note_once(note)
         else:
             if job.is_open:
                 job.failure = failure
