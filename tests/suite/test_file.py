@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from samescore import InputError
@@ -356,6 +356,7 @@ PLACES = st.sampled_from(
 
 @settings(max_examples=80, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(PLACES, VALUES)
+@example(("models", "m", "files"), [])
 def test_any_value_anywhere_is_refused_or_survives_resolving(place, value):
     tree = parent = yaml.safe_load(with_model("{path: org/model}"))
     for key in place[:-1]:

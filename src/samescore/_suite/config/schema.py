@@ -146,6 +146,11 @@ class ModelEntry(Section):
     retries: Natural = ModelSpec.retries
     batch_size: Count | None = None
 
+    @field_validator("files")
+    @classmethod
+    def _empty_as_absent(cls, files: list[str] | None) -> list[str] | None:
+        return files or None
+
     def spec(self) -> ModelSpec:
         return ModelSpec(**self.model_dump(exclude={"batch_size"}))
 
